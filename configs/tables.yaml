@@ -1,0 +1,35 @@
+# The benchmark: crowd-written questions about Wikipedia tables. docs/examples.md says how to get
+# such data, and how to point this at your own tables.
+agent:
+  dialect: react
+  instructions: Answer the question from the table. The answer is one cell, exactly as it stands.
+  max_steps: 5
+  max_format_errors: 1
+  max_tool_errors: 1
+  max_tokens: 96
+
+environment:
+  factory: reactune.examples.tables:environment
+  tables: ../../shared/data/tables/tables.jsonl
+
+checker:
+  name: exact
+
+tasks:
+  train: ../../shared/data/tables/train.jsonl
+  dev: ../../shared/data/tables/dev.jsonl
+  test: ../../shared/data/tables/test.jsonl
+
+# A script that follows each task's gold. Set base_url and model for a real teacher.
+teacher:
+  reference: true
+
+collect:
+  limit: 1000
+
+format:
+  prompt: drop
+  thoughts: none
+
+train:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -1,0 +1,80 @@
+"""Turn a ReAct agent's successful runs into a small open model that does the same job.
+
+The names in `__all__` are the public API. Each is imported on first use, so that importing the
+package is quick and loads no torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reactune.agent.environment import Environment
+    from reactune.asking import ask
+    from reactune.collecting.teacher import collect
+    from reactune.config import Config, load_config
+    from reactune.curation import curate
+    from reactune.dialects import get_dialect
+    from reactune.evaluation import evaluate
+    from reactune.formatting import format_runs
+    from reactune.importers import import_logs
+    from reactune.reporting import write_report
+    from reactune.store.records import read_records
+    from reactune.store.trajectories import read_trajectories
+    from reactune.tasks import Task, read_tasks
+    from reactune.trajectory import Call, Step, ToolSpec, Trajectory, UserTurn
+    from reactune.workflow import run, serve, train
+    from reactune_serve.errors import InputError, ReactuneError
+
+_MODULES = {
+    "reactune.asking": ["ask"],
+    "reactune.agent.environment": ["Environment"],
+    "reactune.collecting.teacher": ["collect"],
+    "reactune.config": ["Config", "load_config"],
+    "reactune.curation": ["curate"],
+    "reactune.dialects": ["get_dialect"],
+    "reactune.evaluation": ["evaluate"],
+    "reactune.formatting": ["format_runs"],
+    "reactune.importers": ["import_logs"],
+    "reactune.reporting": ["write_report"],
+    "reactune.store.records": ["read_records"],
+    "reactune.store.trajectories": ["read_trajectories"],
+    "reactune.tasks": ["Task", "read_tasks"],
+    "reactune.trajectory": ["Call", "Step", "ToolSpec", "Trajectory", "UserTurn"],
+    "reactune.workflow": ["run", "serve", "train"],
+    "reactune_serve.errors": ["InputError", "ReactuneError"],
+}
+
+__all__ = [
+    "Call",
+    "Config",
+    "Environment",
+    "InputError",
+    "ReactuneError",
+    "Step",
+    "Task",
+    "ToolSpec",
+    "Trajectory",
+    "UserTurn",
+    "ask",
+    "collect",
+    "curate",
+    "evaluate",
+    "format_runs",
+    "get_dialect",
+    "import_logs",
+    "load_config",
+    "read_records",
+    "read_tasks",
+    "read_trajectories",
+    "run",
+    "serve",
+    "train",
+    "write_report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(module), name)
+    raise AttributeError(f"module 'reactune' has no attribute {name!r}")

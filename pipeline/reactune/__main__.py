@@ -1,0 +1,3 @@
+from reactune.cli import main
+
+main()

@@ -1,0 +1,115 @@
+"""The user's tools and checker, and loading them from a config."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from reactune import checkers
+from reactune.config.load import unknown_key
+from reactune.config.schema import Config, Source
+from reactune.store.manifest import fingerprint
+from reactune.tasks import Task
+from reactune.trajectory import Step
+from reactune_serve.errors import InputError, ReactuneError
+
+
+@dataclass(frozen=True)
+class Environment:
+    tools: Sequence[Callable[..., Any]]
+    checker: checkers.Checker | None = checkers.exact
+    reference: Callable[[Task, Sequence[Step]], Step] | None = None
+    """Given a task and the steps so far, the next step towards its `gold`."""
+
+
+def load_environment(config: Config) -> Environment:
+    settings = config.environment
+    options = settings.model_extra or {}
+    factory = settings.factory and _load(settings.factory, config.source("environment.factory"))
+    parameters = inspect.signature(factory).parameters if factory else {}
+    arguments = {}
+    for name, value in options.items():
+        source = config.source(f"environment.{name}")
+        if name not in parameters:
+            known = (f"environment.{key}" for key in ("tools", "factory", *parameters))
+            raise InputError(unknown_key(f"environment.{name}", source, known))
+        is_path = parameters[name].annotation in (Path, "Path")
+        arguments[name] = source.folder / Path(str(value)).expanduser() if is_path else value
+    for name, parameter in parameters.items():
+        if name not in arguments and parameter.default is parameter.empty:
+            raise InputError(f"{settings.factory} needs environment.{name}. Set it in the config.")
+    environment = _guarded(lambda: factory(**arguments)) if factory else Environment(tools=())
+    if not isinstance(environment, Environment):
+        raise InputError(f"{settings.factory} must return a reactune.Environment.")
+    listed = [_load(name, config.source("environment.tools")) for name in settings.tools]
+    checker = _checker(config) if config.checker.name else environment.checker
+    return replace(environment, tools=[*environment.tools, *listed], checker=checker)
+
+
+def _checker(config: Config) -> checkers.Checker:
+    name = str(config.checker.name)
+    built_in: dict[str, checkers.Checker] = {
+        "exact": checkers.exact,
+        "numeric": checkers.numeric(config.checker.tolerance),
+        "f1": checkers.f1(config.checker.threshold),
+    }
+    source = config.source("checker.name")
+    if ":" not in name and name not in built_in:
+        raise InputError(
+            f"{source.place}: there is no checker {name!r}. "
+            f"Choose {', '.join(built_in)}, or your own as file.py:function."
+        )
+    return built_in.get(name) or _load(name, source)
+
+
+def _load(reference: str, source: Source) -> Callable[..., Any]:
+    where, _, name = reference.rpartition(":")
+    if not where:
+        raise InputError(f"{source.place}: write {reference!r} as file.py:function.")
+    path = source.folder / where
+    if where.endswith(".py") and not path.is_file():
+        raise InputError(f"{source.place}: {path} does not exist. Check the path.")
+    load = (lambda: _run_file(path)) if where.endswith(".py") else None
+    module = _guarded(load or (lambda: importlib.import_module(where)), source.place)
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(function):
+        raise InputError(f"{source.place}: {where} has no function {name}. Check the name.")
+    return function
+
+
+def _run_file(path: Path) -> ModuleType:
+    path = path.resolve()
+    name = f"reactune_user_{fingerprint([path, path.read_bytes()])}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec and spec.loader
+        sys.modules[name] = importlib.util.module_from_spec(spec)
+        sys.path.append(str(path.parent))  # So that the file can import its neighbours.
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def _guarded(users_code: Callable[[], Any], place: str = "environment.factory") -> Any:
+    try:
+        return users_code()
+    except ReactuneError:
+        raise
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        if isinstance(error, SyntaxError):
+            place = f"{error.filename}:{error.lineno}"
+        elif not frame.filename.startswith("<") and frame.filename != __file__:
+            place = f"{frame.filename}:{frame.lineno}"
+        raise InputError(
+            f"{place}: your code failed to load: {type(error).__name__}: {error}"
+        ) from None

@@ -1,0 +1,23 @@
+"""Keeps API keys out of everything that is stored or printed."""
+
+import os
+
+from reactune_serve.errors import InputError
+
+_SHORTEST = 8  # Replacing a placeholder key such as "x" or "EMPTY" would damage ordinary text.
+_known: set[str] = set()
+
+
+def read_key(variable: str) -> str | None:
+    key = os.environ.get(variable, "").strip()
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(f"${variable} holds characters that no API key has. Set it again.")
+    if len(key) >= _SHORTEST:
+        _known.add(key)
+    return key or None
+
+
+def scrub(text: str) -> str:
+    for key in _known:
+        text = text.replace(key, "[key]")
+    return text

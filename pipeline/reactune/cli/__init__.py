@@ -1,0 +1,50 @@
+"""The command line. Commands parse and print; each imports its stage only when it runs."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+
+import typer
+
+from reactune.cli import data, inspect, model
+from reactune_serve.errors import InputError, ReactuneError
+
+app = typer.Typer(
+    help="Turn a ReAct agent's successful runs into a small open model that does the same job.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # They would print local variables, and so keys.
+    rich_markup_mode=None,
+)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "run": model.run,
+    "collect": data.collect,
+    "import": data.import_,
+    "curate": data.curate,
+    "format": data.format_,
+    "train": model.train,
+    "serve": model.serve,
+    "eval": model.eval_,
+    "report": model.report,
+    "ask": inspect.ask,
+    "parse": inspect.parse,
+    "show": inspect.show,
+}
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
+    # A shell starts a background job with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        app(prog_name="reactune")
+    except ReactuneError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"Error: {where}{error.strerror or error}. Mend that and run again.", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,104 @@
+"""Commands that train, serve and judge a model."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import reactune
+from reactune.cli.options import (
+    AsJson,
+    ConfigFile,
+    Overrides,
+    WorkFolder,
+    print_json,
+    print_summary,
+)
+from reactune.workdir import Workdir
+
+
+def run(
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    workdir: WorkFolder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Do every stage, ending in report.json and report.html. Run it again to resume."""
+    settings = reactune.load_config(config, overrides or ())
+    _print_report(reactune.run(settings, workdir), Workdir(settings, workdir), as_json)
+
+
+def train(
+    examples: Annotated[Path | None, typer.Argument(help="Default: the work folder's.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The model folder.")] = None,
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    workdir: WorkFolder = None,
+    as_json: AsJson = False,
+) -> None:
+    """LoRA-tune a model on chat examples. Run it again to resume."""
+    settings = reactune.load_config(config, overrides or ())
+    work = Workdir(settings, workdir)
+    output = output or work.model
+    print_summary(reactune.train(examples or work.examples, output, settings), output, as_json)
+
+
+def serve(
+    model: Annotated[Path | None, typer.Argument(help="Default: the work folder's.")] = None,
+    port: Annotated[int | None, typer.Option(help="Default: serve.port.")] = None,
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    workdir: WorkFolder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Serve a model folder at an OpenAI-compatible URL until interrupted."""
+    flags = [] if port is None else [f"serve.port={port}"]
+    settings = reactune.load_config(config, [*(overrides or ()), *flags])
+    folder = model or Workdir(settings, workdir).model
+    with reactune.serve(folder, settings) as server, suppress(KeyboardInterrupt):
+        if as_json:
+            print_json({key: getattr(server, key) for key in ("base_url", "model", "engine")})
+        else:
+            print(f"Serving {server.model} at {server.base_url} ({server.engine}).", flush=True)
+        server.wait()
+
+
+def eval_(
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    workdir: WorkFolder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the teacher, the base and the tuned model on held-out work, and write the report."""
+    reactune.evaluate(reactune.load_config(config, overrides or ()), workdir)
+    report(config, overrides, workdir, as_json)
+
+
+def report(
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    workdir: WorkFolder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write report.json and report.html from the last evaluation."""
+    settings = reactune.load_config(config, overrides or ())
+    _print_report(reactune.write_report(settings, workdir), Workdir(settings, workdir), as_json)
+
+
+def _print_report(result: dict[str, Any], work: Workdir, as_json: bool) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from reactune.reporting.table import comparison, footnotes
+
+    table = Table("", *(Column(name, justify="right") for name in result["arms"]), box=box.SIMPLE)
+    for row in comparison(result):
+        table.add_row(*row)
+    console = Console(stderr=as_json, markup=False, highlight=False, emoji=False)
+    console.print(table)
+    for line in (*footnotes(result), f"Report: {work.report.with_suffix('.html')}"):
+        console.print(line, soft_wrap=True)
+    if as_json:
+        print_json(result)

@@ -1,0 +1,28 @@
+"""Options that the commands share, and how they print."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+ConfigFile = Annotated[Path | None, typer.Option("--config", "-c", help="A YAML config.")]
+Overrides = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object on stdout.")]
+Output = Annotated[Path, typer.Option("--output", "-o", help="The file to write.")]
+WorkFolder = Annotated[Path | None, typer.Option(help="The work folder. Default: runs/NAME.")]
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, ensure_ascii=False), flush=True)
+
+
+def print_summary(summary: dict[str, Any], output: Path, as_json: bool) -> None:
+    from reactune.store.manifest import describe
+
+    if as_json:
+        print_json(summary)
+    else:
+        print(f"{output}: {describe(summary)}")

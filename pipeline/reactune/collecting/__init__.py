@@ -1,0 +1,1 @@
+"""Running a teacher on tasks and keeping every run."""

@@ -1,0 +1,104 @@
+"""Plays many runs at once and stores each as it ends, so that a kill loses no finished one."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar
+
+from reactune.agent.client import Endpoint, EndpointError
+from reactune.agent.loop import Agent
+from reactune.store.manifest import fingerprint
+from reactune.store.trajectories import appending, read_trajectories
+from reactune.tasks import Task
+from reactune.trajectory import Origin, Trajectory
+from reactune_serve.progress import meter, note
+
+Job = TypeVar("Job")
+Sample = tuple[Task, int]
+
+_ERRORS_IN_A_ROW = 10
+
+
+def plan(agent: Agent, model: str, tasks: Sequence[Task], samples: int = 1) -> dict[str, Sample]:
+    """Give each run an id from all that shapes it, so that a changed setting runs afresh."""
+    limits = agent.settings.model_dump(
+        include={"max_steps", "max_format_errors", "max_tool_errors"}
+    )
+    tools = [spec.model_dump() for spec in agent.specs]
+    setup = fingerprint([model, agent.opening(), tools, limits, agent.task_tokens])
+    return {
+        fingerprint([setup, task.id, task.question, task.data, sample]): (task, sample)
+        for task in tasks
+        for sample in range(samples)
+    }
+
+
+def finished(path: Path) -> dict[str, Trajectory]:
+    """The runs in `path` by id, but for those that the infrastructure failed."""
+    runs = read_trajectories(path) if path.exists() else ()
+    return {run.id: run for run in runs if run.outcome is not None}
+
+
+def player(agent: Agent, endpoint: Endpoint) -> Callable[[Sample], Awaitable[Trajectory]]:
+    async def play(sample: Sample) -> Trajectory:
+        run = await agent.run(endpoint, sample[0])
+        run.sample = sample[1]
+        return run
+
+    return play
+
+
+async def run_planned(
+    planned: Mapping[str, Job],
+    play: Callable[[Job], Awaitable[Trajectory]],
+    output: Path,
+    origin: Origin,
+) -> list[Trajectory]:
+    """Append the planned runs that `output` lacks, and return all of them in the plan's order."""
+    label = origin.name
+    with appending(output) as append:
+        runs = {key: run for key, run in finished(output).items() if key in planned}
+        if runs:
+            note(f"{label}: {len(runs)} of {len(planned)} runs are already in {output}.")
+        right = sum(run.outcome == "success" for run in runs.values())
+        errors_in_a_row = 0
+
+        async def run_one(key: str) -> None:
+            nonlocal right, errors_in_a_row
+            run = await play(planned[key])
+            run.id, run.origin = key, origin
+            append(run)
+            runs[key] = run
+            right += run.outcome == "success"
+            progress.advance(f"{right} right")
+            errors_in_a_row = errors_in_a_row + 1 if run.outcome is None else 0
+            if errors_in_a_row >= min(_ERRORS_IN_A_ROW, len(planned)):
+                raise EndpointError(f"{label} fails every request: {run.error}.")
+
+        try:
+            with meter(label, len(planned), len(runs)) as progress:
+                pending = [key for key in planned if key not in runs]
+                await _concurrently(run_one, pending, origin.concurrency or 1)
+        except EndpointError as error:
+            done = sum(run.outcome is not None for run in runs.values())
+            kept = f" {done} finished runs are kept in {output}; run again to resume."
+            raise EndpointError(f"{error}{kept if done else ''}") from None
+    return [runs[key] for key in planned]
+
+
+async def _concurrently(
+    work: Callable[[Job], Awaitable[None]], jobs: Sequence[Job], concurrency: int
+) -> None:
+    """Do the jobs, so many at a time. The first exception stops the rest and is raised."""
+    queue = iter(jobs)
+
+    async def worker() -> None:
+        for job in queue:
+            await work(job)
+
+    try:
+        async with asyncio.TaskGroup() as group:
+            for _ in range(concurrency):
+                group.create_task(worker())
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None

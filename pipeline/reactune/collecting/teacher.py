@@ -1,0 +1,132 @@
+"""Gets the teacher's runs: from a live endpoint, a recording, or the reference teacher."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+from reactune.agent.build import build_agent
+from reactune.agent.client import Endpoint
+from reactune.agent.loop import Agent, judge
+from reactune.collecting import reference
+from reactune.collecting.runner import plan, player, run_planned
+from reactune.config.schema import Config, TeacherSettings
+from reactune.store.trajectories import appending, read_trajectories
+from reactune.tasks import Task, read_tasks
+from reactune.trajectory import Json, Origin, Trajectory
+from reactune_serve.errors import InputError
+from reactune_serve.progress import note
+
+
+def collect(config: Config, output: str | Path) -> Json:
+    """Run the teacher on the training tasks, appending every run to `output`.
+
+    Called again, it runs only what is missing. Returns the counts.
+    """
+    return summarise(collect_runs(config, Path(output)))
+
+
+def collect_runs(config: Config, output: Path) -> list[Trajectory]:
+    if config.tasks.train is None:
+        raise InputError(
+            "There are no tasks to collect on. Set tasks.train to a JSONL or CSV file."
+        )
+    tasks = read_tasks(config.tasks.train)[: config.collect.limit]
+    samples, concurrency = config.collect.samples, config.collect.concurrency
+    agent = teacher_agent(config, samples)
+    if not replays(config.teacher):
+        return run_teacher(config, agent, tasks, output, samples, concurrency)
+    runs = replayed(config.teacher, agent, tasks)
+    with appending(output) as append:
+        stored = {run.id for run in read_trajectories(output)}
+        for run in runs:
+            if run.id not in stored:
+                append(run)
+    solved = {run.task_id for run in runs if run.outcome == "success"}
+    note(f"collect: replayed {len(runs)} recorded runs, which solve {len(solved)} tasks.")
+    if config.teacher.reference:
+        unsolved = [task for task in tasks if task.id not in solved]
+        runs += run_teacher(config, agent, unsolved, output, 1, concurrency)
+    return runs
+
+
+def summarise(runs: Sequence[Trajectory]) -> Json:
+    outcomes = [run.outcome for run in runs]
+    return {
+        "trajectories": len(runs),
+        "successful": outcomes.count("success"),
+        "failed": outcomes.count("failure"),
+        "unverified": outcomes.count("unverified"),
+        "errors": outcomes.count(None),
+        "reference": sum(run.origin.kind == "reference" for run in runs),
+    }
+
+
+def teacher_agent(config: Config, samples: int = 1) -> Agent:
+    temperature = config.teacher.temperature
+    if temperature is None:
+        temperature = 0.7 if samples > 1 else 0
+    return build_agent(config, sampling={"temperature": temperature, **config.teacher.extra})
+
+
+def has_teacher(settings: TeacherSettings) -> bool:
+    return bool(settings.base_url or settings.replay or settings.reference)
+
+
+def replays(settings: TeacherSettings) -> bool:
+    return settings.replay is not None and not settings.base_url
+
+
+def replayed(settings: TeacherSettings, agent: Agent, tasks: Sequence[Task]) -> list[Trajectory]:
+    """The recorded runs of these tasks, judged by today's checker."""
+    assert settings.replay
+    asked = {(task.id, task.question): task for task in tasks}
+    runs = [r for r in read_trajectories(settings.replay) if (r.task_id, r.question) in asked]
+    for run in runs:
+        judge(run, asked[str(run.task_id), run.question], agent.environment)
+    return runs
+
+
+def live_endpoint(settings: TeacherSettings) -> Endpoint:
+    if not settings.base_url:
+        raise InputError("There is no teacher. Set teacher.base_url and teacher.model.")
+    return Endpoint(
+        settings.base_url,
+        settings.model,
+        api_key_env=settings.api_key_env,
+        thinking=settings.thinking,
+        retries=settings.retries,
+        max_wait_s=settings.max_wait_s,
+        request_timeout_s=settings.request_timeout_s,
+    )
+
+
+def run_teacher(
+    config: Config,
+    agent: Agent,
+    tasks: Sequence[Task],
+    output: Path,
+    samples: int,
+    concurrency: int,
+) -> list[Trajectory]:
+    scripted = config.teacher.reference and not config.teacher.base_url
+    endpoint = (
+        reference.reference_endpoint(agent, tasks) if scripted else live_endpoint(config.teacher)
+    )
+
+    async def run() -> list[Trajectory]:
+        async with endpoint:
+            name = await endpoint.model_name()
+            origin = Origin(
+                kind="reference" if scripted else "model",
+                name=name,
+                dialect=agent.dialect.name,
+                concurrency=concurrency,
+            )
+            planned = plan(agent, name, tasks, samples)
+            return await run_planned(planned, player(agent, endpoint), output, origin)
+
+    runs = asyncio.run(run())
+    by_id = {task.id: task for task in tasks}
+    for stored in runs:  # The checker may have changed since a run was stored.
+        judge(stored, by_id[str(stored.task_id)], agent.environment)
+    return runs

@@ -1,0 +1,94 @@
+"""Turns a tool's name and input, as a model wrote them, into a checked call."""
+
+import json
+from functools import lru_cache
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from reactune.dialects.base import MalformedError, Tools, dump
+from reactune.dialects.values import ValueSyntaxError, read_value
+from reactune.trajectory import Call, Json, ToolSpec
+
+UNNAMED_PARAMETER = "input"
+"""The name given to a bare input when a log has no schema to name it."""
+
+_NO_TOOL = {"", "none", "null", "n/a", "na", "no action", "nothing", "无"}
+
+
+def find_tool(name: str, tools: Tools) -> ToolSpec:
+    alike = [tool for tool in tools or () if tool.name.lower() == name.lower()]
+    for tool in alike:
+        if tool.name == name or len(alike) == 1:
+            return tool
+    if name.lower().partition(" (")[0].strip(" .") in _NO_TOOL:
+        raise MalformedError("no_action", "The reply named no tool and gave no answer.")
+    if tools is None:
+        return ToolSpec(name=name, parameters={}, inferred=True)
+    names = ", ".join(tool.name for tool in tools) or "none"
+    raise MalformedError("unknown_tool", f"There is no tool {name[:80]!r}. The tools are: {names}.")
+
+
+def sole_parameter(tool: ToolSpec) -> str | None:
+    """The parameter that a bare input fills: the only one, or the only required one."""
+    if not tool.parameters:
+        return UNNAMED_PARAMETER
+    for names in (list(tool.parameters.get("properties", {})), tool.parameters.get("required", [])):
+        if len(names) == 1:
+            return str(names[0])
+    return None
+
+
+def read_json(text: str, start: int = 0) -> tuple[Any, int]:
+    try:
+        return read_value(text, start)
+    except ValueSyntaxError as error:
+        if error.unterminated:
+            raise MalformedError("incomplete", f"The input was cut off: {error}.") from None
+        raise MalformedError("invalid_arguments", f"The input is not JSON: {error}.") from None
+
+
+def call_from_text(tool: ToolSpec, text: str) -> Call:
+    """A call whose input is bare text, which is read as JSON only if the tool takes no text."""
+    name = sole_parameter(tool)
+    if not text or (name is None and text.lower() in _NO_TOOL):
+        return checked_call(tool, {})
+    if name is None or _problem(tool, {name: text}) is None:
+        return checked_call(tool, text)
+    value, end = read_json(text)
+    return checked_call(tool, text if text[end:].strip() else value)
+
+
+def checked_call(tool: ToolSpec, value: Any) -> Call:
+    """A call whose input is an object of arguments, or the value of the sole parameter."""
+    name = sole_parameter(tool)
+    if value is None or (value == "" and name is None):
+        value = {}
+    if not isinstance(value, dict):
+        if name is None:
+            shape = dump(dict.fromkeys(tool.parameters.get("properties", {}), "..."))
+            raise MalformedError("invalid_arguments", f"{tool.name} takes a JSON object: {shape}.")
+        value = {name: value}
+    if problem := _problem(tool, value):
+        raise MalformedError("invalid_arguments", f"Wrong arguments for {tool.name}: {problem}.")
+    return Call(tool=tool.name, arguments=value)
+
+
+def _problem(tool: ToolSpec, arguments: Json) -> str | None:
+    try:
+        error = best_match(_validator(json.dumps(tool.parameters)).iter_errors(arguments))
+    except Unresolvable as unresolved:
+        return f"its schema refers to {unresolved.ref}, which is not part of it"
+    if error is None:
+        return None
+    where = ".".join(map(str, error.absolute_path))
+    return f"{where}: {error.message[:200]}" if where else error.message[:200]
+
+
+@lru_cache(maxsize=1024)
+def _validator(schema: str) -> Draft202012Validator:
+    # An empty registry: a `$ref` in a log must never make us fetch anything.
+    return Draft202012Validator(json.loads(schema), registry=Registry())

@@ -1,0 +1,53 @@
+"""A JSON value written as its difference from the one before.
+
+Each request of a run repeats the whole history, so whole requests would take space quadratic in
+the run's length. A delta is one of:
+
+    {"set": value}
+    {"head": n, "text": s, "tail": m}      a string that keeps n leading and m trailing characters
+    {"head": n, "items": [delta, ...]}     a list that keeps n leading items
+    {"keys": {key: delta, ...}}            an object with the same keys in the same order
+"""
+
+import json
+from os.path import commonprefix
+from typing import Any
+
+
+def make_delta(old: Any, new: Any) -> dict[str, Any]:
+    if isinstance(old, str) and isinstance(new, str):
+        head = len(commonprefix([old, new]))  # noqa: RUF071  (text, not paths)
+        tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))  # noqa: RUF071
+        return {"head": head, "text": new[head : len(new) - tail], "tail": tail}
+    if isinstance(old, list) and isinstance(new, list):
+        head = 0
+        while head < min(len(old), len(new)) and _same(old[head], new[head]):
+            head += 1
+        return {
+            "head": head,
+            "items": [make_delta(_item(old, i), new[i]) for i in range(head, len(new))],
+        }
+    if isinstance(old, dict) and isinstance(new, dict) and list(old) == list(new):
+        return {"keys": {k: make_delta(old[k], v) for k, v in new.items() if not _same(old[k], v)}}
+    return {"set": new}
+
+
+def apply_delta(old: Any, delta: dict[str, Any]) -> Any:
+    if "set" in delta:
+        return delta["set"]
+    if "keys" in delta:
+        return old | {key: apply_delta(old[key], change) for key, change in delta["keys"].items()}
+    head = delta["head"]
+    if "text" in delta:
+        return old[:head] + delta["text"] + old[len(old) - delta["tail"] :]
+    changes = enumerate(delta["items"], start=head)
+    return old[:head] + [apply_delta(_item(old, i), change) for i, change in changes]
+
+
+def _item(items: list[Any], index: int) -> Any:
+    return items[index] if index < len(items) else None
+
+
+def _same(a: Any, b: Any) -> bool:
+    # `==` would equate 1, 1.0 and True, and ignore the order of keys.
+    return a is b or json.dumps(a) == json.dumps(b)

@@ -1,0 +1,71 @@
+"""Records what an output was made from, so that a rerun can skip it."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from reactune.store.text import open_text
+from reactune.trajectory import Json
+from reactune_serve.atomic import write_text
+from reactune_serve.errors import InputError
+from reactune_serve.progress import note
+
+
+def fingerprint(value: Any) -> str:
+    text = json.dumps(value, sort_keys=True, default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def file_hash(path: Path) -> str:
+    with open_text(path), path.open("rb") as file:  # open_text explains a missing file.
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def manifest_path(output: Path) -> Path:
+    return output.with_name(f"{output.name}.manifest.json")
+
+
+def read_summary(output: Path) -> Json | None:
+    """What the stage that wrote `output` reported, unless the file has changed since."""
+    manifest = _current_manifest(output)
+    return manifest["summary"] if manifest else None
+
+
+def produce(output: Path, inputs: Sequence[Path], settings: Json, make: Callable[[], Json]) -> Json:
+    """Call `make`, which writes `output` and returns a summary, unless that is already done."""
+    if output.resolve() in [path.resolve() for path in inputs]:
+        raise InputError(f"{output} is also an input. Choose another output, so that none is lost.")
+    if output.is_dir():
+        raise InputError(f"{output} is a folder. Name a file as the output.")
+    recipe = {
+        "inputs": [{"name": path.name, "sha256": file_hash(path)} for path in inputs],
+        "settings": settings,
+        "reactune": version("reactune"),
+    }
+    manifest = _current_manifest(output)
+    if manifest and manifest["recipe"] == recipe:
+        note(f"{output} is up to date.")
+    else:
+        summary = make()
+        manifest = {"version": 1, "recipe": recipe, "sha256": file_hash(output), "summary": summary}
+        write_text(manifest_path(output), json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
+    return dict(manifest["summary"])
+
+
+def _current_manifest(output: Path) -> Json | None:
+    try:
+        manifest: Json = json.loads(manifest_path(output).read_text(encoding="utf-8"))
+        intact = output.is_file() and manifest["sha256"] == file_hash(output)
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
+    return manifest if intact else None
+
+
+def describe(summary: Json) -> str:
+    """A stage's counts on one line."""
+    counts = [f"{n:,} {name}" for name, n in summary.items() if type(n) is int]
+    counts += [f"{n:,} dropped as {reason}" for reason, n in summary.get("dropped", {}).items()]
+    return ", ".join(counts).replace("_", " ")

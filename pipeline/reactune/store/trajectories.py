@@ -1,0 +1,99 @@
+"""Trajectory files: JSONL that is either appended to or written whole."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+from pydantic import ValidationError
+
+from reactune.store.records import first_problem, read_records
+from reactune.trajectory import Trajectory
+from reactune_serve.atomic import atomic_file
+from reactune_serve.errors import InputError
+from reactune_serve.progress import note
+
+_LINE_START = b'{"version": '
+
+
+def read_trajectories(path: str | Path) -> Iterator[Trajectory]:
+    """Yield the runs in a file that `collect`, `import` or `curate` wrote."""
+    for line, value in read_records(Path(path)):
+        if not is_trajectory(value):
+            raise InputError(
+                f"{path}:{line}: this is not a Reactune trajectory. "
+                f"Convert a log first with: reactune import {path} -o runs.jsonl"
+            )
+        if value["version"] != 1:
+            raise InputError(
+                f"{path}:{line}: trajectory version {value['version']} is newer than this "
+                "Reactune reads. Upgrade Reactune."
+            )
+        try:
+            yield Trajectory.model_validate(value)
+        except ValidationError as error:
+            raise InputError(
+                f"{path}:{line}: {first_problem(error)}. Fix or remove that line."
+            ) from None
+
+
+def is_trajectory(value: Any) -> bool:
+    return isinstance(value, dict) and "version" in value and "turns" in value
+
+
+def write_trajectories(path: Path, runs: Iterable[Trajectory]) -> None:
+    with atomic_file(path) as file:
+        file.writelines(run.to_line() + "\n" for run in runs)
+
+
+@contextmanager
+def exclusive(path: Path) -> Iterator[None]:
+    """Keep a second Reactune process away from `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        raise InputError(
+            f"Another Reactune process is writing {path}. Wait for it, or choose another output."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def appending(path: Path) -> Iterator[Callable[[Trajectory], None]]:
+    """Yield a function that puts one run durably at the end of `path`."""
+    with exclusive(path), path.open("a+b") as file:
+        file.seek(0)
+        last = b""
+        for last in file:  # noqa: B007
+            pass
+        if last and not last.endswith(b"\n"):
+            if _is_torn(last):
+                note(f"{path}: dropping the half-written line that an interruption left.")
+                file.truncate(file.tell() - len(last))
+            elif last.startswith(_LINE_START):
+                file.write(b"\n")
+                file.flush()
+
+        def append(run: Trajectory) -> None:
+            file.write(run.to_line().encode() + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+        yield append
+
+
+def _is_torn(line: bytes) -> bool:
+    if not (line.startswith(_LINE_START) or _LINE_START.startswith(line)):
+        return False
+    try:
+        Trajectory.model_validate_json(line)
+    except ValidationError:
+        return True
+    return False

@@ -1,0 +1,159 @@
+"""One run of an agent, independent of the dialect in which it was written."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from reactune.store.delta import apply_delta
+
+Json = dict[str, Any]
+Cause = Literal["empty", "no_action", "unknown_tool", "incomplete", "invalid_arguments"]
+Outcome = Literal["success", "failure", "unverified"]
+Stopped = Literal[
+    "answer", "max_steps", "timeout", "format_errors", "tool_errors", "budget", "context", "error"
+]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class ToolSpec(Record):
+    name: str
+    description: str = ""
+    parameters: Json = {"type": "object", "properties": {}}
+    inferred: bool = False
+    """True when the schema was guessed from the calls in a log."""
+
+
+class Usage(Record):
+    prompt_tokens: int
+    completion_tokens: int
+
+
+class Call(Record):
+    tool: str
+    arguments: Json = {}
+    observation: str | None = None
+    failed: bool = False
+    id: str | None = None
+
+
+class Malformed(Record):
+    """Why a reply is neither a call nor an answer."""
+
+    cause: Cause
+    detail: str
+    text: str = ""
+    feedback: str | None = None
+    """What the model was told about it, if the run went on."""
+
+
+class Exchange(Record):
+    """A step's request and reply. `Trajectory.exchanges` gives the request back whole."""
+
+    request_delta: Json
+    reply: Json
+    finish_reason: str | None = None
+
+
+class Step(Record):
+    """One reply of the model: calls, or an answer that ends its turn, or a malformed reply."""
+
+    kind: Literal["step"] = "step"
+    thought: str = ""
+    calls: list[Call] = []
+    answer: str | None = None
+    malformed: Malformed | None = None
+    reasoning: str | None = None
+    """A thinking model's private text. It is stored and never trained on."""
+    invented_observation: bool = False
+    masked: str | None = None
+    """Why this step is context only and no training target."""
+    usage: Usage | None = None
+    seconds: float | None = None
+    exchange: Exchange | None = None
+
+
+class UserTurn(Record):
+    kind: Literal["user"] = "user"
+    text: str
+
+
+Turn = Annotated[UserTurn | Step, Field(discriminator="kind")]
+
+
+class Origin(Record):
+    kind: Literal["model", "reference", "import"]
+    name: str
+    """The model's name, or the imported file's."""
+    dialect: str | None = None
+    engine: str | None = None
+    concurrency: int | None = None
+    line: int | None = None
+
+
+class Trajectory(Record):
+    version: Literal[1] = 1
+    id: str
+    task_id: str | None = None
+    group: str | None = None
+    sample: int = 0
+    instructions: str = ""
+    tools: list[ToolSpec] = []
+    turns: list[Turn]
+    outcome: Outcome | None = "unverified"
+    """None when the infrastructure failed; `error` then says how."""
+    error: str | None = None
+    stopped: Stopped | None = None
+    seconds: float | None = None
+    origin: Origin
+
+    @property
+    def steps(self) -> list[Step]:
+        return [turn for turn in self.turns if isinstance(turn, Step)]
+
+    @property
+    def calls(self) -> list[Call]:
+        return [call for step in self.steps for call in step.calls]
+
+    @property
+    def question(self) -> str:
+        return next((turn.text for turn in self.turns if isinstance(turn, UserTurn)), "")
+
+    @property
+    def answer(self) -> str | None:
+        last = self.turns[-1] if self.turns else None
+        return last.answer if isinstance(last, Step) else None
+
+    @property
+    def usage(self) -> Usage | None:
+        return total_usage(step.usage for step in self.steps)
+
+    def exchanges(self) -> Iterator[tuple[Json, Json]]:
+        """Yield each recorded step's request and reply exactly as they crossed the wire."""
+        request: Json = {}
+        for step in self.steps:
+            if step.exchange:
+                request = apply_delta(request, step.exchange.request_delta)
+                yield request, step.exchange.reply
+
+    def to_line(self) -> str:
+        """The stored form: one line of JSON that leaves defaults out."""
+        fields = self.model_dump(mode="json", exclude_defaults=True)
+        turns = zip(self.turns, fields["turns"], strict=True)
+        fields["turns"] = [{"kind": turn.kind, **stored} for turn, stored in turns]
+        return json.dumps({"version": self.version, **fields}, ensure_ascii=False)
+
+
+def total_usage(usages: Iterable[Usage | None]) -> Usage | None:
+    """The sum, or None if any part is unknown."""
+    total = Usage(prompt_tokens=0, completion_tokens=0)
+    for usage in usages:
+        if usage is None:
+            return None
+        total.prompt_tokens += usage.prompt_tokens
+        total.completion_tokens += usage.completion_tokens
+    return total

@@ -1,0 +1,28 @@
+"""Where each stage's output lives in a work folder."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # The command line imports this module before it needs any settings.
+    from reactune.config.schema import Config
+
+
+class Workdir:
+    def __init__(self, config: "Config", path: str | Path | None = None) -> None:
+        self.path = Path(path) if path else Path("runs") / config.name
+        self.collected = self.path / "collected.jsonl"
+        """Every run ever collected here, under any settings."""
+        self.imported = self.path / "imported.jsonl"
+        self.runs = self.path / "runs.jsonl"
+        """The runs of the current settings, in task order."""
+        self.curated = self.path / "curated.jsonl"
+        self.examples = self.path / "examples.jsonl"
+        self.model = self.path / "model"
+        self.evaluation = self.path / "eval" / "arms.json"
+        self.report = self.path / "report.json"
+
+    def arm(self, name: str) -> Path:
+        return self.path / "eval" / f"{name}.jsonl"
+
+    def log(self, name: str) -> Path:
+        return self.path / "logs" / f"{name}.log"

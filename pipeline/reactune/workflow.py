@@ -1,0 +1,83 @@
+"""The stages in order, and the two that the other packages carry out."""
+
+from contextlib import AbstractContextManager
+from itertools import chain
+from pathlib import Path
+
+from reactune.agent.build import build_agent
+from reactune.collecting.teacher import collect_runs
+from reactune.config.schema import Config
+from reactune.curation import curate
+from reactune.curation.split import hold_out
+from reactune.evaluation import evaluate
+from reactune.evaluation.arms import held_out_tasks
+from reactune.formatting import format_runs
+from reactune.importers import import_logs
+from reactune.reporting import write_report
+from reactune.store.manifest import describe, read_summary
+from reactune.store.trajectories import exclusive, read_trajectories, write_trajectories
+from reactune.tasks import Task, read_tasks
+from reactune.trajectory import Json
+from reactune.workdir import Workdir
+from reactune_serve.errors import InputError
+from reactune_serve.folder import ModelFolder
+from reactune_serve.progress import note
+from reactune_serve.server import Server, choose_engine, start_server
+from reactune_train import launch
+
+
+def run(config: Config, workdir: str | Path | None = None) -> Json:
+    """Do every stage that is not done yet, and return the report."""
+    work = Workdir(config, workdir)
+    _check_ahead(config)
+    with exclusive(work.report):
+        prepare_examples(config, work)
+        train(work.examples, work.model, config)
+        evaluate(config, work.path)
+        return write_report(config, work.path)
+
+
+def prepare_examples(config: Config, work: Workdir) -> None:
+    """The stages before training."""
+    if config.logs.files:
+        _report("import", import_logs(config.logs.files, work.imported))
+    collected = collect_runs(config, work.collected) if config.tasks.train else []
+    imported = read_trajectories(work.imported) if config.logs.files else ()
+    write_trajectories(work.runs, chain(collected, imported))
+    held_out = []
+    if not held_out_tasks(config):
+        splits = hold_out(work.runs, config.logs.held_out, config.curate.keep_unverified)
+        held_out = [Task(r.id, r.question, group=r.group) for r in chain(*splits.values())]
+    _report("curate", curate(work.runs, work.curated, config, held_out))
+    _report("format", format_runs(work.curated, work.examples, config))
+
+
+def train(examples: str | Path, output: str | Path, config: Config | None = None) -> Json:
+    """LoRA-tune `train.model` on chat examples, write a model folder, and return a summary."""
+    examples, config = Path(examples), config or Config()
+    agent = (read_summary(examples) or {}).get("agent", {})
+    folder = launch.train(examples, Path(output), config.train, agent)
+    return {"model": str(output), **folder.manifest.training}
+
+
+def serve(model: str | Path, config: Config | None = None) -> AbstractContextManager[Server]:
+    """Serve a model folder while the block runs. The result has `base_url` and `model`."""
+    folder, settings = ModelFolder.open(Path(model)), (config or Config()).serve
+    log = folder.path.parent / "logs" / "serve.log"
+    return start_server(folder.tuned(settings.weights), settings, log)
+
+
+def _check_ahead(config: Config) -> None:
+    """Find what a later stage would trip over before anything is paid for."""
+    if not (config.tasks.train or config.logs.files):
+        raise InputError("There is nothing to train on. Set tasks.train or logs.files.")
+    held_out_tasks(config)
+    for path in filter(None, (config.tasks.train, config.tasks.dev, config.tasks.test)):
+        read_tasks(path)
+    build_agent(config)
+    launch.check_recipe(config.train)
+    choose_engine(config.serve)
+
+
+def _report(stage: str, summary: Json) -> None:
+    note(f"{stage}: {describe(summary)}")

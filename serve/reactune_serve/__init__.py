@@ -1,0 +1,1 @@
+"""A model folder in, an OpenAI-compatible endpoint out."""

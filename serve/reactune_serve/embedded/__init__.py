@@ -1,0 +1,1 @@
+"""A small OpenAI-compatible server on transformers, for machines without vLLM."""

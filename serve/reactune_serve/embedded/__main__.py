@@ -1,0 +1,38 @@
+import argparse
+import sys
+from pathlib import Path
+
+import uvicorn
+from transformers import AutoTokenizer
+
+from reactune_serve.embedded.api import create_app
+from reactune_serve.embedded.engine import Engine
+from reactune_serve.embedded.model import load_model
+from reactune_serve.errors import ReactuneError
+from reactune_serve.models import load, quiet
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m reactune_serve.embedded")
+    parser.add_argument("weights")
+    parser.add_argument("--name", required=True)
+    parser.add_argument("--adapter")
+    parser.add_argument("--chat-template", type=Path)
+    parser.add_argument("--max-model-len", type=int, default=4096)
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=8000)
+    args = parser.parse_args()
+    quiet()
+    try:
+        tokenizer = load(AutoTokenizer, args.weights)
+        model = load_model(args.weights, args.adapter)
+    except ReactuneError as error:
+        sys.exit(f"{type(error).__name__}: {error}")
+    if args.chat_template:
+        tokenizer.chat_template = args.chat_template.read_text(encoding="utf-8")
+    app = create_app(Engine(model, tokenizer), args.name, args.max_model_len)
+    uvicorn.run(app, host=args.host, port=args.port, access_log=False, timeout_graceful_shutdown=2)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,21 @@
+"""Errors that all three packages raise and the command line prints without a traceback."""
+
+from importlib.util import find_spec
+
+
+class ReactuneError(Exception):
+    """A stage could not finish. The message says why and what to do."""
+
+
+class InputError(ReactuneError):
+    """A file, setting or endpoint that the user supplied is wrong."""
+
+
+def require_extra(extra: str, *modules: str) -> None:
+    """Fail with the install command unless all of `modules` can be imported."""
+    missing = [name for name in modules if find_spec(name) is None]
+    if missing:
+        raise InputError(
+            f"This needs {', '.join(missing)}. In the Reactune folder, run: "
+            f"pip install '.[{extra}]'"
+        )

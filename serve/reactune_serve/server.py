@@ -1,0 +1,103 @@
+"""Starts vLLM, or the embedded engine, and waits until it serves the model."""
+
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import httpx2
+
+from reactune_serve import vllm
+from reactune_serve.errors import InputError, ReactuneError, require_extra
+from reactune_serve.folder import Servable
+from reactune_serve.progress import note
+from reactune_serve.settings import ServeSettings
+from reactune_serve.supervise import supervised
+
+Engine = Literal["vllm", "embedded"]
+
+
+@dataclass(frozen=True)
+class Server:
+    base_url: str
+    model: str
+    engine: Engine
+    log: Path
+    process: subprocess.Popen[bytes]
+
+    def wait(self) -> None:
+        """Block for as long as the server runs."""
+        self.process.wait()
+        raise self.failure("stopped")
+
+    def failure(self, what: str) -> ReactuneError:
+        cause = vllm.explain_failure(self.log.read_text(encoding="utf-8", errors="replace"))
+        return ReactuneError(f"The {self.engine} server {what}. {cause}\nIts log is {self.log}.")
+
+
+def choose_engine(settings: ServeSettings) -> Engine:
+    """Also fails early, before hours of training, if there is no way to serve."""
+    if vllm.find_command(settings):
+        return "vllm"
+    require_extra("serve", "torch", "transformers", "starlette", "uvicorn")
+    return "embedded"
+
+
+@contextmanager
+def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterator[Server]:
+    """Serve `model` until the block ends. No process is left behind, however it ends."""
+    engine = choose_engine(settings)
+    port = claim_port(settings.host, settings.port)
+    length = min(settings.max_model_len, model.context_length or settings.max_model_len)
+    if command := vllm.find_command(settings):
+        command += vllm.arguments(model, settings, length)
+    else:
+        command = [sys.executable, "-m", "reactune_serve.embedded", model.weights]
+        command += ["--name", model.name, "--max-model-len", str(length)]
+        command += ["--chat-template", str(model.template)] if model.template else []
+        command += ["--adapter", str(model.adapter)] if model.adapter else []
+    command += ["--host", settings.host, "--port", str(port)]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
+    url = f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
+    note(f"Starting the {engine} server for {model.name}; its log is {log}.")
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("wb") as file, supervised(command, file) as process:
+        server = Server(url, model.name, engine, log, process)
+        _wait_until_ready(server, settings.startup_timeout_s)
+        yield server
+
+
+def claim_port(host: str, port: int) -> int:
+    """Check that the port is free, so that another server's answers cannot pass for ours."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        with socket.create_server((host, port), family=family) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise InputError(
+            f"Cannot listen on {host}:{port} ({error.strerror}). Set serve.port or serve.host."
+        ) from None
+
+
+def _wait_until_ready(server: Server, timeout_s: float) -> None:
+    started = noted = time.monotonic()
+    with httpx2.Client(trust_env=False, timeout=5) as http:
+        while server.process.poll() is None:
+            try:
+                if http.get(server.base_url.removesuffix("/v1") + "/health").is_success:
+                    return
+            except httpx2.HTTPError:
+                pass
+            now = time.monotonic()
+            if now - started > timeout_s:
+                raise server.failure(f"was not ready in {timeout_s:g} s (serve.startup_timeout_s)")
+            if now - noted > 30:
+                noted = now
+                note(f"Still starting, after {now - started:.0f} s.")
+            time.sleep(0.25)
+    raise server.failure("failed to start")

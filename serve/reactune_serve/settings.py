@@ -1,0 +1,26 @@
+"""How a model is served."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class ServeSettings(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
+
+    engine: Literal["auto", "vllm", "embedded"] = "auto"
+    """`auto` takes vLLM if `command` is set or `vllm` is on PATH, else the embedded engine."""
+    command: str | None = None
+    """The `vllm` to run. It may live in another environment."""
+    args: list[str] = []
+    """More arguments for `vllm serve`. They come last, so they win."""
+    weights: Literal["merged", "adapter"] = "merged"
+    """Serve the merged model, or the adapter on its base."""
+    host: str = "127.0.0.1"
+    """The address to bind."""
+    port: int = Field(default=8000, ge=0, le=65535)
+    """The port of `reactune serve`; 0 takes a free one, as evaluation always does."""
+    max_model_len: int = Field(default=4096, ge=16)
+    """The longest prompt plus reply, lowered to the model's own limit."""
+    startup_timeout_s: float = Field(default=900, gt=0)
+    """How long to wait for the server to become ready."""

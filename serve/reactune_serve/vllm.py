@@ -1,0 +1,100 @@
+"""What vLLM can load, the arguments that it needs, and why it may fail to start."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from reactune_serve.chat import tool_parser
+from reactune_serve.errors import InputError
+from reactune_serve.folder import Servable
+from reactune_serve.settings import ServeSettings
+
+LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
+_EMBEDDINGS = ("embed_tokens", "lm_head", "wte", "embed_in", "embed_out")
+_FAILURES = (
+    (r"address already in use", "The port is taken. Set serve.port to another."),
+    (
+        r"out of memory|free memory on device|no available memory|available KV cache memory \(",
+        "Memory ran out. Lower serve.max_model_len, or free the device.",
+    ),
+    (
+        r"unrecognized arguments|invalid choice|error: argument",
+        "It refused an argument. Check serve.args, and that vLLM is 0.32 or newer.",
+    ),
+    (
+        r"failed to infer device type|libcuda\.so|no cuda gpus",
+        "This vLLM found no device that it supports. Set serve.engine=embedded to do without it.",
+    ),
+    (
+        r"RepositoryNotFound|GatedRepo|is not a local folder|invalid repository id",
+        "The model was not found. Check its name, and log in if it is gated.",
+    ),
+)
+
+
+def check_adapter(rank: int, target_modules: Sequence[str]) -> None:
+    """Refuse a recipe whose adapter vLLM could not serve."""
+    if rank > LORA_RANKS[-1]:
+        raise InputError(f"vLLM serves ranks up to {LORA_RANKS[-1]}. Lower train.rank from {rank}.")
+    if tied := [name for name in target_modules if name.rpartition(".")[2] in _EMBEDDINGS]:
+        raise InputError(
+            f"An adapter on {tied[0]} is not served faithfully, because many models tie their "
+            "embeddings to their output layer. Remove it from train.target_modules."
+        )
+
+
+def find_command(settings: ServeSettings) -> list[str] | None:
+    """The `vllm` to run, or None if the embedded engine is to serve."""
+    if settings.engine == "embedded":
+        return None
+    given = settings.command or "vllm"
+    try:
+        command = [given] if Path(given).is_file() else shlex.split(given)
+    except ValueError:
+        command = [given]
+    if command and shutil.which(command[0]):
+        return command
+    if settings.command:
+        raise InputError(
+            f"serve.command: {given} is not a program that can be run. Check the path."
+        )
+    if settings.engine == "vllm":
+        raise InputError("vllm is not on PATH. Run pip install '.[vllm]', or set serve.command.")
+    return None
+
+
+def arguments(model: Servable, settings: ServeSettings, max_model_len: int) -> list[str]:
+    args = ["serve", model.weights, "--max-model-len", str(max_model_len)]
+    # Without this, sampling defaults such as a repetition penalty come from the model's files.
+    args += ["--generation-config", "vllm", "--enable-prefix-caching"]
+    if model.adapter:
+        rank = next(allowed for allowed in LORA_RANKS if allowed >= model.rank)
+        args += ["--served-model-name", "base", "--enable-lora", "--max-lora-rank", str(rank)]
+        args += ["--lora-modules", f"{model.name}={model.adapter}"]
+    else:
+        args += ["--served-model-name", model.name]
+    if model.template:
+        args += ["--chat-template", str(model.template), "--chat-template-content-format", "string"]
+        if parser := tool_parser(model.template.read_text(encoding="utf-8")):
+            args += ["--enable-auto-tool-choice", "--tool-call-parser", parser]
+    if not _has_gpu():
+        args += ["--dtype", "float32", "--enforce-eager"]
+    return args + settings.args
+
+
+def explain_failure(log: str) -> str:
+    """The likely cause of a failed start, with the lines of the log that show it."""
+    lines = [line.strip() for line in log.splitlines() if line.strip()]
+    for pattern, advice in _FAILURES:
+        if shown := [line for line in lines if re.search(pattern, line, re.IGNORECASE)]:
+            return f"{advice}\n  {shown[-1][:400]}"
+    errors = [line for line in lines if re.search(r"\w(Error|Exception): ", line)]
+    return "It said:\n  " + "\n  ".join(
+        line[:400] for line in (errors or lines)[-3:] or ["nothing"]
+    )
+
+
+def _has_gpu() -> bool:
+    return bool(shutil.which("nvidia-smi") or shutil.which("rocm-smi"))

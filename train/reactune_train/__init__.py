@@ -1,0 +1,1 @@
+"""Chat examples in, an adapter and a merged model out."""

@@ -1,0 +1,53 @@
+"""Chat examples as `reactune format` writes them: one JSON object a line."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from reactune_serve.errors import InputError
+
+
+class Message(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | None = None
+    weight: float = Field(1, ge=0, exclude=True)
+    """On an assistant turn, 0 makes it context only."""
+    tool_calls: list[dict[str, Any]] | None = None
+
+
+class Example(BaseModel):
+    version: Literal[1] = 1
+    id: str = ""
+    group: str = ""
+    """Rows of one group stay on one side of the dev split."""
+    messages: list[Message] = Field(min_length=1)
+    tools: list[dict[str, Any]] | None = None
+    thoughts: list[str] = []
+    """For each assistant turn, the part of its content that is the thought."""
+
+    def chat(self) -> list[dict[str, Any]]:
+        return [message.model_dump(exclude_none=True) for message in self.messages]
+
+
+def read_examples(path: Path) -> Iterator[Example]:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Write it with: reactune format")
+    with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        for number, line in enumerate(file, start=1):
+            if not line.strip():
+                continue
+            try:
+                example = Example.model_validate_json(line)
+            except ValidationError as error:
+                first = error.errors()[0]
+                problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+                raise InputError(
+                    f"{path}:{number}: this is no chat example ({problem}). "
+                    "Fix the line, or write the file with: reactune format"
+                ) from None
+            example.id = example.id or f"{path.name}:{number}"
+            yield example

@@ -1,0 +1,115 @@
+"""Runs a training job in this process, which may be one rank of several."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import EarlyStoppingCallback, PrinterCallback
+from trl import SFTConfig
+
+from reactune_serve.models import quiet
+from reactune_serve.progress import note
+from reactune_train.attention import enable_sharing
+from reactune_train.data import Data, load_tokenizer, prepare
+from reactune_train.job import Job
+from reactune_train.lora import add_adapter, load_base, placement
+from reactune_train.monitor import Monitor, last_checkpoint
+from reactune_train.packing import Collator
+from reactune_train.save import write_folder
+from reactune_train.settings import TrainSettings
+from reactune_train.trainer import PackingTrainer
+
+_WARMUP_SHARE = 0.05
+
+
+def fit(job: Job) -> None:
+    quiet()
+    settings = job.settings
+    device, dtype = placement(settings)
+    tokenizer = load_tokenizer(settings)
+    data = prepare(job.examples, tokenizer, settings)
+    # TensorBoard's logs must outlive the checkpoints.
+    os.environ.setdefault("TENSORBOARD_LOGGING_DIR", f"{job.output}-tensorboard")
+    trainer = build_trainer(
+        load_base(settings), tokenizer.tokenizer, data, settings, job.checkpoints
+    )
+    resumed = last_checkpoint(job.checkpoints)
+    if trainer.is_world_process_zero():
+        left_out = "".join(f", {n} {reason}" for reason, n in data.summary["dropped"].items())
+        note(f"train: {len(data.train)} examples on {device}{left_out}.")
+        if resumed:
+            note(f"train: resuming from {resumed}.")
+    monitor = Monitor(trainer, resumed)
+    trainer.add_callback(monitor)
+    trainer.train(resume_from_checkpoint=resumed and str(resumed))
+    history = trainer.state.log_history
+    summary = data.summary | monitor.totals()
+    summary |= {
+        "steps": trainer.state.global_step,
+        "stopped_early": trainer.state.global_step < trainer.state.max_steps,
+        "shared_prefixes": trainer.data_collator.share_prefixes,
+        "device": torch.cuda.get_device_name() if device == "cuda" else "cpu",
+        "dtype": str(dtype).removeprefix("torch."),
+        "loss": [[log["step"], round(log["loss"], 4)] for log in history if "loss" in log],
+        "dev_loss": [
+            [log["step"], round(log["eval_loss"], 4)] for log in history if "eval_loss" in log
+        ],
+    }
+    trainer.accelerator.wait_for_everyone()
+    if trainer.is_world_process_zero():
+        write_folder(
+            job, trainer.accelerator.unwrap_model(trainer.model), tokenizer.tokenizer, summary
+        )
+
+
+def build_trainer(
+    model: Any, tokenizer: Any, data: Data, settings: TrainSettings, checkpoints: Path
+) -> PackingTrainer:
+    device, dtype = placement(settings)
+    inexact = enable_sharing(model, data.longest) if settings.share_prefixes else None
+    if inexact:
+        note(f"train: this model gets plain rows and no shared prefixes, because {inexact}.")
+    args = SFTConfig(
+        output_dir=str(checkpoints),
+        per_device_train_batch_size=settings.batch_runs // settings.processes,
+        per_device_eval_batch_size=len(data.dev) if data.dev else 1,
+        num_train_epochs=settings.epochs,
+        learning_rate=settings.learning_rate,
+        warmup_steps=_WARMUP_SHARE,
+        optim="adamw_torch_fused",
+        seed=settings.seed,
+        data_seed=settings.seed,
+        use_cpu=device == "cpu",
+        bf16=dtype == torch.bfloat16,
+        gradient_checkpointing=settings.gradient_checkpointing,
+        ddp_backend="gloo" if device == "cpu" and settings.processes > 1 else None,
+        ddp_find_unused_parameters=False,
+        ddp_broadcast_buffers=False,  # It would be a collective call in every forward pass.
+        dataloader_pin_memory=False,
+        dataset_kwargs={"skip_prepare_dataset": True},
+        remove_unused_columns=False,
+        max_length=None,
+        logging_steps=1,
+        logging_nan_inf_filter=False,
+        eval_strategy="steps" if data.dev else "no",
+        eval_steps=settings.checkpoint_steps,
+        save_steps=settings.checkpoint_steps,
+        save_total_limit=2,
+        load_best_model_at_end=bool(settings.patience),
+        metric_for_best_model="eval_loss" if settings.patience else None,
+        restore_callback_states_from_checkpoint=True,
+        report_to=list(settings.report_to),
+        disable_tqdm=True,
+    )
+    trainer = PackingTrainer(
+        model=add_adapter(model, settings),
+        args=args,
+        train_dataset=data.train,
+        eval_dataset=data.dev,
+        processing_class=tokenizer,
+        data_collator=Collator(settings.pack_tokens, settings.share_prefixes and not inexact),
+        callbacks=[EarlyStoppingCallback(settings.patience)] if settings.patience else [],
+    )
+    trainer.remove_callback(PrinterCallback)
+    return trainer

@@ -1,0 +1,81 @@
+"""Writes the model folder and its model card."""
+
+import hashlib
+import json
+import math
+from importlib.metadata import version
+from typing import Any
+
+from reactune_serve.atomic import atomic_folder
+from reactune_serve.chat import Json
+from reactune_serve.errors import ReactuneError
+from reactune_serve.folder import MANIFEST, TEMPLATE, Manifest
+from reactune_train.job import Job
+from reactune_train.lora import merge
+
+_LIBRARIES = ("reactune", "torch", "transformers", "peft", "trl")
+
+
+def write_folder(job: Job, model: Any, tokenizer: Any, summary: Json) -> None:
+    if not all(math.isfinite(loss) for _, loss in summary["loss"]):
+        raise ReactuneError("The loss stopped being a number. Lower train.learning_rate.")
+    with atomic_folder(job.output) as folder:
+        model.save_pretrained(folder / "adapter", save_embedding_layers=False)
+        (folder / "adapter" / "README.md").unlink(missing_ok=True)  # PEFT's blank form.
+        merged = merge(job.settings, folder / "adapter")
+        merged.save_pretrained(folder / "merged")
+        tokenizer.save_pretrained(folder / "merged")
+        (folder / TEMPLATE).write_text(tokenizer.chat_template, encoding="utf-8")
+        with (folder / "adapter" / "adapter_model.safetensors").open("rb") as weights:
+            weights_hash = hashlib.file_digest(weights, "sha256").hexdigest()
+        manifest = Manifest(
+            base_model=job.settings.model,
+            weights_hash=weights_hash,
+            rank=job.settings.rank,
+            context_length=getattr(
+                merged.config.get_text_config(), "max_position_embeddings", None
+            ),
+            agent=job.agent,
+            recipe=job.recipe,
+            training=summary | {"versions": {name: version(name) for name in _LIBRARIES}},
+        )
+        (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        (folder / "README.md").write_text(_card(manifest), encoding="utf-8")
+
+
+def _card(manifest: Manifest) -> str:
+    def table(rows: Json) -> str:
+        cells = (
+            f"| {key} | `{json.dumps(value, ensure_ascii=False)}` |" for key, value in rows.items()
+        )
+        return "\n".join(["| | |", "|---|---|", *cells])
+
+    training = {key: value for key, value in manifest.training.items() if key != "loss"}
+    agent = {key: value for key, value in manifest.agent.items() if key != "absorbed"}
+    return f"""---
+base_model: {json.dumps(manifest.base_model)}
+library_name: peft
+tags: [lora, sft, react, reactune]
+---
+
+# A ReAct student of {manifest.base_model}
+
+`adapter/` holds the LoRA adapter and `merged/` the model with it merged in. Serve either with
+`chat_template.jinja`, as `reactune serve` does. The base model's licence applies.
+
+## Data
+
+SHA-256 of each file:
+
+{table(manifest.recipe.get("data", {}))}
+
+{table(agent)}
+
+## Recipe
+
+{table(manifest.recipe.get("settings", {}))}
+
+## Training
+
+{table(training)}
+"""
