@@ -58,7 +58,12 @@ def call_from_text(tool: ToolSpec, text: str) -> Call:
         return checked_call(tool, {})
     if name is None or _problem(tool, {name: text}) is None:
         return checked_call(tool, text)
-    value, end = read_json(text)
+    try:
+        value, end = read_json(text)
+    except MalformedError:
+        if text[0] in "[{":
+            raise
+        return checked_call(tool, text)
     return checked_call(tool, text if text[end:].strip() else value)
 
 

@@ -52,7 +52,10 @@ def visible_steps(text: str) -> str:
     if head and len(last) > 1 and "Observation".startswith(last.strip(" *0123456789") or "-"):
         text = head.rstrip()
     if any(section.label in ("action", "finalanswer") for section in sections(text)[1:]):
-        return unfence(text) if _is_fence(text.partition("\n")[0]) and _wraps(text) else text
+        if _is_fence(text.partition("\n")[0]) and _wraps(text):
+            return unfence(text)
+        # The opening fence may have been the end of the prompt.
+        return text.removesuffix("\n```") if text.count("```") % 2 else text
     # No step stands outside a code block, so the model has put its step inside one.
     lines = text.split("\n")
     fences = [i for i, line in enumerate(lines) if _is_fence(line)]

@@ -22,6 +22,7 @@ from reactune.trajectory import Call, Json, Step, ToolSpec
 
 _OBJECT_START = re.compile(r"\s*(?:`{1,4}[\w+-]*\s*)?(?=\{)")
 _BLOB_START = re.compile(r"\{\s*[\"'“]action(?:_input)?[\"'”]")
+_INLINE_INPUT = re.compile(r"[^\n]{1,128}?(Action Input[:：])")
 _LEADING_NAME = re.compile(r"[\w.-]*\w")
 _QUOTES = {'"': '"', "'": "'", "“": "”", "`": "`"}
 
@@ -103,6 +104,9 @@ def _step(text: str, parts: list[Section], tools: Tools, cut_off: bool) -> Step:
         return Step(answer=answer)
     if blob := _OBJECT_START.match(text, head.body_start):
         return _structured(text, blob.end(), tools)
+    if inline := _INLINE_INPUT.match(text, head.body_start, head.end):
+        rest.insert(0, Section("actioninput", inline.start(1), inline.end(), head.end))
+        head = Section("action", head.start, head.body_start, inline.start(1))
     given = rest[0] if rest and rest[0].label == "actioninput" else None
     if cut_off and not rest:
         raise MalformedError("incomplete", "The reply ended before its Action Input.")
@@ -115,7 +119,7 @@ def _step(text: str, parts: list[Section], tools: Tools, cut_off: bool) -> Step:
         return Step(calls=[checked_call(tool, {})])
     if start := _OBJECT_START.match(text, given.body_start):
         return Step(calls=[checked_call(tool, read_json(text, start.end())[0])])
-    if cut_off and given is parts[-1]:
+    if cut_off and given is rest[-1]:
         raise MalformedError("incomplete", "The input was cut off.")
     return Step(calls=[_plain_call(tool, text[given.body_start : given.end].strip())])
 

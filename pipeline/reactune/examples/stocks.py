@@ -13,6 +13,7 @@ _DIRECTION = re.compile(rf"(?P<high>{_HIGH})|{_LOW}")
 _NEGATION = re.compile(r"\bnot\b|n't|不|没")
 # The company after one of these words is the one compared with, not the one spoken of.
 _COMPARED_WITH = re.compile(r"(?:than|above|below|exceeds?|比|于|不如|没有)[^,，;；]*?[\0\1]")
+_WITH_ITSELF = re.compile(r"([\x00\x01])[^\x00\x01,，;；。]*?(?:than|比|于) ?\1")
 _CLAUSE_END = re.compile(r"[;；。!\n]|\.(?!\d)|,? (?:but|while|whereas) |，?[而但]")
 
 
@@ -48,8 +49,10 @@ def check(answer: str, task: Task) -> bool | None:
         text = text.replace(name.lower(), mark)
     claims = [claim for clause in _CLAUSE_END.split(text) if (claim := _claim(clause)) is not None]
     if claims:
-        return all(claims)
-    return set(re.findall("[\0\1]", text)) == {"\1" if task.gold["wants"] == "higher" else "\0"}
+        return all(claims) and not _WITH_ITSELF.search(text)
+    # With no comparison, only a bare pick passes: quoting one price answers another question.
+    picked = set(re.findall("[\0\1]", text))
+    return not stated and picked == {"\1" if task.gold["wants"] == "higher" else "\0"}
 
 
 def _claim(clause: str) -> bool | None:

@@ -12,6 +12,7 @@ from reactune.dialects.base import Tools, as_text, dump
 from reactune.importers import alpaca, chat
 from reactune.importers.messages import BadRecordError, detect_dialect, outcome_of, read_messages
 from reactune.importers.schemas import SchemaGuesser, read_tools
+from reactune.importers.transcript import split_transcripts
 from reactune.store.manifest import fingerprint, produce
 from reactune.store.records import first_problem, read_entries
 from reactune.store.trajectories import is_trajectory
@@ -106,7 +107,7 @@ def _trajectory(record: Any, path: Path, line: int, tools: Tools) -> Trajectory:
     form = next((form for form in FORMS if form.matches(record)), None)
     if form is None:
         raise BadRecordError(f"no known form has the keys {', '.join(list(record)[:8])}")
-    messages = form.messages(record)
+    messages = list(split_transcripts(form.messages(record)))
     if stated := record.get("tools") or record.get("functions"):
         tools = read_tools(stated)
     transcript = read_messages(messages, detect_dialect(messages), tools)

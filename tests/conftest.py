@@ -1,0 +1,76 @@
+import os
+
+# Before anything imports the Hugging Face libraries: tests talk to loopback only.
+os.environ["HF_HUB_OFFLINE"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ.pop("OPENAI_API_KEY", None)
+
+import pytest
+from hypothesis import settings
+
+from support import ROOT, STUDENT, Teacher, write_lines
+
+settings.register_profile(
+    "seeded", derandomize=True, max_examples=150, deadline=None, database=None
+)
+settings.load_profile("seeded")
+
+TOOLS = '''
+def price(name: str) -> float:
+    """Get a fruit's price.
+
+    Args:
+        name: the fruit
+    """
+    return {"fig": 3, "plum": 7, "kiwi": 5, "桃": 9}[name]
+'''
+
+
+@pytest.fixture
+def teacher():
+    """Stands in for a paid API."""
+    with Teacher() as server:
+        yield server
+
+
+@pytest.fixture
+def project(tmp_path, teacher, monkeypatch):
+    """A user's folder, which is also the working directory. Returns its config file."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "tools.py").write_text(TOOLS, encoding="utf-8")
+    prices = {"fig": 3, "plum": 7, "桃": 9}
+    write_lines(
+        "train.jsonl", [{"question": f"Price of {k}", "answer": v} for k, v in prices.items()]
+    )
+    write_lines("test.jsonl", [{"question": "Price of kiwi", "answer": 5}])
+    config = tmp_path / "fruit.yaml"
+    config.write_text(
+        "environment:\n  tools: tools.py:price\n"
+        "tasks:\n  train: train.jsonl\n  test: test.jsonl\n"
+        f"teacher:\n  base_url: {teacher.url}\n  model: paid\n  max_wait_s: 0.2\n"
+    )
+    return config
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data in ../shared/data is not here")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from tiny import save_tiny_model
+
+    return save_tiny_model(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def smollm():
+    from huggingface_hub import try_to_load_from_cache
+
+    if not isinstance(try_to_load_from_cache(STUDENT, "model.safetensors"), str):
+        pytest.skip(f"{STUDENT} is not downloaded; `make test` does that")
+    return STUDENT

@@ -1,0 +1,150 @@
+"""One contract for both engines, on SmolLM2 really tuned in the `tools` dialect.
+
+vLLM's half runs when REACTUNE_TEST_VLLM names a `vllm` command.
+"""
+
+import json
+import os
+
+import httpx2
+import openai
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import reactune
+from reactune_serve.folder import ModelFolder
+from reactune_train.data import load_tokenizer
+from reactune_train.examples import read_examples
+from reactune_train.settings import TrainSettings
+from support import fruit_run, write_runs
+
+FRUITS = ["fig", "plum", "pear", "lime", "date", "melon", "apple", "mango"]
+VLLM = os.environ.get("REACTUNE_TEST_VLLM")
+needs_vllm = pytest.mark.skipif(not VLLM, reason="REACTUNE_TEST_VLLM is not set")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, smollm):
+    path = tmp_path_factory.mktemp("contract")
+    settings = ["format.dialect=tools", "format.thoughts=short", f"train.model={smollm}"]
+    settings += ["train.chat_template=chatml-tools", "train.epochs=6", "train.rank=12"]
+    config = reactune.load_config(None, [*settings, "train.dtype=float32"])
+    runs = [fruit_run(fruit, str(3 + 7 * i)) for i, fruit in enumerate(FRUITS)]
+    reactune.format_runs(write_runs(path / "runs.jsonl", runs), path / "chat.jsonl", config)
+    reactune.train(path / "chat.jsonl", path / "model", config)
+    return ModelFolder.open(path / "model")
+
+
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param((engine, weights), id=f"{engine}-{weights}", marks=marks)
+        for engine, marks in [("embedded", ()), ("vllm", needs_vllm)]
+        for weights in ("merged", "adapter")
+    ],
+)
+def server(request, folder):
+    engine, weights = request.param
+    settings = [f"engine={engine}", f"weights={weights}", "port=0", "max_model_len=512"]
+    settings += [f"command={VLLM}"] if engine == "vllm" else []
+    config = reactune.load_config(None, [f"serve.{setting}" for setting in settings])
+    with reactune.serve(folder.path, config) as running:
+        assert running.engine == engine
+        yield running
+    with pytest.raises(httpx2.ConnectError):
+        httpx2.get(running.base_url, trust_env=False)
+
+
+@pytest.fixture
+def client(server):
+    http = httpx2.Client(trust_env=False, timeout=300)
+    with openai.OpenAI(base_url=server.base_url, api_key="none", http_client=http) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def example(folder):
+    return next(read_examples(folder.path.parent / "chat.jsonl"))
+
+
+@pytest.fixture
+def chat(client, server):
+    def send(messages, **options):
+        options = {"model": server.model, "temperature": 0, "max_tokens": 40} | options
+        return client.chat.completions.create(messages=messages, **options)
+
+    return send
+
+
+def test_the_model_is_listed(client, server):
+    assert server.model in [model.id for model in client.models.list()]
+
+
+def test_prompts_are_those_of_training_token_for_token(server, folder, example):
+    ours = load_tokenizer(TrainSettings(model=str(folder.path / "merged")))
+    for (prompt, _), turn in zip(ours.steps(example), (2, 4), strict=True):
+        body = {"model": server.model, "messages": example.chat()[:turn], "tools": example.tools}
+        url = server.base_url.removesuffix("/v1") + "/tokenize"
+        assert httpx2.post(url, json=body, trust_env=False).json()["tokens"] == prompt
+
+
+def test_a_tool_call_is_parsed_and_its_result_used(chat, example):
+    messages = [example.chat()[0], {"role": "user", "content": "Price of kiwi"}]
+    (choice,) = chat(messages, tools=example.tools).choices
+    (call,) = choice.message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("price", {"name": "kiwi"})
+    assert (choice.message.content, choice.finish_reason) == ("Look it up.", "tool_calls")
+    messages += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": "41"}]
+    (choice,) = chat(messages, tools=example.tools).choices
+    assert (choice.message.content, choice.finish_reason) == ("41", "stop")
+
+
+def test_a_streamed_tool_call(chat, example):
+    chunks = chat(example.chat()[:2], tools=example.tools, stream=True)
+    calls = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
+    assert json.loads("".join(call.function.arguments or "" for call in calls)) == {"name": "fig"}
+
+
+def test_completions_are_the_tuned_models_own(client, server, folder):
+    def greedy(weights):
+        ids = tokenizer(prompt, return_tensors="pt")["input_ids"]
+        model = AutoModelForCausalLM.from_pretrained(weights, dtype=torch.float32)
+        output = model.generate(ids, max_new_tokens=8, do_sample=False)[0, ids.shape[1] :]
+        return tokenizer.decode(output, skip_special_tokens=True)
+
+    tokenizer = AutoTokenizer.from_pretrained(folder.path / "merged")
+    prompt = "<|im_start|>user\nPrice of fig<|im_end|>\n<|im_start|>assistant\n"
+    reply = client.completions.create(
+        model=server.model, prompt=prompt, max_tokens=8, temperature=0
+    )
+    assert reply.choices[0].text == greedy(folder.path / "merged")
+    assert reply.choices[0].text != greedy(folder.manifest.base_model)
+
+
+def test_limits_stops_and_streams(chat, example):
+    messages = example.chat()[:2]
+    short = chat(messages, tools=example.tools, max_tokens=2)
+    assert (short.choices[0].finish_reason, short.usage.completion_tokens) == ("length", 2)
+    text = chat(messages, max_tokens=12).choices[0].message.content
+    stop = text[4:9]
+    stopped = chat(messages, stop=[stop]).choices[0]
+    assert (stopped.message.content, stopped.finish_reason) == (text.partition(stop)[0], "stop")
+    *chunks, last = chat(messages, stop=stop, stream=True, stream_options={"include_usage": True})
+    assert "".join(c.choices[0].delta.content or "" for c in chunks) == stopped.message.content
+    assert (last.choices, last.usage.prompt_tokens > 0) == ([], True)
+
+
+def test_a_seed_repeats_a_sample(chat):
+    def sample(seed):
+        asked = [{"role": "user", "content": "写一首诗"}]
+        return chat(asked, temperature=1.5, seed=seed, max_tokens=8).choices[0].message.content
+
+    assert sample(1) == sample(1) != sample(2)
+
+
+def test_errors(chat):
+    with pytest.raises(openai.BadRequestError, match="context length"):
+        chat([{"role": "user", "content": "fig " * 600}])
+    with pytest.raises(openai.NotFoundError):
+        chat([{"role": "user", "content": "Hi"}], model="another")

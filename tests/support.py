@@ -1,0 +1,147 @@
+"""What several test files need: the command line, a scripted endpoint and small runs."""
+
+import json
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from reactune.store.trajectories import write_trajectories
+from reactune.trajectory import Call, Origin, Step, ToolSpec, Trajectory, UserTurn
+
+ROOT = Path(__file__).parents[1]
+STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REACTUNE = [sys.executable, "-m", "reactune"]
+
+
+def cli(*args, stdin=""):
+    return subprocess.run(
+        [*REACTUNE, *map(str, args)], input=stdin, capture_output=True, text=True, timeout=600
+    )
+
+
+def cli_json(*args):
+    result = cli(*args, "--json")
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def refusal(*args, status=2):
+    """The one message with which a command refuses."""
+    result = cli(*args)
+    assert result.returncode == status, result.stderr
+    assert "Traceback" not in result.stderr
+    assert sum(line.startswith("Error: ") for line in result.stderr.splitlines()) == 1
+    return result.stderr
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+
+
+def write_lines(path, rows):
+    text = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows)
+    Path(path).write_text(text, encoding="utf-8")
+    return Path(path)
+
+
+def read_lines(path):
+    return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def spec(tool, /, **types):
+    properties = {key: {"type": kind} for key, kind in types.items()}
+    parameters = {"type": "object", "properties": properties, "required": list(types)}
+    return ToolSpec(name=tool, description=f"Use {tool}.", parameters=parameters)
+
+
+def fruit_run(fruit="fig", price="3", **fields):
+    turns = [
+        UserTurn(text=f"Price of {fruit}"),
+        Step(
+            thought="Look it up. Then answer.",
+            calls=[Call(tool="price", arguments={"name": fruit}, observation=price)],
+        ),
+        Step(thought="Done.", answer=price),
+    ]
+    defaults = {
+        "id": fruit,
+        "instructions": "Sell fruit.",
+        "tools": [spec("price", name="string")],
+        "turns": turns,
+        "outcome": "success",
+        "origin": Origin(kind="model", name="paid"),
+    }
+    return Trajectory(**defaults | fields)
+
+
+def write_runs(path, runs):
+    write_trajectories(Path(path), runs)
+    return Path(path)
+
+
+def completion(content, finish_reason="stop", usage=True, **fields):
+    message = {"role": "assistant", "content": content, **fields}
+    counts = {"usage": {"prompt_tokens": 100, "completion_tokens": 10}} if usage else {}
+    return 200, {"choices": [{"message": message, "finish_reason": finish_reason}], **counts}
+
+
+def failure(status, message, headers=None, **fields):
+    return status, {"error": {"message": message, **fields}}, headers or {}
+
+
+def solve(body):
+    last = body["messages"][-1]["content"]
+    if last.startswith("Observation: "):
+        return f"Thought: Done.\nFinal Answer: {last.removeprefix('Observation: ')}"
+    return f"Thought: Look it up.\nAction: price\nAction Input: {last.split()[-1]}"
+
+
+class Teacher(ThreadingHTTPServer):
+    """Answers from `script` first, then with `reply(body)`. A string is a plain completion."""
+
+    request_queue_size = 64
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.requests, self.keys, self.script, self.reply = [], [], [], solve
+        self.closing = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.closing.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):
+            super().handle_error(request, client_address)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self._send(200, {"data": [{"id": "only-model"}]})
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.requests.append(body)
+        self.server.keys.append(self.headers["Authorization"])
+        reply = self.server.script.pop(0) if self.server.script else self.server.reply(body)
+        self._send(*(completion(reply) if isinstance(reply, str) else reply))
+
+    def _send(self, status, payload, headers=None):
+        data = json.dumps(payload).encode()
+        self.send_response(status)
+        for key, value in {"Content-Length": len(data), **(headers or {})}.items():
+            self.send_header(key, str(value))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *_):
+        pass
