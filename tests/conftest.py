@@ -72,5 +72,6 @@ def smollm():
     from huggingface_hub import try_to_load_from_cache
 
     if not isinstance(try_to_load_from_cache(STUDENT, "model.safetensors"), str):
-        pytest.skip(f"{STUDENT} is not downloaded; `make test` does that")
+        give_up = pytest.fail if "REACTUNE_TEST_VLLM" in os.environ else pytest.skip
+        give_up(f"{STUDENT} is not downloaded; `make test` does that")
     return STUDENT

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import EarlyStoppingCallback, PrinterCallback
+from transformers import EarlyStoppingCallback, PrinterCallback, TrainingArguments
 from trl import SFTConfig
 
 from reactune_serve.models import quiet
@@ -21,6 +21,12 @@ from reactune_train.settings import TrainSettings
 from reactune_train.trainer import PackingTrainer
 
 _WARMUP_SHARE = 0.05
+# transformers 5.23 renamed this argument.
+_CHECKPOINTING = (
+    "activation_checkpointing"
+    if hasattr(TrainingArguments, "activation_checkpointing")
+    else "gradient_checkpointing"
+)
 
 
 def fit(job: Job) -> None:
@@ -82,7 +88,7 @@ def build_trainer(
         data_seed=settings.seed,
         use_cpu=device == "cpu",
         bf16=dtype == torch.bfloat16,
-        gradient_checkpointing=settings.gradient_checkpointing,
+        **{_CHECKPOINTING: settings.gradient_checkpointing},
         ddp_backend="gloo" if device == "cpu" and settings.processes > 1 else None,
         ddp_find_unused_parameters=False,
         ddp_broadcast_buffers=False,  # It would be a collective call in every forward pass.

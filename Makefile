@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint gpu docs
+
+demo: .venv/.train
+	$(BIN)/reactune run -c configs/stocks.yaml
+
+# The model is fetched here, so that the tests themselves talk to loopback only.
+test: lint
+	$(BIN)/python -c "from huggingface_hub import snapshot_download as fetch; \
+	fetch('HuggingFaceTB/SmolLM2-135M-Instruct', allow_patterns=['*.json', '*.txt', '*.safetensors'])"
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+gpu: .venv/.dev .venv/.qlora
+	PATH="$(CURDIR)/$(BIN):$$PATH" benchmarks/gpu.sh
+
+docs: .venv/.train
+	$(BIN)/python docs/make_config.py > docs/config.md
+
+$(BIN)/python:
+	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or \
+	sys.exit('Reactune needs Python 3.11 or newer. Try: make PYTHON=python3.12')"
+	$(PYTHON) -m venv .venv
+
+# Each stamp stands for the extra of its name.
+.PRECIOUS: .venv/.%
+.venv/.%: pyproject.toml constraints.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	touch $@

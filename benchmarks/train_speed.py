@@ -1,0 +1,223 @@
+"""Times Reactune's trainer against TRL's stock `SFTTrainer` on the same runs, in one process.
+
+Both take 16 runs to an optimiser step, with the same adapter, dtype and optimiser, and both are
+warmed up. The stock trainer gets whole conversations as rows, its fastest micro-batch, no padding
+to a multiple and no checkpointing.
+"""
+
+import os
+
+# As in `reactune train`. It must be set before torch loads, and it helps both trainers.
+os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+import argparse
+import gc
+import json
+import resource
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import datasets
+import torch
+from peft import LoraConfig
+from random_model import SIZES, save_random_model
+from transformers import PrinterCallback, TrainerCallback
+from trl import SFTConfig, SFTTrainer
+
+from reactune import load_config
+from reactune.workdir import Workdir
+from reactune.workflow import prepare_examples
+from reactune_serve.models import quiet
+from reactune_serve.progress import note
+from reactune_train.data import load_tokenizer, prepare
+from reactune_train.fit import build_trainer
+from reactune_train.lora import load_base, placement
+from reactune_train.settings import TrainSettings
+
+ROOT = Path(__file__).parents[1]
+RUNS_A_STEP = 16
+POLICY = " Check every value against the result of a tool before you rely on it in an answer."
+
+Row = dict[str, Any]
+
+
+class Stopwatch(TrainerCallback):
+    """Sums the time of the optimiser steps, leaving out set-up and saving."""
+
+    seconds = 0.0
+
+    def on_step_begin(self, *_: Any, **__: Any) -> None:
+        self._started = now()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self.seconds += now() - self._started
+
+
+def now() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+def timed(trainer: Any) -> dict[str, float]:
+    stopwatch = Stopwatch()
+    trainer.add_callback(stopwatch)
+    trainer.remove_callback(PrinterCallback)
+    trainer.train()
+    # The two losses agree if the trainers did the same work.
+    return {"seconds": round(stopwatch.seconds, 2), "loss": trainer.state.log_history[0]["loss"]}
+
+
+def run_stock(rows: list[Row], settings: TrainSettings, micro_batch: int, folder: Path) -> Row:
+    gc.collect()
+    device, dtype = placement(settings)
+    args = SFTConfig(
+        output_dir=str(folder / "stock"),
+        per_device_train_batch_size=micro_batch,
+        gradient_accumulation_steps=min(RUNS_A_STEP, len(rows)) // micro_batch,
+        num_train_epochs=1,
+        assistant_only_loss=True,
+        max_length=None,
+        pad_to_multiple_of=None,
+        bf16=dtype == torch.bfloat16,
+        gradient_checkpointing=False,
+        optim="adamw_torch_fused",
+        use_cpu=device == "cpu",
+        dataloader_pin_memory=False,
+        logging_steps=1,
+        save_strategy="no",
+        report_to=[],
+        disable_tqdm=True,
+    )
+    keys = ("role", "content")
+    plain = [{"messages": [{k: m[k] for k in keys} for m in row["messages"]]} for row in rows]
+    adapter = LoraConfig(r=settings.rank, lora_alpha=settings.alpha, target_modules="all-linear")
+    trainer = SFTTrainer(
+        load_base(settings),
+        args,
+        train_dataset=datasets.Dataset.from_list(plain),
+        peft_config=adapter,
+    )
+    return timed(trainer) | {"micro_batch": micro_batch}
+
+
+def run_ours(rows: list[Row], settings: TrainSettings, folder: Path) -> Row:
+    gc.collect()
+    path = folder / "rows.jsonl"
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    tokenizer = load_tokenizer(settings)
+    data = prepare(path, tokenizer, settings)
+    trainer = build_trainer(
+        load_base(settings), tokenizer.tokenizer, data, settings, folder / "ours"
+    )
+    flops = sum(
+        needed_flops(trainer.model, pack)
+        for batch in trainer.get_train_dataloader()
+        for pack in batch["packs"]
+    )
+    result = timed(trainer)
+    return result | {
+        "tokens": trainer.tokens_seen,
+        "tokens_computed": trainer.tokens_computed,
+        "gflops": round(flops / result["seconds"] / 1e9, 1),
+    }
+
+
+def needed_flops(model: Any, pack: Row) -> int:
+    """Frozen weights cost a product forward and one backward; trained ones a second backward."""
+    config, output = model.config, model.get_output_embeddings()
+    layers = (m for m in model.modules() if isinstance(m, torch.nn.Linear) and m is not output)
+    per_token = sum(m.weight.numel() * (6 if m.weight.requires_grad else 4) for m in layers)
+    per_pair = 12 * config.num_hidden_layers * config.num_attention_heads * config.head_dim
+    return (
+        per_token * pack["input_ids"].numel()
+        + per_pair * int((pack["position_ids"] + 1).sum())
+        + 4 * output.weight.numel() * len(pack["target_positions"].unique())
+    )
+
+
+def matmul_gflops(settings: TrainSettings) -> float:
+    """The best of twenty large square products."""
+    device, dtype = placement(settings)
+    size = 2048 if device == "cpu" else 8192
+    matrix = torch.randn(size, size, device=device, dtype=dtype)
+    times = []
+    for _ in range(20):
+        started = now()
+        matrix @ matrix
+        times.append(now() - started)
+    return round(2 * size**3 / min(times) / 1e9, 1)
+
+
+def with_prompt_of(length: int, rows: list[Row], tokenizer: Any) -> list[Row]:
+    """The real system prompt, cut or filled with policy text to `length` tokens."""
+    text = rows[0]["messages"][0]["content"] + POLICY * length
+    tokens = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"][:length]
+    system = {"role": "system", "content": tokenizer.decode(tokens)}
+    return [row | {"messages": [system, *row["messages"][1:]]} for row in rows]
+
+
+def compare(rows: list[Row], settings: TrainSettings, stock_tokens: int, folder: Path) -> Row:
+    run_ours(rows[:2], settings, folder)
+    ours = run_ours(rows, settings, folder)
+    run_stock(rows[:1], settings, 1, folder)
+    length = ours["tokens"] / len(rows)
+    sizes = [size for size in (1, 2, 4, 8, 16) if size == 1 or size * length <= stock_tokens]
+    trials = {}
+    if len(sizes) > 1:
+        trials = {n: run_stock(rows[: sizes[-1]], settings, n, folder)["seconds"] for n in sizes}
+    stock = run_stock(rows, settings, min(trials, key=trials.__getitem__, default=1), folder)
+    return {"ours": ours, "stock": stock | {"trial_seconds": trials}}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--config", default=ROOT / "configs" / "tables.yaml")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--prompts", type=int, nargs="+", default=[200, 650, 2000])
+    parser.add_argument("--steps", type=int, default=1, help="optimiser steps to time")
+    parser.add_argument("--pack-tokens", type=int, default=TrainSettings().pack_tokens)
+    parser.add_argument("--stock-tokens", type=int, default=3500, help="the largest micro-batch")
+    parser.add_argument("--random-model", choices=SIZES, help="needs no download")
+    args = parser.parse_args()
+    quiet()
+    datasets.disable_progress_bars()
+    count = RUNS_A_STEP * args.steps
+    fixed = [f"collect.limit={count}", "format.prompt=keep", "format.thoughts=full"]
+    fixed += [f"train.batch_runs={RUNS_A_STEP}", f"train.pack_tokens={args.pack_tokens}"]
+    config = load_config(args.config, [*fixed, "train.dev_share=0", *args.set])
+    settings, runs = config.train, {}
+    with tempfile.TemporaryDirectory() as scratch:
+        work = Workdir(config, scratch)
+        prepare_examples(config, work)
+        lines = work.examples.read_text(encoding="utf-8").splitlines()
+        rows = [json.loads(line) for line in lines]
+        if args.random_model:
+            texts = [POLICY, *(m["content"] for row in rows for m in row["messages"])]
+            settings.model = save_random_model(args.random_model, texts, work.path / "random")
+        tokenizer = load_tokenizer(settings).tokenizer
+        for length in args.prompts:
+            sized = with_prompt_of(length, rows, tokenizer)
+            runs[str(length)] = compare(sized, settings, args.stock_tokens, work.path)
+            note(f"{length}: {runs[str(length)]}")
+    peak = matmul_gflops(settings)
+    result = {
+        "speedup": {
+            k: round(r["stock"]["seconds"] / r["ours"]["seconds"], 2) for k, r in runs.items()
+        },
+        "matmul_share": {k: round(r["ours"]["gflops"] / peak, 2) for k, r in runs.items()},
+        "matmul_gflops": peak,
+        "peak_memory_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
+        "model": args.random_model or settings.model,
+        "device": torch.cuda.get_device_name() if placement(settings)[0] == "cuda" else "cpu",
+        "runs": runs,
+    }
+    print(json.dumps(result, indent=None if args.json else 2))
+
+
+if __name__ == "__main__":
+    main()
