@@ -81,6 +81,11 @@ def reference(task: Task, steps: Sequence[Step]) -> Step:
             return Step(thought=thought, calls=[call])
     if len(prices) == 1:
         return Step(thought="I can answer now.", answer=task.answer)
+    # A small model compares two prices well but then picks a name at random, unless the thought
+    # first ties each name to its side, in the order of the question.
     first, second = prices.values()
-    relation = "higher" if first > second else "lower"
-    return Step(thought=f"{first:.2f} is {relation} than {second:.2f}.", answer=task.answer)
+    sides = ("higher", "lower") if first > second else ("lower", "higher")
+    named, wanted = dict(zip(sides, prices, strict=True)), task.gold["wants"]
+    tied = ", ".join(f"{side} is {name}" for side, name in named.items())
+    thought = f"{first:.2f} is {sides[0]} than {second:.2f}, so {tied}."
+    return Step(thought=f"{thought} Asked: {wanted} is {named[wanted]}.", answer=task.answer)
