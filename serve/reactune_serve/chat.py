@@ -49,7 +49,7 @@ def _for_template(message: Json) -> Json:
     if isinstance(content, list):
         content = "\n".join(part["text"] for part in content)
     role = "system" if message["role"] == "developer" else message["role"]
-    prepared = {"role": role, "content": content}
+    prepared: Json = {"role": role, "content": content}
     prepared |= {key: message[key] for key in ("name", "tool_call_id") if message.get(key)}
     for call in message.get("tool_calls") or ():
         arguments = call["function"].get("arguments") or {}
