@@ -3,6 +3,7 @@ import os
 # Before anything imports the Hugging Face libraries: tests talk to loopback only.
 os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
 os.environ.pop("OPENAI_API_KEY", None)
 
 import pytest

@@ -52,7 +52,10 @@ def random_model(kind="llama", **options):
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **sizes | options)).eval()
 
 
-def save_tiny_model(folder):
-    random_model().save_pretrained(folder)
+def save_tiny_model(folder, sharpness=1):
+    """LoRA leaves the output layer frozen, so only a sharper model can become sure of a reply."""
+    model = random_model()
+    model.model.norm.weight.data *= sharpness
+    model.save_pretrained(folder)
     tiny_tokenizer(real_template("smollm2")).save_pretrained(folder)
     return str(folder)

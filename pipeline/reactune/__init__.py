@@ -16,12 +16,16 @@ if TYPE_CHECKING:
     from reactune.dialects import get_dialect
     from reactune.evaluation import evaluate
     from reactune.formatting import format_runs
-    from reactune.importers import import_logs
+    from reactune.importers.logs import import_logs
+    from reactune.labelling import label
     from reactune.reporting import write_report
     from reactune.store.records import read_records
     from reactune.store.trajectories import read_trajectories
+    from reactune.switching.launch import gateway
+    from reactune.switching.remote import switch
     from reactune.tasks import Task, read_tasks
     from reactune.trajectory import Call, Step, ToolSpec, Trajectory, UserTurn
+    from reactune.verifying import verify
     from reactune.workflow import run, serve, train
     from reactune_serve.errors import InputError, ReactuneError
 
@@ -34,12 +38,16 @@ _MODULES = {
     "reactune.dialects": ["get_dialect"],
     "reactune.evaluation": ["evaluate"],
     "reactune.formatting": ["format_runs"],
-    "reactune.importers": ["import_logs"],
+    "reactune.importers.logs": ["import_logs"],
+    "reactune.labelling": ["label"],
     "reactune.reporting": ["write_report"],
     "reactune.store.records": ["read_records"],
     "reactune.store.trajectories": ["read_trajectories"],
+    "reactune.switching.launch": ["gateway"],
+    "reactune.switching.remote": ["switch"],
     "reactune.tasks": ["Task", "read_tasks"],
     "reactune.trajectory": ["Call", "Step", "ToolSpec", "Trajectory", "UserTurn"],
+    "reactune.verifying": ["verify"],
     "reactune.workflow": ["run", "serve", "train"],
     "reactune_serve.errors": ["InputError", "ReactuneError"],
 }
@@ -60,15 +68,19 @@ __all__ = [
     "curate",
     "evaluate",
     "format_runs",
+    "gateway",
     "get_dialect",
     "import_logs",
+    "label",
     "load_config",
     "read_records",
     "read_tasks",
     "read_trajectories",
     "run",
     "serve",
+    "switch",
     "train",
+    "verify",
     "write_report",
 ]
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reactune.agent.build import build_agent
-from reactune.agent.client import Endpoint
-from reactune.agent.student import tuned_agent
+from reactune.agent.student import require_own_dialect, student_endpoint, tuned_agent
 from reactune.collecting.teacher import live_endpoint, teacher_agent
 from reactune.config.schema import Config
 from reactune.tasks import Task
@@ -36,11 +35,12 @@ def ask(
             agent, endpoint = teacher_agent(config), live_endpoint(config.teacher)
         elif tuned or work.model.exists():
             folder = ModelFolder.open(work.model)
+            require_own_dialect(folder)
             agent = tuned_agent(build_agent(config), config, folder)
             model = folder.tuned(config.serve.weights)
             settings = config.serve.model_copy(update={"port": 0})
             server = stack.enter_context(start_server(model, settings, work.log("ask")))
-            endpoint = Endpoint(server.base_url, server.model)
+            endpoint = student_endpoint(server)
         else:
             raise InputError("There is no model to ask. Set teacher.base_url, or do: reactune run")
         agent = replace(agent, environment=replace(agent.environment, checker=None))

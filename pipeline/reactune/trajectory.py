@@ -57,6 +57,23 @@ class Exchange(Record):
     request_delta: Json
     reply: Json
     finish_reason: str | None = None
+    path: str = "/v1/chat/completions"
+    line: int | None = None
+    """Where a recording holds it."""
+    response_id: str | None = None
+    escalation: Json | None = None
+    """Why the gateway gave this step to the teacher, and what the student had said."""
+
+
+class Framing(Record):
+    """Which part of a recorded run's first request is its client's static prompt."""
+
+    messages: int = 0
+    """So many leading messages,"""
+    head: int = 0
+    """so many characters of the next one,"""
+    tail: str = ""
+    """and this end of the last."""
 
 
 class Step(Record):
@@ -86,12 +103,13 @@ Turn = Annotated[UserTurn | Step, Field(discriminator="kind")]
 
 
 class Origin(Record):
-    kind: Literal["model", "reference", "import"]
+    kind: Literal["model", "reference", "import", "recording"]
     name: str
     """The model's name, or the imported file's."""
     dialect: str | None = None
     engine: str | None = None
     concurrency: int | None = None
+    file: str | None = None
     line: int | None = None
 
 
@@ -110,6 +128,9 @@ class Trajectory(Record):
     stopped: Stopped | None = None
     seconds: float | None = None
     origin: Origin
+    framing: Framing | None = None
+    ambiguous: list[str] = []
+    """What the recording left open about this run."""
 
     @property
     def steps(self) -> list[Step]:

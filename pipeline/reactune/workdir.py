@@ -12,6 +12,7 @@ class Workdir:
         self.path = Path(path) if path else Path("runs") / config.name
         self.collected = self.path / "collected.jsonl"
         """Every run ever collected here, under any settings."""
+        self.traffic = self.path / "traffic"
         self.imported = self.path / "imported.jsonl"
         self.runs = self.path / "runs.jsonl"
         """The runs of the current settings, in task order."""

@@ -1,26 +1,29 @@
 """The stages in order, and the two that the other packages carry out."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 
 from reactune.agent.build import build_agent
-from reactune.collecting.teacher import collect_runs
-from reactune.config.schema import Config
+from reactune.collecting.teacher import collect_runs, has_teacher
+from reactune.config.schema import RECORDED, Config
 from reactune.curation import curate
 from reactune.curation.split import hold_out
 from reactune.evaluation import evaluate
 from reactune.evaluation.arms import held_out_tasks
-from reactune.formatting import format_runs
-from reactune.importers import import_logs
+from reactune.formatting.examples import format_runs, share_one_prompt
+from reactune.importers.logs import import_logs
+from reactune.labelling import can_label, labelled
 from reactune.reporting import write_report
 from reactune.store.manifest import describe, read_summary
 from reactune.store.trajectories import exclusive, read_trajectories, write_trajectories
 from reactune.tasks import Task, read_tasks
 from reactune.trajectory import Json
+from reactune.verifying import require_identity
 from reactune.workdir import Workdir
 from reactune_serve.errors import InputError
-from reactune_serve.folder import ModelFolder
+from reactune_serve.folder import ModelFolder, together
 from reactune_serve.progress import note
 from reactune_serve.server import Server, choose_engine, start_server
 from reactune_train import launch
@@ -41,14 +44,20 @@ def prepare_examples(config: Config, work: Workdir) -> None:
     """The stages before training."""
     if config.logs.files:
         _report("import", import_logs(config.logs.files, work.imported))
-    collected = collect_runs(config, work.collected) if config.tasks.train else []
-    imported = read_trajectories(work.imported) if config.logs.files else ()
+    imported = read_trajectories(work.imported) if config.logs.files else iter(())
+    if can_label(config) and config.logs.files:
+        imported = labelled(imported, config)
+    collects = config.tasks.train and (has_teacher(config.teacher) or not config.logs.files)
+    collected = collect_runs(config, work.collected) if collects else []
     write_trajectories(work.runs, chain(collected, imported))
     held_out = []
     if not held_out_tasks(config):
         splits = hold_out(work.runs, config.logs.held_out, config.curate.keep_unverified)
         held_out = [Task(r.id, r.question, group=r.group) for r in chain(*splits.values())]
     _report("curate", curate(work.runs, work.curated, config, held_out))
+    if config.format.prompt is None and share_one_prompt(work.curated, config):
+        dropping = config.format.model_copy(update={"prompt": "drop"})
+        config = config.model_copy(update={"format": dropping})
     _report("format", format_runs(work.curated, work.examples, config))
 
 
@@ -60,17 +69,26 @@ def train(examples: str | Path, output: str | Path, config: Config | None = None
     return {"model": str(output), **folder.manifest.training}
 
 
-def serve(model: str | Path, config: Config | None = None) -> AbstractContextManager[Server]:
-    """Serve a model folder while the block runs. The result has `base_url` and `model`."""
-    folder, settings = ModelFolder.open(Path(model)), (config or Config()).serve
-    log = folder.path.parent / "logs" / "serve.log"
-    return start_server(folder.tuned(settings.weights), settings, log)
+@contextmanager
+def serve(
+    model: str | Path | Sequence[str | Path], config: Config | None = None
+) -> Iterator[Server]:
+    """Serve and verify a model folder, or several that share a base, while the block runs."""
+    paths = [model] if isinstance(model, str | Path) else model
+    folders, settings = [ModelFolder.open(Path(p)) for p in paths], (config or Config()).serve
+    log = folders[0].path.parent / "logs" / "serve.log"
+    with start_server(together(folders, settings.weights), settings, log) as server:
+        for folder in folders:
+            require_identity(folder, server.base_url)
+        yield server
 
 
 def _check_ahead(config: Config) -> None:
     """Find what a later stage would trip over before anything is paid for."""
     if not (config.tasks.train or config.logs.files):
         raise InputError("There is nothing to train on. Set tasks.train or logs.files.")
+    if config.format.dialect == RECORDED and not config.logs.files:
+        raise InputError("format.dialect=recorded needs a recording. Name it in logs.files.")
     held_out_tasks(config)
     for path in filter(None, (config.tasks.train, config.tasks.dev, config.tasks.test)):
         read_tasks(path)

@@ -4,10 +4,12 @@ reactune.json         this manifest
 chat_template.jinja   the template that training used, which every server is given
 adapter/              the PEFT adapter
 merged/               the base model with the adapter merged in, and its tokenizer
+probes.json           a few training steps with their tokens and scores, for `reactune verify`
 README.md             the model card
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,6 +19,7 @@ from reactune_serve.errors import InputError
 
 MANIFEST = "reactune.json"
 TEMPLATE = "chat_template.jinja"
+PROBES = "probes.json"
 
 
 class Manifest(BaseModel):
@@ -31,6 +34,24 @@ class Manifest(BaseModel):
     training: dict[str, Any] = {}
 
 
+class Probe(BaseModel):
+    """One training step, as the trainer saw it."""
+
+    messages: list[dict[str, Any]]
+    tools: list[dict[str, Any]] | None
+    reply: dict[str, Any]
+    prompt_tokens: list[int]
+    reply_tokens: list[int]
+    tuned: list[float] = []
+    """The tuned model's log-probabilities of the last tokens of prompt and reply."""
+    base: list[float] = []
+
+
+class Probes(BaseModel):
+    version: Literal[1] = 1
+    probes: list[Probe]
+
+
 @dataclass(frozen=True)
 class Servable:
     """One model, as a server needs to know it."""
@@ -41,6 +62,8 @@ class Servable:
     adapter: Path | None = None
     rank: int = 0
     context_length: int | None = None
+    beside: tuple["Servable", ...] = ()
+    """More adapters on the same base."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +83,12 @@ class ModelFolder:
             fix = "is of a newer version. Upgrade Reactune" if newer else "is damaged. Train again"
             raise InputError(f"{file} {fix}.") from None
 
+    def probes(self) -> list[Probe]:
+        try:
+            return Probes.model_validate_json((self.path / PROBES).read_bytes()).probes
+        except (OSError, ValidationError):
+            raise InputError(f"{self.path / PROBES} is missing or damaged. Train again.") from None
+
     def base(self) -> Servable:
         manifest = self.manifest
         template = self.path / TEMPLATE
@@ -77,3 +106,21 @@ class ModelFolder:
             rank=manifest.rank,
             context_length=manifest.context_length,
         )
+
+
+def together(folders: Sequence[ModelFolder], weights: Literal["merged", "adapter"]) -> Servable:
+    """What one server needs to serve all of `folders`. Several are adapters on one base."""
+    first, *others = {folder.manifest.weights_hash: folder for folder in folders}.values()
+    for other in others:
+        if other.manifest.base_model != first.manifest.base_model:
+            differs = "base model"
+        elif (other.path / TEMPLATE).read_bytes() != (first.path / TEMPLATE).read_bytes():
+            differs = "chat template"
+        else:
+            continue
+        raise InputError(
+            f"{other.path} has another {differs} than {first.path}. Serve each on its own."
+        )
+    if not others:
+        return first.tuned(weights)
+    return replace(first.tuned("adapter"), beside=tuple(o.tuned("adapter") for o in others))

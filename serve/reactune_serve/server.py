@@ -18,6 +18,7 @@ from reactune_serve.folder import Servable
 from reactune_serve.progress import note
 from reactune_serve.settings import ServeSettings
 from reactune_serve.supervise import supervised
+from reactune_serve.urls import base_url_of
 
 Engine = Literal["vllm", "embedded"]
 
@@ -44,6 +45,8 @@ def choose_engine(settings: ServeSettings) -> Engine:
     """Also fails early, before hours of training, if there is no way to serve."""
     if vllm.find_command(settings):
         return "vllm"
+    if settings.constrain:
+        raise InputError("serve.constrain needs vLLM. Set serve.command, or turn it off.")
     require_extra("serve", "torch", "transformers", "starlette", "uvicorn")
     return "embedded"
 
@@ -56,17 +59,19 @@ def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterato
     length = min(settings.max_model_len, model.context_length or settings.max_model_len)
     if command := vllm.find_command(settings):
         command += vllm.arguments(model, settings, length)
+    elif model.beside:
+        raise InputError("Only vLLM serves several adapters at once. Set serve.command.")
     else:
         command = [sys.executable, "-m", "reactune_serve.embedded", model.weights]
         command += ["--name", model.name, "--max-model-len", str(length)]
         command += ["--chat-template", str(model.template)] if model.template else []
         command += ["--adapter", str(model.adapter)] if model.adapter else []
     command += ["--host", settings.host, "--port", str(port)]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
-    url = f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
+    url = base_url_of(settings.host, port)
+    env = {"OMP_NUM_THREADS": str(settings.threads)} if settings.threads else {}
     note(f"Starting the {engine} server for {model.name}; its log is {log}.")
     log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("wb") as file, supervised(command, file) as process:
+    with log.open("wb") as file, supervised(command, file, env) as process:
         server = Server(url, model.name, engine, log, process)
         _wait_until_ready(server, settings.startup_timeout_s)
         yield server
@@ -74,13 +79,18 @@ def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterato
 
 def claim_port(host: str, port: int) -> int:
     """Check that the port is free, so that another server's answers cannot pass for ours."""
+    with listen(host, port, "serve") as probe:
+        return int(probe.getsockname()[1])
+
+
+def listen(host: str, port: int, section: str) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        with socket.create_server((host, port), family=family) as probe:
-            return int(probe.getsockname()[1])
+        return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
         raise InputError(
-            f"Cannot listen on {host}:{port} ({error.strerror}). Set serve.port or serve.host."
+            f"Cannot listen on {host}:{port} ({error.strerror}). "
+            f"Set {section}.port or {section}.host."
         ) from None
 
 

@@ -16,6 +16,14 @@ class ServeSettings(BaseModel):
     """More arguments for `vllm serve`. They come last, so they win."""
     weights: Literal["merged", "adapter"] = "merged"
     """Serve the merged model, or the adapter on its base."""
+    prefix_caching: bool = True
+    """vLLM reuses the keys and values of a prompt's start."""
+    speculate: int = Field(default=0, ge=0, le=16)
+    """Tokens that vLLM guesses ahead by copying from the prompt; 0 turns it off."""
+    threads: int | None = Field(default=None, ge=1)
+    """CPU threads. Unset: one a core."""
+    constrain: bool = False
+    """In evaluation and the gateway, let vLLM write only calls that fit their schema."""
     host: str = "127.0.0.1"
     """The address to bind."""
     port: int = Field(default=8000, ge=0, le=65535)

@@ -1,5 +1,6 @@
 """What vLLM can load, the arguments that it needs, and why it may fail to start."""
 
+import json
 import re
 import shlex
 import shutil
@@ -68,11 +69,18 @@ def find_command(settings: ServeSettings) -> list[str] | None:
 def arguments(model: Servable, settings: ServeSettings, max_model_len: int) -> list[str]:
     args = ["serve", model.weights, "--max-model-len", str(max_model_len)]
     # Without this, sampling defaults such as a repetition penalty come from the model's files.
-    args += ["--generation-config", "vllm", "--enable-prefix-caching"]
+    args += ["--generation-config", "vllm"]
+    args += ["--enable-prefix-caching" if settings.prefix_caching else "--no-enable-prefix-caching"]
+    if settings.speculate:
+        lookup = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4}
+        tokens = {"num_speculative_tokens": settings.speculate}
+        args += ["--speculative-config", json.dumps(lookup | tokens)]
     if model.adapter:
-        rank = next(allowed for allowed in LORA_RANKS if allowed >= model.rank)
+        adapters = [model, *model.beside]
+        rank = next(allowed for allowed in LORA_RANKS if allowed >= max(a.rank for a in adapters))
         args += ["--served-model-name", "base", "--enable-lora", "--max-lora-rank", str(rank)]
-        args += ["--lora-modules", f"{model.name}={model.adapter}"]
+        args += ["--max-loras", str(len(adapters))]
+        args += ["--lora-modules", *(f"{each.name}={each.adapter}" for each in adapters)]
     else:
         args += ["--served-model-name", model.name]
     if model.template:

@@ -34,8 +34,9 @@ def test_a_dropped_prompt_is_recorded(tmp_path, name):
         {"role": "user", "content": "Price of fig"},
         None,
     )
-    (absorbed,) = counts["agent"]["absorbed"]
-    assert (absorbed["instructions"], absorbed["tools"][0]["name"]) == ("Sell fruit.", "price")
+    (absorbed,) = counts["agent"]["prompts"]
+    assert absorbed["messages"][0]["content"].startswith("Sell fruit.")
+    assert absorbed["specs"][0]["name"] == "price"
 
 
 def test_prompts_that_vary_cannot_be_absorbed(tmp_path):

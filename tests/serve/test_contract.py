@@ -13,11 +13,12 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import reactune
+from reactune.dialects.constraints import constraint
 from reactune_serve.folder import ModelFolder
 from reactune_train.data import load_tokenizer
 from reactune_train.examples import read_examples
 from reactune_train.settings import TrainSettings
-from support import fruit_run, write_runs
+from support import fruit_run, spec, write_runs
 
 FRUITS = ["fig", "plum", "pear", "lime", "date", "melon", "apple", "mango"]
 VLLM = os.environ.get("REACTUNE_TEST_VLLM")
@@ -36,6 +37,15 @@ def folder(tmp_path_factory, smollm):
     return ModelFolder.open(path / "model")
 
 
+@pytest.fixture(scope="module")
+def second_folder(folder, smollm):
+    path = folder.path.parent
+    settings = [f"train.model={smollm}", "train.chat_template=chatml-tools", "train.rank=20"]
+    config = reactune.load_config(None, [*settings, "train.dtype=float32"])
+    reactune.train(path / "chat.jsonl", path / "second", config)
+    return ModelFolder.open(path / "second")
+
+
 @pytest.fixture(
     scope="module",
     params=[
@@ -49,7 +59,10 @@ def server(request, folder):
     settings = [f"engine={engine}", f"weights={weights}", "port=0", "max_model_len=512"]
     settings += [f"command={VLLM}"] if engine == "vllm" else []
     config = reactune.load_config(None, [f"serve.{setting}" for setting in settings])
-    with reactune.serve(folder.path, config) as running:
+    folders = [folder]
+    if request.param == ("vllm", "adapter"):  # `serve` verifies each of the two adapters.
+        folders.append(request.getfixturevalue("second_folder"))
+    with reactune.serve([each.path for each in folders], config) as running:
         assert running.engine == engine
         yield running
     with pytest.raises(httpx2.ConnectError):
@@ -87,6 +100,40 @@ def test_prompts_are_those_of_training_token_for_token(server, folder, example):
         body = {"model": server.model, "messages": example.chat()[:turn], "tools": example.tools}
         url = server.base_url.removesuffix("/v1") + "/tokenize"
         assert httpx2.post(url, json=body, trust_env=False).json()["tokens"] == prompt
+
+
+def test_verify_passes(server, folder):
+    result = reactune.verify(folder.path, base_url=server.base_url)
+    assert (result["passed"], len(result["checks"])) == (True, 4), result
+
+
+def test_each_token_of_a_reply_has_its_log_probability(chat, example):
+    reply = chat(example.chat()[:2], tools=example.tools, logprobs=True)
+    scores = reply.choices[0].logprobs.content
+    assert len(scores) == reply.usage.completion_tokens
+    assert all(-1 < score.logprob <= 0 for score in scores)
+    assert "fig" in "".join(score.token for score in scores)
+
+
+@pytest.mark.parametrize("name", ["tools", "react", "json"])
+def test_a_constraint_forces_a_call_that_the_model_would_not_write(server, client, name):
+    dialect, tools = reactune.get_dialect(name), [spec("weigh", grams="boolean")]
+    fields = constraint(dialect, tools)
+    if name != "json":  # This model was never taught to start such a call.
+        tag = json.loads(fields["structured_outputs"]["structural_tag"])
+        tag["format"] |= {"at_least_one": True, "stop_after_first": True}
+        fields["structured_outputs"]["structural_tag"] = json.dumps(tag)
+    else:  # Nor to keep a thought short.
+        fields["structured_outputs"]["json"]["anyOf"].pop()
+        fields["structured_outputs"]["json"]["anyOf"][0]["properties"].pop("thought")
+    asked = {"model": server.model, "messages": [{"role": "user", "content": "Price of fig"}]}
+    asked |= {"temperature": 0, "max_tokens": 48, "extra_body": fields}
+    if server.engine == "embedded":
+        with pytest.raises(openai.BadRequestError, match="structured_outputs"):
+            client.chat.completions.create(**asked)
+        return
+    text = client.chat.completions.create(**asked).choices[0].message.content
+    assert [call.tool for call in dialect.parse(text, tools).calls] == ["weigh"], text
 
 
 def test_a_tool_call_is_parsed_and_its_result_used(chat, example):

@@ -75,7 +75,7 @@ def test_the_train_command_writes_a_whole_model_folder(examples, tiny_model):
     assert not (examples.parent / "model-checkpoints").exists()
 
     manifest = ModelFolder.open(output).manifest
-    assert manifest.agent["absorbed"][0]["instructions"] == "Sell fruit."
+    assert manifest.agent["prompts"][0]["messages"][0]["content"].startswith("Sell fruit.")
     card = (output / "README.md").read_text(encoding="utf-8")
     assert all(fact in card for fact in (tiny_model, manifest.recipe["data"]["examples"], "0.005"))
 

@@ -22,12 +22,18 @@ class Message(BaseModel):
 class Example(BaseModel):
     version: Literal[1] = 1
     id: str = ""
+    """Neighbouring rows with one id are one run, and train in one batch."""
     group: str = ""
     """Rows of one group stay on one side of the dev split."""
     messages: list[Message] = Field(min_length=1)
     tools: list[dict[str, Any]] | None = None
     thoughts: list[str] = []
     """For each assistant turn, the part of its content that is the thought."""
+
+    def targets(self) -> list[int]:
+        """The positions of the turns that are trained on."""
+        turns = enumerate(self.messages)
+        return [at for at, turn in turns if at and turn.role == "assistant" and turn.weight]
 
     def chat(self) -> list[dict[str, Any]]:
         return [message.model_dump(exclude_none=True) for message in self.messages]

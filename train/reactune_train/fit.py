@@ -64,9 +64,7 @@ def fit(job: Job) -> None:
     }
     trainer.accelerator.wait_for_everyone()
     if trainer.is_world_process_zero():
-        write_folder(
-            job, trainer.accelerator.unwrap_model(trainer.model), tokenizer.tokenizer, summary
-        )
+        write_folder(job, trainer.accelerator.unwrap_model(trainer.model), tokenizer, summary)
 
 
 def build_trainer(

@@ -84,9 +84,12 @@ def add_adapter(model: Any, settings: TrainSettings) -> Any:
     return tuned
 
 
-def merge(settings: TrainSettings, adapter: Path) -> Any:
-    """Merge into a fresh, unquantised copy of the base: rounding would swallow small updates."""
-    base = load(AutoModelForCausalLM, settings.model, dtype=placement(settings)[1])
+def fresh_base(settings: TrainSettings) -> Any:
+    """An unquantised copy to merge into: rounding would swallow small updates."""
+    return load(AutoModelForCausalLM, settings.model, dtype=placement(settings)[1])
+
+
+def merge(base: Any, adapter: Path) -> Any:
     return PeftModel.from_pretrained(base, adapter, torch_device="cpu").merge_and_unload()
 
 

@@ -9,20 +9,29 @@ from typing import Any
 from reactune_serve.atomic import atomic_folder
 from reactune_serve.chat import Json
 from reactune_serve.errors import ReactuneError
-from reactune_serve.folder import MANIFEST, TEMPLATE, Manifest
+from reactune_serve.folder import MANIFEST, PROBES, TEMPLATE, Manifest, Probes
+from reactune_train.examples import read_examples
 from reactune_train.job import Job
-from reactune_train.lora import merge
+from reactune_train.lora import fresh_base, merge
+from reactune_train.probes import choose_probes, log_probabilities
+from reactune_train.sequences import Tokenizer
 
 _LIBRARIES = ("reactune", "torch", "transformers", "peft", "trl")
 
 
-def write_folder(job: Job, model: Any, tokenizer: Any, summary: Json) -> None:
+def write_folder(job: Job, model: Any, reader: Tokenizer, summary: Json) -> None:
     if not all(math.isfinite(loss) for _, loss in summary["loss"]):
         raise ReactuneError("The loss stopped being a number. Lower train.learning_rate.")
     with atomic_folder(job.output) as folder:
         model.save_pretrained(folder / "adapter", save_embedding_layers=False)
         (folder / "adapter" / "README.md").unlink(missing_ok=True)  # PEFT's blank form.
-        merged = merge(job.settings, folder / "adapter")
+        base, probes = fresh_base(job.settings), choose_probes(read_examples(job.examples), reader)
+        for probe in probes:
+            probe.base = log_probabilities(base, probe)
+        merged, tokenizer = merge(base, folder / "adapter"), reader.tokenizer
+        for probe in probes:
+            probe.tuned = log_probabilities(merged, probe)
+        (folder / PROBES).write_text(Probes(probes=probes).model_dump_json(), encoding="utf-8")
         merged.save_pretrained(folder / "merged")
         tokenizer.save_pretrained(folder / "merged")
         (folder / TEMPLATE).write_text(tokenizer.chat_template, encoding="utf-8")
@@ -51,7 +60,7 @@ def _card(manifest: Manifest) -> str:
         return "\n".join(["| | |", "|---|---|", *cells])
 
     training = {key: value for key, value in manifest.training.items() if key != "loss"}
-    agent = {key: value for key, value in manifest.agent.items() if key != "absorbed"}
+    agent = {key: value for key, value in manifest.agent.items() if key != "prompts"}
     return f"""---
 base_model: {json.dumps(manifest.base_model)}
 library_name: peft

@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from jinja2 import TemplateError
@@ -35,6 +36,7 @@ class _DroppedError(Exception):
 class Tokenizer:
     def __init__(self, tokenizer: Any, stop_tokens: set[int], settings: TrainSettings) -> None:
         self.tokenizer, self.stop_tokens, self._settings = tokenizer, stop_tokens, settings
+        self.longest = settings.max_run_tokens
         self.counts: Counter[str] = Counter()
         """Examples that were dropped or cut, by reason."""
         added = tokenizer.added_tokens_decoder.values()
@@ -42,11 +44,12 @@ class Tokenizer:
         self._control = re.compile("|".join(map(re.escape, special)))
 
     def rows(self, examples: Iterable[Example]) -> Iterator[Json]:
-        """A dataset row for each example that can be trained on."""
-        for example in examples:
-            if sequences := self.sequences(example):
+        """A dataset row for each run that can be trained on."""
+        for _, parts in groupby(examples, key=lambda example: example.id or id(example)):
+            run = list(parts)
+            if sequences := [sequence for part in run for sequence in self.sequences(part)]:
                 yield {
-                    "group": example.group or example.id,
+                    "group": run[0].group or run[0].id,
                     "tokens": [sequence.tokens for sequence in sequences],
                     "weights": [sequence.weights for sequence in sequences],
                 }
@@ -56,7 +59,7 @@ class Tokenizer:
         context = float(self._settings.context_weight)
         try:
             for prompt, reply in self.steps(example):
-                if len(prompt) + len(reply.tokens) > self._settings.max_run_tokens:
+                if len(prompt) + len(reply.tokens) > self.longest:
                     if self._settings.too_long == "drop" or not joined:
                         raise _DroppedError("too_long")
                     self.counts["cut_at_a_step"] += 1
@@ -78,10 +81,10 @@ class Tokenizer:
         messages = [m if m["role"] == "assistant" else escape(m) for m in example.chat()]
         if self._control.search(json.dumps([messages, example.tools], ensure_ascii=False)):
             raise _DroppedError("control_token")
-        thoughts = iter(example.thoughts)
+        thoughts, targets = iter(example.thoughts), set(example.targets())
         for index, message in enumerate(example.messages):
             thought = next(thoughts, "") if message.role == "assistant" else ""
-            if message.role != "assistant" or not message.weight or index == 0:
+            if index not in targets:
                 continue
             try:
                 prompt, reply = self._texts(messages[:index], messages[index], example.tools)

@@ -3,7 +3,7 @@
 from reactune.agent.environment import load_environment
 from reactune.agent.loop import Agent
 from reactune.config.schema import Config
-from reactune.importers import read_log
+from reactune.importers.logs import read_log
 from reactune.trajectory import Json, Trajectory
 from reactune_serve.errors import InputError
 

@@ -9,15 +9,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import httpx2
 
 from reactune.agent.quirks import Quirks
-from reactune.agent.secrets import read_key, scrub
 from reactune.dialects.base import message_text
 from reactune.trajectory import Json, Usage, total_usage
 from reactune_serve.errors import InputError
+from reactune_serve.secrets import read_key, scrub
+from reactune_serve.urls import is_loopback_url
 
 TASK_HEADER = "X-Reactune-Task"
 
@@ -75,7 +76,7 @@ class Endpoint:
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
             timeout=httpx2.Timeout(request_timeout_s, connect=10),
             limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
-            trust_env=urlsplit(base_url).hostname not in ("127.0.0.1", "localhost", "::1"),
+            trust_env=not is_loopback_url(base_url),
             transport=transport,
         )
 

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from reactune.agent.client import ContextFullError, Endpoint, Reply, RequestError
 from reactune.agent.environment import Environment
 from reactune.agent.quirks import with_provider_fields
-from reactune.agent.secrets import scrub
 from reactune.agent.tools import Tool, in_thread
 from reactune.config.schema import AgentSettings
 from reactune.dialects import get_dialect
@@ -28,6 +27,7 @@ from reactune.trajectory import (
 )
 from reactune_serve.control_tokens import unescape
 from reactune_serve.errors import InputError
+from reactune_serve.secrets import scrub
 
 _BYTES_PER_TOKEN = 3  # Only for a budget, where the endpoint reports no usage.
 

@@ -3,10 +3,16 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent
-from reactune.config.schema import Config
+from reactune.config.schema import RECORDED, Config
+from reactune.dialects import get_dialect
+from reactune.dialects.constraints import constraint
 from reactune.trajectory import Trajectory
+from reactune_serve.errors import InputError
 from reactune_serve.folder import ModelFolder
+from reactune_serve.secrets import STUDENT_KEY_ENV
+from reactune_serve.server import Server
 
 
 def base_agent(
@@ -14,11 +20,28 @@ def base_agent(
 ) -> Agent:
     """The full prompt and examples, in the student's dialect."""
     dialect = folder.manifest.agent.get("dialect", config.student_dialect)
+    if dialect == RECORDED:  # The requests are another agent's, and nothing here shapes them.
+        return agent
     settings = agent.settings.model_copy(update={"dialect": dialect})
+    if config.serve.constrain:
+        fields = constraint(get_dialect(dialect), agent.specs)
+        agent = replace(agent, sampling=agent.sampling | fields)
     return replace(agent, settings=settings, examples=agent.examples or shots)
 
 
 def tuned_agent(agent: Agent, config: Config, folder: ModelFolder) -> Agent:
     """What the model was trained on: no examples, and no prompt if it absorbed that."""
-    kept = folder.manifest.agent.get("prompt", config.format.prompt) == "keep"
+    kept = folder.manifest.agent.get("prompt", config.format.prompt) != "drop"
     return replace(base_agent(agent, config, folder, ()), examples=(), send_prompt=kept)
+
+
+def require_own_dialect(folder: ModelFolder) -> None:
+    if folder.manifest.agent.get("dialect") == RECORDED:
+        raise InputError(
+            f"{folder.path} was trained on another agent's requests, so Reactune's loop cannot run "
+            f"it. Point that agent at: reactune gateway --mode student --model {folder.path}"
+        )
+
+
+def student_endpoint(server: Server) -> Endpoint:
+    return Endpoint(server.base_url, server.model, api_key_env=STUDENT_KEY_ENV)

@@ -11,12 +11,12 @@ import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 from pydantic_core import to_jsonable_python
 
-from reactune.agent.secrets import scrub
 from reactune.dialects.base import as_text
 from reactune.tasks import Task
 from reactune.trajectory import Call, Json, ToolSpec
 from reactune_serve.control_tokens import unescape
 from reactune_serve.errors import InputError
+from reactune_serve.secrets import scrub
 
 
 class Tool:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from reactune.cli import data, inspect, model
+from reactune.cli import data, gateway, inspect, model
 from reactune_serve.errors import InputError, ReactuneError
 
 app = typer.Typer(
@@ -21,10 +21,14 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "run": model.run,
     "collect": data.collect,
     "import": data.import_,
+    "label": data.label,
     "curate": data.curate,
     "format": data.format_,
     "train": model.train,
     "serve": model.serve,
+    "verify": model.verify,
+    "gateway": gateway.gateway,
+    "switch": gateway.switch,
     "eval": model.eval_,
     "report": model.report,
     "ask": inspect.ask,

@@ -20,7 +20,7 @@ def collect(
 
 
 def import_(
-    files: Annotated[list[Path], typer.Argument(help="Chat or Alpaca logs, JSON or JSONL.")],
+    files: Annotated[list[Path], typer.Argument(help="Logs, or folders that the gateway wrote.")],
     output: Output,
     config: ConfigFile = None,
     overrides: Overrides = None,
@@ -29,6 +29,18 @@ def import_(
     """Turn logs into trajectories."""
     reactune.load_config(config, overrides or ())
     print_summary(reactune.import_logs(files, output), output, as_json)
+
+
+def label(
+    runs: Runs,
+    output: Output,
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Judge unverified runs with the config's tasks or checker."""
+    summary = reactune.label(runs, output, reactune.load_config(config, overrides or ()))
+    print_summary(summary, output, as_json)
 
 
 def curate(
@@ -46,7 +58,9 @@ def curate(
 def format_(
     runs: Runs,
     output: Output,
-    dialect: Annotated[str | None, typer.Option(help="react, json, bracket or tools.")] = None,
+    dialect: Annotated[
+        str | None, typer.Option(help="react, json, bracket, tools or recorded.")
+    ] = None,
     prompt: Annotated[str | None, typer.Option(help="keep or drop the tool prompt.")] = None,
     thoughts: Annotated[str | None, typer.Option(help="full, short or none.")] = None,
     config: ConfigFile = None,

@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
+from typing import Annotated, Any, Final, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr
 
+from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.settings import ServeSettings
+from reactune_serve.urls import BaseUrl
 from reactune_train.settings import TrainSettings
 
 DialectName = Literal["react", "json", "bracket", "tools"]
+RECORDED: Final = "recorded"
+"""No dialect of ours: the requests and replies as a client's agent exchanged them."""
 ArmName = Literal["teacher", "base", "tuned"]
 _ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 
@@ -77,13 +80,13 @@ class TaskSettings(Section):
 
 class LogSettings(Section):
     files: Annotated[list[Path], _ONE_OR_MANY] = []
-    """Logs to import and train on."""
+    """Logs, or folders that the gateway wrote, to import and train on."""
     held_out: int = Field(default=50, ge=1)
     """Without held-out tasks: the questions to hold out for each of dev and test."""
 
 
 class TeacherSettings(Section):
-    base_url: str | None = None
+    base_url: BaseUrl | None = None
     """An OpenAI-compatible endpoint, such as `https://api.openai.com/v1`."""
     model: str | None = None
     """The model's name there. Unset: the endpoint's only model."""
@@ -106,16 +109,6 @@ class TeacherSettings(Section):
     reference: bool = False
     """Without `base_url`: follow `gold`, on training tasks that `replay` did not solve."""
 
-    @field_validator("base_url")
-    @classmethod
-    def _plain_http(cls, url: str | None) -> str | None:
-        parts = urlsplit(url or "http://localhost")
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("write it like https://api.openai.com/v1")
-        if parts.username or parts.password or parts.query:
-            raise ValueError("keep keys out of the URL and set teacher.api_key_env instead")
-        return url
-
 
 class CollectSettings(Section):
     limit: int | None = Field(default=None, ge=1)
@@ -129,15 +122,17 @@ class CollectSettings(Section):
 class CurateSettings(Section):
     keep_unverified: bool = False
     """Keep runs that no label or checker has judged."""
+    keep_ambiguous: bool = False
+    """Keep runs about which their recording left something open."""
     max_runs: int | None = Field(default=None, ge=1)
     """Keep only the first so many runs that pass the filters."""
 
 
 class FormatSettings(Section):
-    dialect: DialectName | None = None
-    """The student's dialect. Unset: `agent.dialect`."""
-    prompt: Literal["keep", "drop"] = "keep"
-    """`drop` leaves the instructions and tool prompt out, so that the student absorbs them."""
+    dialect: Literal["react", "json", "bracket", "tools", "recorded"] | None = None
+    """The student's dialect. Unset: `recorded` for a recording's runs, else `agent.dialect`."""
+    prompt: Literal["keep", "drop"] | None = None
+    """`drop` lets the student absorb the prompt. Unset: `run` drops one that all runs share."""
     thoughts: Literal["full", "short", "none"] = "full"
     """`short` keeps a thought's first sentence."""
 
@@ -180,6 +175,7 @@ class Config(Section):
     format: FormatSettings = FormatSettings()
     train: TrainSettings = TrainSettings()
     serve: ServeSettings = ServeSettings()
+    gateway: GatewaySettings = GatewaySettings()
     eval: EvalSettings = EvalSettings()
     budget: BudgetSettings = BudgetSettings()
 
@@ -190,5 +186,5 @@ class Config(Section):
         return self._sources.get(key, Source("the config", Path()))
 
     @property
-    def student_dialect(self) -> DialectName:
+    def student_dialect(self) -> str:
         return self.format.dialect or self.agent.dialect

@@ -22,6 +22,10 @@ def malformed(run: Trajectory) -> str | None:
     return "malformed_step" if any(step.malformed for step in run.steps) else None
 
 
+def ambiguous(run: Trajectory) -> str | None:
+    return "ambiguous" if run.ambiguous else None
+
+
 def overlap(held_out: Iterable[Task]) -> Filter:
     tasks = list(held_out)
     questions = {question_key(task.question) for task in tasks}

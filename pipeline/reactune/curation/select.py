@@ -36,6 +36,7 @@ def curate(
         checks = [
             filters.outcome(settings.keep_unverified),
             filters.malformed,
+            *([] if settings.keep_ambiguous else [filters.ambiguous]),
             filters.overlap(held_out),
             filters.duplicate(),
         ]
@@ -65,7 +66,9 @@ def _nothing_left(runs: Path, dropped: Counter[str]) -> str:
         return f"{runs} holds no runs. Collect or import some first."
     counts = ", ".join(f"{count} {reason}" for reason, count in dropped.most_common())
     fixes = {
-        "unverified": "Give the tasks answers, or set curate.keep_unverified=true.",
+        "unverified": "Give the tasks answers, label the runs with `reactune label`, or set "
+        "curate.keep_unverified=true.",
+        "ambiguous": "Send the X-Reactune-Session header, or set curate.keep_ambiguous=true.",
         "test_overlap": "Use training tasks that are not among the dev and test tasks.",
     }
     fix = fixes.get(dropped.most_common(1)[0][0], "Check the checker, the tools and the teacher.")

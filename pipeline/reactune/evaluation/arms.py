@@ -10,24 +10,28 @@ from typing import Any, Protocol
 from reactune.agent.build import build_agent
 from reactune.agent.client import Endpoint, EndpointError
 from reactune.agent.loop import Agent
-from reactune.agent.student import base_agent, tuned_agent
+from reactune.agent.student import base_agent, require_own_dialect, student_endpoint, tuned_agent
 from reactune.collecting import teacher
 from reactune.collecting.runner import finished, run_planned
-from reactune.config.schema import Config
+from reactune.config.schema import RECORDED, Config
 from reactune.curation.split import hold_out
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.metrics import summarise
-from reactune.evaluation.steps import LoggedSteps
+from reactune.evaluation.steps import LoggedSteps, RecordedSteps
+from reactune.importers.recordings import holds_exchanges
 from reactune.store.manifest import file_hash, fingerprint
 from reactune.store.trajectories import read_trajectories
 from reactune.tasks import read_tasks
 from reactune.trajectory import Json, Origin, Trajectory
+from reactune.verifying import require_identity
 from reactune.workdir import Workdir
 from reactune_serve.atomic import write_text
 from reactune_serve.errors import InputError
 from reactune_serve.folder import ModelFolder, Servable
 from reactune_serve.progress import note
 from reactune_serve.server import choose_engine, start_server
+
+_NO_EFFECT_ON_RUNS = {"engine", "command", "host", "port", "startup_timeout_s"}
 
 
 class HeldOut(Protocol):
@@ -56,6 +60,8 @@ def evaluate(config: Config, workdir: str | Path | None = None) -> Json:
     for name in ("base", "tuned"):
         if name in config.eval.arms:
             folder, agent = ModelFolder.open(work.model), build_agent(config)
+            if isinstance(held_out, LiveTasks):
+                require_own_dialect(folder)
             if name == "base":
                 model, agent = (
                     folder.base(),
@@ -69,6 +75,7 @@ def evaluate(config: Config, workdir: str | Path | None = None) -> Json:
             runs = _play(config, work, name, model, agent, held_out)
             arms[name] = _arm(agent, held_out, runs, str(runs[0].origin.engine), "measured")
             arms[name]["model"] = model.name if name == "tuned" else model.weights
+            arms[name]["constrained"] = "structured_outputs" in agent.sampling
     if not arms:
         raise InputError("No arm can run. Set teacher.base_url, or add tuned to eval.arms.")
     result = {"version": 1, "mode": held_out.mode, "split": config.eval.split, "arms": arms}
@@ -79,16 +86,27 @@ def evaluate(config: Config, workdir: str | Path | None = None) -> Json:
 def held_out_tasks(config: Config) -> Path | None:
     """The file to evaluate on, or None when steps of the logs are held out instead."""
     path: Path | None = getattr(config.tasks, config.eval.split)
+    if is_recording(config):
+        return None
     if path is None and (config.tasks.dev or config.tasks.test or not config.logs.files):
         raise InputError(f"There is nothing to evaluate on. Set tasks.{config.eval.split}.")
     return path
+
+
+def is_recording(config: Config) -> bool:
+    """Whether the student learns another agent's requests, which our loop cannot send."""
+    if config.format.dialect or not config.logs.files:
+        return config.format.dialect == RECORDED and bool(config.logs.files)
+    return holds_exchanges(config.logs.files[0])
 
 
 def _held_out(config: Config, work: Workdir) -> HeldOut:
     if path := held_out_tasks(config):
         return LiveTasks(read_tasks(path)[: config.eval.limit], config.eval.by)
     splits = hold_out(work.runs, config.logs.held_out, config.curate.keep_unverified)
-    return LoggedSteps(splits[config.eval.split][: config.eval.limit])
+    return (RecordedSteps if is_recording(config) else LoggedSteps)(
+        splits[config.eval.split][: config.eval.limit]
+    )
 
 
 def _teacher_arm(config: Config, work: Workdir, held_out: LiveTasks) -> Json:
@@ -98,8 +116,8 @@ def _teacher_arm(config: Config, work: Workdir, held_out: LiveTasks) -> Json:
         runs = list({run.task_id: run for run in reversed(runs)}.values())
         if len(runs) < len(held_out.tasks):
             note(
-                f"eval: no teacher arm, since {config.teacher.replay} has runs of only "
-                f"{len(runs)} of the {len(held_out.tasks)} tasks."
+                f"eval: no teacher arm, since {config.teacher.replay} lacks "
+                f"{len(held_out.tasks) - len(runs)} of the {len(held_out.tasks)} tasks."
             )
             return {}
         return {"teacher": _arm(agent, held_out, runs, "replay", "replayed")}
@@ -123,7 +141,7 @@ def _play(
     settings, concurrency = config.serve.model_copy(update={"port": 0}), config.eval.concurrency
     engine = choose_engine(settings)
     template = model.template and file_hash(model.template)
-    served = [engine, settings.args, settings.max_model_len, concurrency, template]
+    served = [engine, settings.model_dump(exclude=_NO_EFFECT_ON_RUNS), concurrency, template]
     weights = [model.name, bool(model.adapter)] if arm == "tuned" else model.weights
     planned = held_out.plan(agent, fingerprint([weights, served]))
     stored = finished(work.arm(arm))
@@ -138,9 +156,11 @@ def _play(
         concurrency=concurrency,
     )
     with start_server(model, settings, work.log(arm)) as server:
+        if arm == "tuned":
+            require_identity(ModelFolder.open(work.model), server.base_url)
 
         async def play() -> list[Trajectory]:
-            async with Endpoint(server.base_url, server.model) as endpoint:
+            async with student_endpoint(server) as endpoint:
                 return await run_planned(
                     planned, held_out.player(agent, endpoint), work.arm(arm), origin
                 )

@@ -10,7 +10,9 @@ from typing import Any
 from reactune.agent.client import ContextFullError, Endpoint, RequestError
 from reactune.agent.loop import Agent
 from reactune.checkers import tokens
+from reactune.formatting.recorded import prompt_of, recorded_steps, student_request
 from reactune.store.manifest import fingerprint
+from reactune.traffic.clients import client_of
 from reactune.trajectory import Json, Step, Trajectory, UserTurn
 
 Position = tuple[Trajectory, int]
@@ -29,7 +31,7 @@ class LoggedSteps:
 
     def plan(self, agent: Agent, model: str) -> dict[str, Position]:
         return {
-            fingerprint([model, name, _request(agent, position)]): position
+            fingerprint([model, name, self._request(agent, position)]): position
             for name, position in self._positions.items()
         }
 
@@ -47,14 +49,14 @@ class LoggedSteps:
             )
             started = time.perf_counter()
             try:
-                reply = await endpoint.complete(_request(agent, position))
+                reply = await endpoint.complete(self._request(agent, position))
             except ContextFullError:
                 run.stopped = "context"
             except RequestError as error:
                 run.stopped, run.outcome, run.error = "error", None, str(error)
             else:
                 cut_off = reply.finish_reason == "length"
-                step = agent.dialect.parse(reply.message, logged.tools, cut_off=cut_off)
+                step = self._parse(agent, logged, reply.message, cut_off)
                 step.usage = reply.usage
                 run.turns.append(step)
                 if _agreement(step, logged.turns[index])["same_arguments"]:
@@ -73,10 +75,28 @@ class LoggedSteps:
                     counts[name] += agrees
         return counts
 
+    def _request(self, agent: Agent, position: Position) -> Json:
+        run, index = position
+        return agent.request(run.instructions, run.tools, run.turns[:index])
 
-def _request(agent: Agent, position: Position) -> Json:
-    run, index = position
-    return agent.request(run.instructions, run.tools, run.turns[:index])
+    def _parse(self, agent: Agent, logged: Trajectory, message: Json, cut_off: bool) -> Step:
+        return agent.dialect.parse(message, logged.tools, cut_off=cut_off)
+
+
+class RecordedSteps(LoggedSteps):
+    """The model is sent each request as the gateway would send it."""
+
+    def _request(self, agent: Agent, position: Position) -> Json:
+        run, index = position
+        chat = next(chat for step, chat, _ in recorded_steps(run) if step is run.turns[index])
+        absorbed = None if agent.send_prompt else prompt_of(run)
+        request = student_request(chat, absorbed) or student_request(chat, None) or {}
+        stop = next(run.exchanges())[0].get("stop")
+        limits = {"max_tokens": agent.settings.max_tokens} | ({"stop": stop} if stop else {})
+        return request | limits | agent.sampling
+
+    def _parse(self, agent: Agent, logged: Trajectory, message: Json, cut_off: bool) -> Step:
+        return client_of(prompt_of(logged)).parse(message, cut_off)
 
 
 def _agreement(step: Step, logged: UserTurn | Step) -> dict[str, bool]:

@@ -1,5 +1,5 @@
 """Trajectories in, chat examples out."""
 
-from reactune.formatting.rows import format_runs
+from reactune.formatting.examples import format_runs
 
 __all__ = ["format_runs"]

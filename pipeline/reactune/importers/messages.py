@@ -1,7 +1,7 @@
 """Reads chat messages back into turns: the inverse of `dialects.conversation`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from reactune.dialects import DIALECTS, Dialect
@@ -42,7 +42,13 @@ def detect_dialect(messages: Sequence[Json]) -> Dialect:
     return DIALECTS["tools"]
 
 
-def read_messages(messages: Sequence[Json], dialect: Dialect, tools: Tools) -> Transcript:
+def read_messages(
+    messages: Sequence[Json],
+    dialect: Dialect,
+    tools: Tools,
+    parse: Callable[[Json], Step] | None = None,
+) -> Transcript:
+    """`parse` reads a reply where the dialect alone would not."""
     transcript = Transcript(dialect)
     turns = transcript.turns
     for message in messages:
@@ -52,7 +58,7 @@ def read_messages(messages: Sequence[Json], dialect: Dialect, tools: Tools) -> T
         if role in ("system", "developer"):
             transcript.instructions = "\n\n".join(filter(None, [transcript.instructions, text]))
         elif role == "assistant":
-            turns.append(_step(message, dialect, tools))
+            turns.append(parse(message) if parse else _step(message, dialect, tools))
         elif role not in ("user", "tool", "function"):
             raise BadRecordError(f"a message has the unknown role {role!r}")
         elif last and (reward := _REWARD.match(_result(text))):

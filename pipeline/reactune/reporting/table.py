@@ -52,7 +52,8 @@ def footnotes(report: Json) -> list[str]:
             "replayed": f"replayed from a recording, made with {load} and not on this run",
             "scripted": "a script that follows each task's gold, so it has no latency or tokens",
         }
-        notes.append(f"{name}: {arm['model']}; {how[arm['basis']]}.")
+        constrained = "; calls constrained to their schemas" if arm.get("constrained") else ""
+        notes.append(f"{name}: {arm['model']}; {how[arm['basis']]}{constrained}.")
     if report["data"]:
         sources = (f"{count} from {name}" for name, count in report["data"]["sources"].items())
         notes.append(f"Curated runs: {', '.join(sources)}.")

@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from typing import Any
 
 from jinja2 import TemplateError
 from pydantic import ValidationError
@@ -78,7 +79,11 @@ class _Api:
 
     async def complete(self, request: Request) -> Response:
         body = CompletionRequest.model_validate_json(await request.body())
-        return await self._answer(request, body, self._engine.tokenizer(body.prompt)["input_ids"])
+        tokenizer, prompt = self._engine.tokenizer, body.prompt
+        tokens = tokenizer(prompt)["input_ids"] if isinstance(prompt, str) else prompt
+        if max(tokens) >= len(tokenizer):
+            raise ApiError(f"Token {max(tokens)} is not in the vocabulary.", "prompt")
+        return await self._answer(request, body, tokens)
 
     def _chat_prompt(self, body: ChatRequest) -> list[int]:
         tokenizer = self._engine.tokenizer
@@ -90,6 +95,9 @@ class _Api:
     async def _answer(self, request: Request, body: Sampling, prompt: list[int]) -> Response:
         if body.model not in (None, self._name):
             raise ApiError(f"The model here is {self._name}, not {body.model}.", "model", 404)
+        scored = isinstance(body, CompletionRequest) and body.prompt_logprobs is not None
+        if body.stream and (scored or body.return_token_ids or getattr(body, "logprobs", False)):
+            raise ApiError("The embedded engine streams no token ids or logprobs.", "stream")
         room = self._max_model_len - len(prompt)
         if room < (body.max_tokens or 1):
             raise ApiError(
@@ -110,6 +118,7 @@ class _Api:
             body.top_p,
             body.seed,
             stop,
+            scored,
         )
 
         async def updates() -> AsyncGenerator[None]:
@@ -129,7 +138,7 @@ class _Api:
             async for _ in progress:
                 if await request.is_disconnected():
                     break
-        return JSONResponse(reply.whole())
+        return JSONResponse(reply.whole(self._engine.tokenizer))
 
 
 class _Reply:
@@ -141,9 +150,25 @@ class _Reply:
         )
         self._head = {"id": f"cmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": name}
 
-    def whole(self) -> Json:
+    def whole(self, tokenizer: Any) -> Json:
         message, finish_reason = self._ending(0)
-        return self._body_of("message", message, finish_reason) | {"usage": self._usage()}
+        body = self._body_of("message", message, finish_reason)
+        body["usage"] = self._usage()
+        generation, choice = self._generation, body["choices"][0]
+        if getattr(self._body, "logprobs", False):
+            content = [
+                {"token": tokenizer.decode([token]), "logprob": score, "top_logprobs": []}
+                for token, score in zip(generation.output, generation.logprobs, strict=False)
+            ]
+            choice["logprobs"] = {"content": content}
+        # The other fields are vLLM's, in vLLM's places.
+        if generation.score_prompt:
+            scores = zip(generation.prompt[1:], generation.prompt_logprobs, strict=False)
+            choice["prompt_logprobs"] = [None, *({t: {"logprob": score}} for t, score in scores)]
+        if self._body.return_token_ids:
+            choice["token_ids"] = generation.output
+            (body if self._chat else choice)["prompt_token_ids"] = generation.prompt
+        return body
 
     async def stream(self, updates: AsyncIterator[None]) -> AsyncIterator[str]:
         sent = 0

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from reactune_serve.chat import stop_tokens
-from reactune_serve.embedded.model import Chunk, KeyValues, next_logits
+from reactune_serve.embedded.model import Chunk, KeyValues, next_logits, prompt_logprobs
 
 _MAX_RUNNING = 32
 _PREFILL_TOKENS = 512
@@ -30,7 +30,10 @@ class Generation:
     top_p: float = 1
     seed: int | None = None
     stop: list[str] = field(default_factory=list)
+    score_prompt: bool = False
     output: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    prompt_logprobs: list[float] = field(default_factory=list)
     text: str = ""
     """The text that is safe to send: it never holds the start of a stop string."""
     cached_tokens: int = 0
@@ -89,6 +92,8 @@ class Engine:
         soon = (_shared(run.generation.prompt, prompt) for run in self._running)
         if max(soon, default=0) > reusable + _WORTH_WAITING_FOR:
             return False
+        if generation.score_prompt:
+            generation.prompt_logprobs = prompt_logprobs(self._model, generation.prompt)
         cache = KeyValues(len(generation.prompt) + generation.max_tokens)
         if best and reusable:
             cache.copy_prefix(best, reusable)
@@ -112,7 +117,9 @@ class Engine:
         logits = next_logits(self._model, [chunk for _, chunk in batch])
         for (run, _), scores in zip(batch, logits, strict=True):
             if not run.pending() and not run.generation.finish_reason:
-                self._append(run.generation, _sample(scores, run))
+                token = _sample(scores, run)
+                run.generation.logprobs.append(float(scores[token] - scores.logsumexp(-1)))
+                self._append(run.generation, token)
             if run.generation.finish_reason:
                 self._running.remove(run)
                 self._kept.append(run.cache)

@@ -13,6 +13,7 @@ from reactune_serve.errors import InputError
 from reactune_serve.models import attention_limit, best_device, best_dtype, load
 
 _ATTENTION = "reactune_flat"
+_SCORED_AT_ONCE = 256
 
 
 class KeyValues:
@@ -73,7 +74,7 @@ def load_model(weights: str, adapter: str | None) -> Any:
     return model.to(device).eval()
 
 
-def next_logits(model: Any, chunks: Sequence[Chunk]) -> Tensor:
+def next_logits(model: Any, chunks: Sequence[Chunk], *, every_token: bool = False) -> Tensor:
     """Extend each cache by its chunk, and return the logits after each chunk's last token."""
     tokens = [token for chunk in chunks for token in chunk.tokens]
     positions = [len(c.cache.tokens) + i for c in chunks for i in range(len(c.tokens))]
@@ -81,7 +82,7 @@ def next_logits(model: Any, chunks: Sequence[Chunk]) -> Tensor:
     output = model(
         input_ids=torch.tensor([tokens], device=model.device),
         position_ids=torch.tensor([positions], device=model.device),
-        logits_to_keep=ends - 1,
+        logits_to_keep=0 if every_token else ends - 1,
         use_cache=False,
         chunks=chunks,
     )
@@ -89,6 +90,17 @@ def next_logits(model: Any, chunks: Sequence[Chunk]) -> Tensor:
         chunk.cache.tokens += chunk.tokens
     logits: Tensor = output.logits[0].float()
     return logits
+
+
+def prompt_logprobs(model: Any, tokens: list[int]) -> list[float]:
+    """The log-probability of each token after the first."""
+    cache, scores = KeyValues(len(tokens)), list[float]()
+    for start in range(0, len(tokens) - 1, _SCORED_AT_ONCE):
+        window = tokens[start : start + _SCORED_AT_ONCE + 1]
+        logits = next_logits(model, [Chunk(cache, window[:-1])], every_token=True)
+        following = torch.tensor(window[1:], device=logits.device)
+        scores += logits.log_softmax(-1).gather(1, following[:, None])[:, 0].tolist()
+    return scores
 
 
 def _attend(

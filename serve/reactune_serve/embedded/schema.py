@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 
 class _Strict(BaseModel):
@@ -28,15 +28,16 @@ class Sampling(_Strict):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     user: str | None = None
+    return_token_ids: bool = False
     # Clients send these at their neutral values.
     n: Literal[1] = 1
-    logprobs: Literal[False] = False
     frequency_penalty: float = Field(default=0, ge=0, le=0)
     presence_penalty: float = Field(default=0, ge=0, le=0)
 
 
 class ChatRequest(Sampling):
     messages: list[dict[str, Any]] = Field(min_length=1)
+    logprobs: bool = False
     max_completion_tokens: int | None = Field(default=None, ge=1)
     tools: list[dict[str, Any]] = []
     tool_choice: Literal["auto", "none"] = "auto"
@@ -44,5 +45,6 @@ class ChatRequest(Sampling):
 
 
 class CompletionRequest(Sampling):
-    prompt: str = Field(min_length=1)
+    prompt: str | list[NonNegativeInt] = Field(min_length=1)
+    prompt_logprobs: Literal[0] | None = None
     max_tokens: int | None = Field(default=16, ge=1)

@@ -4,7 +4,9 @@ import os
 
 from reactune_serve.errors import InputError
 
-_SHORTEST = 8  # Replacing a placeholder key such as "x" or "EMPTY" would damage ordinary text.
+STUDENT_KEY_ENV = "VLLM_API_KEY"
+"""vLLM demands this key if it is set, so every request to a student's server carries it."""
+SHORTEST_KEY = 8  # Replacing a placeholder key such as "x" or "EMPTY" would damage ordinary text.
 _known: set[str] = set()
 
 
@@ -12,7 +14,7 @@ def read_key(variable: str) -> str | None:
     key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"${variable} holds characters that no API key has. Set it again.")
-    if len(key) >= _SHORTEST:
+    if len(key) >= SHORTEST_KEY:
         _known.add(key)
     return key or None
 

@@ -1,0 +1,61 @@
+"""Starts the gateway, with a server for its students if it is given none."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reactune.config.schema import Config
+from reactune.store.trajectories import exclusive
+from reactune.workdir import Workdir
+from reactune_serve.errors import InputError, require_extra
+from reactune_serve.folder import ModelFolder, together
+from reactune_serve.gateway import state
+from reactune_serve.progress import note
+from reactune_serve.secrets import read_key
+from reactune_serve.server import listen, start_server
+
+if TYPE_CHECKING:
+    from reactune_serve.gateway.running import RunningGateway
+
+
+@contextmanager
+def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["RunningGateway"]:
+    """Run the gateway while the block runs. The result has `base_url`."""
+    require_extra("gateway", "aiohttp", "genai_prices", "prometheus_client", "starlette", "uvloop")
+    from reactune.switching.prices import ListPrices
+    from reactune.switching.students import Enrolment
+    from reactune_serve.gateway.access import Access
+    from reactune_serve.gateway.running import Setup, run_gateway
+    from reactune_serve.gateway.switchboard import Switchboard
+
+    settings, work = config.gateway, Workdir(config, workdir)
+    upstream = settings.upstream or config.teacher.base_url
+    if not upstream:
+        raise InputError("There is no teacher. Give --upstream, as in https://api.openai.com/v1.")
+    access, folder = Access.of(settings), settings.record or work.traffic
+    trained = [work.model] if settings.mode != "teacher" and work.model.exists() else []
+    configured = state.Route(
+        mode=settings.mode,
+        share=settings.share,
+        models=tuple(path.absolute() for path in settings.models or trained),
+        replicas=tuple(settings.replicas),
+    )
+    with ExitStack() as stack:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        stack.enter_context(exclusive(folder / state.FILE))
+        saved = state.State.load(folder, configured)
+        if saved.routes[-1] != configured:
+            note(f"gateway: staying in {saved.routes[-1].mode} mode, as it was last switched.")
+        listener = stack.enter_context(listen(settings.host, settings.port, "gateway"))
+        own_server = None
+        if configured.models and not configured.replicas:
+            model = together([ModelFolder.open(p) for p in configured.models], config.serve.weights)
+            private = config.serve.model_copy(update={"host": "127.0.0.1", "port": 0})
+            server = stack.enter_context(start_server(model, private, work.log("student")))
+            own_server = server.base_url
+        switchboard = Switchboard(folder, saved, Enrolment(config), own_server)
+        # Clients that prove themselves to the gateway do not send the teacher's key.
+        key = (read_key(config.teacher.api_key_env) or "") if access.keys else None
+        setup = Setup(settings, switchboard, access, ListPrices(upstream), upstream, key)
+        yield stack.enter_context(run_gateway(setup, listener))

@@ -1,0 +1,112 @@
+"""A model folder as the gateway's student: which requests it knows, and how it is asked."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from reactune.config.schema import RECORDED, Config
+from reactune.dialects.constraints import constraint
+from reactune.dialects.labels import sections
+from reactune.formatting.recorded import student_request
+from reactune.store.manifest import fingerprint
+from reactune.switching import judging
+from reactune.traffic.clients import Client, client_of
+from reactune.traffic.listing import listed_tools
+from reactune.traffic.prompts import Prompt, find_head, leading_system
+from reactune.trajectory import Framing, Json, Step, UserTurn
+from reactune.verifying import require_identity
+from reactune_serve.errors import InputError
+from reactune_serve.folder import ModelFolder
+from reactune_serve.gateway.contracts import Student, Verdict
+from reactune_serve.gateway.replies import Reply
+from reactune_serve.gateway.settings import GatewaySettings
+from reactune_serve.progress import note
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    config: Config
+
+    def __call__(self, models: Sequence[Path], replicas: Sequence[str]) -> list[Student]:
+        folders = [ModelFolder.open(path) for path in models]
+        for folder in folders:
+            if folder.manifest.agent.get("dialect") != RECORDED:
+                note(
+                    f"gateway: {folder.path} knows Reactune's own prompt only. For another agent, "
+                    "train on its recording with format.dialect=recorded."
+                )
+            for url in replicas if self.config.gateway.verify else ():
+                try:
+                    require_identity(folder, url)
+                except (
+                    InputError
+                ) as error:  # A student that is down must not keep the gateway down.
+                    note(f"gateway: warning: not verified. {error}")
+        return [TunedStudent(folder, self.config) for folder in folders]
+
+
+class TunedStudent:
+    def __init__(self, folder: ModelFolder, config: Config) -> None:
+        agent = folder.manifest.agent
+        self.name = folder.tuned().name
+        self._config, self._absorbed = config, agent.get("prompt") == "drop"
+        prompts = (Prompt.model_validate(prompt) for prompt in agent.get("prompts", ()))
+        self._prompts = sorted(prompts, key=lambda prompt: -len(prompt.key()))
+        self._dialect = agent.get("speaks", config.agent.dialect)
+
+    def assign(self, chat: Json) -> "StudentStep | None":
+        known = ((prompt, prompt.strip(chat)) for prompt in self._prompts)
+        prompt, messages = next(((p, found) for p, found in known if found), (None, None))
+        if (
+            not prompt
+            and not self._absorbed
+            and (self._config.gateway.any_prompt or not self._prompts)
+        ):
+            prompt = self._read_prompt(chat)
+            messages = prompt.strip(chat)
+        request = student_request(chat, prompt if self._absorbed else None)
+        if not (prompt and messages and request):
+            return None
+        client = client_of(prompt)
+        if self._config.serve.constrain and prompt.inputs != "blob":
+            request |= constraint(client.dialect, client.tools, bare_input=client.raw_inputs)
+        return StudentStep(request, prompt, client, client.turns(messages), self._config.gateway)
+
+    def _read_prompt(self, chat: Json) -> Prompt:
+        messages = chat["messages"]
+        count = leading_system(messages)
+        head, _ = find_head(messages[:count], messages[count]["content"])
+        prompt = Prompt.of(chat, Framing(messages=count, head=head), dialect=self._dialect)
+        text = "\n\n".join([*(message["content"] for message in prompt.messages), prompt.head])
+        prompt.specs = list(listed_tools(text))
+        prompt.inputs = "blob" if "action_input" in text else "text"
+        return prompt
+
+
+@dataclass
+class StudentStep:
+    request: Json
+    _prompt: Prompt
+    _client: Client
+    _turns: list[UserTurn | Step]
+    _settings: GatewaySettings
+
+    @cached_property
+    def run_key(self) -> str:
+        question = next((turn.text for turn in self._turns if isinstance(turn, UserTurn)), "")
+        steps = (p.start for p in sections(question) if p.label in ("thought", "action"))
+        return fingerprint([self._prompt.key(), question[: next(steps, None)].strip()])
+
+    @property
+    def caution(self) -> str | None:
+        return judging.caution(self._turns, self._settings)
+
+    def judge(self, reply: Reply) -> Verdict:
+        message = judging.for_client(reply, self._client)
+        fault = judging.fault(reply, self._client, self._prompt, self._turns, self._settings)
+        return Verdict(message, fault)
+
+    def agrees(self, student: Json, teacher: Json) -> bool:
+        ours, theirs = (self._client.parse(message) for message in (student, teacher))
+        return not ours.malformed and judging.meaning(ours) == judging.meaning(theirs)

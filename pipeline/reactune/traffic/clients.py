@@ -1,0 +1,148 @@
+"""Reads replies and histories as another program's agent loop means them."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from reactune.dialects import Dialect, get_dialect
+from reactune.dialects.base import as_text, dump
+from reactune.dialects.calls import sole_parameter
+from reactune.dialects.labels import sections
+from reactune.dialects.values import ValueSyntaxError, read_value
+from reactune.importers.messages import detect_dialect, read_messages
+from reactune.importers.schemas import read_tools
+from reactune.importers.transcript import split_transcripts
+from reactune.traffic.prompts import Prompt, leading_system, unglued, without_open_label
+from reactune.trajectory import Json, Step, ToolSpec, UserTurn
+
+REJECTION = re.compile(
+    r"(?:Observation ?\d*[:：]\s*)?(?:Invalid Format|Invalid or incomplete response|"
+    r"Could not parse|Parsing LLM output|(?:Error:\s*)?[^\n]{0,128} is not a valid tool|"
+    r"Error:\s*(?:Error while parsing|Unknown tool)|Invalid action)",
+    re.IGNORECASE,
+)
+"""What frameworks send back in place of a result when they could not use a reply."""
+ERROR = re.compile(
+    r"[\s\W]{0,8}(?:Call id: \S+\s+)?(?:(?:error|exception|traceback|failed)\b|"
+    r"[\w.]{1,128}(?:Error|Exception)[:(]|错误|异常|出错|\w{0,4}失败)"
+    r"(?![\"']\s*:\s*(?:null|none|false|0\b|\"\"))",
+    re.IGNORECASE,
+)
+_FINISHING_TOOLS = ("final_answer", "TaskCompleteTool")
+_CALLS_AS_TEXT = "Calling tools:\n"
+
+
+@dataclass(frozen=True)
+class Client:
+    dialect: Dialect
+    tools: Sequence[ToolSpec]
+    raw_inputs: bool = False
+    """Classic ReAct hands its input over as text, so a tool that takes text may be sent JSON."""
+
+    def parse(self, message: Json, cut_off: bool = False) -> Step:
+        step = self.dialect.parse(message, self.tools or None, cut_off=cut_off)
+        if self.raw_inputs and step.malformed and step.malformed.cause == "invalid_arguments":
+            step = self._as_raw_text(message, cut_off) or step
+        if len(step.calls) == 1 and step.calls[0].tool in _FINISHING_TOOLS:
+            arguments = step.calls.pop().arguments
+            step.answer = as_text(
+                next(iter(arguments.values())) if len(arguments) == 1 else arguments
+            )
+        return step
+
+    def turns(self, messages: Sequence[Json], first: Step | None = None) -> list[UserTurn | Step]:
+        """The turns of a request without its prompt, or of a reply, `first`, and what followed."""
+
+        def parse(message: Json) -> Step:
+            return first if first and message is messages[0] else self.parse(message)
+
+        unrolled = list(with_native_calls(messages))
+        if self.dialect.stop and not first and unrolled[-1]["role"] == "user":
+            unrolled[-1:] = _unroll(unrolled[-1])
+        turns = read_messages(unrolled, self.dialect, None, parse).turns
+        for turn in turns:
+            if isinstance(turn, UserTurn):
+                turn.text = without_open_label(turn.text).strip()
+            else:
+                for call in turn.calls:
+                    seen = call.observation or ""
+                    call.failed = bool(ERROR.match(seen) or REJECTION.match(seen))
+        return turns
+
+    def _as_raw_text(self, message: Json, cut_off: bool) -> Step | None:
+        step = self.dialect.parse(message, None, cut_off=cut_off)
+        if len(step.calls) != 1:
+            return None
+        (call,) = step.calls
+        tool = next((tool for tool in self.tools if tool.name == call.tool), None)
+        name = tool and sole_parameter(tool)
+        properties = tool.parameters.get("properties", {}) if tool else {}
+        if not name or name in call.arguments or properties.get(name, {}).get("type") != "string":
+            return None
+        call.arguments = {name: dump(call.arguments)}
+        return step
+
+
+def dialect_of(replies: Sequence[Json], chat: Json) -> Dialect:
+    """That of the replies or, if none shows one, that which the request asks for."""
+    dialect = detect_dialect(replies)
+    if not dialect.native or chat["tools"] or any(reply.get("tool_calls") for reply in replies):
+        return dialect
+    prompt = chat["messages"][: leading_system(chat["messages"]) + 1]
+    return detect_dialect([message | {"role": "assistant"} for message in prompt])
+
+
+def client_of(prompt: Prompt) -> Client:
+    specs = read_tools(prompt.tools) if prompt.tools else prompt.specs
+    raw_inputs = prompt.dialect == "react" and prompt.inputs == "text"
+    return Client(get_dialect(prompt.dialect), specs, raw_inputs)
+
+
+def with_native_calls(messages: Sequence[Json]) -> Iterator[Json]:
+    """Undo smolagents' rewriting: calls become Python text, and their results one user message."""
+    waiting: list[Json] = []
+    for message in messages:
+        if waiting and message["role"] == "user":
+            yield from results_of(waiting, message["content"]) or [message]
+            waiting = []
+            continue
+        thought, marker, listed = message["content"].rpartition(_CALLS_AS_TEXT)
+        if message["role"] == "assistant" and marker and (calls := _read_calls(listed)):
+            message = {"role": "assistant", "content": thought.strip(), "tool_calls": calls}
+        waiting = message.get("tool_calls", [])
+        yield message
+
+
+def results_of(calls: Sequence[Json], text: str) -> list[Json]:
+    """A tool message for each call, or none if the joined text cannot be split with certainty."""
+    text = re.sub(r"\AObservation:\s", "", text)
+    whole = len(calls) == 1 or ERROR.match(text)
+    parts = [text] * len(calls) if whole else text.split("\n")
+    if len(parts) != len(calls):
+        return []
+    pairs = zip(calls, parts, strict=True)
+    return [{"role": "tool", "tool_call_id": call["id"], "content": part} for call, part in pairs]
+
+
+def _read_calls(text: str) -> list[Json]:
+    with suppress(ValueSyntaxError, TypeError, KeyError):
+        return [
+            call
+            | {"function": call["function"] | {"arguments": as_text(call["function"]["arguments"])}}
+            for call in read_value(text)[0]
+            if call["id"] and call["function"]["name"]
+        ]
+    return []
+
+
+def _unroll(message: Json) -> list[Json]:
+    text = unglued(without_open_label(message["content"]))
+    parts = sections(text)
+    labels = [part.label for part in parts]
+    start = next((i for i, label in enumerate(labels) if label in ("thought", "action")), 0)
+    if not start or "observation" in labels[:start] or "observation" not in labels[start:]:
+        return [message]
+    at = parts[start].start
+    steps = split_transcripts([{"role": "assistant", "content": text[at:]}])
+    return [message | {"content": text[:at]}, *steps]

@@ -1,0 +1,114 @@
+"""Reads a recording: the gateway's, or any JSONL of `request` and `response` pairs."""
+
+import base64
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from reactune.importers.messages import outcome_of
+from reactune.importers.rejects import Reject
+from reactune.trajectory import Json, Outcome
+from reactune_serve.errors import InputError
+from reactune_serve.gateway.recording import VERSION
+from reactune_serve.gateway.replies import Reply, read_reply
+from reactune_serve.gateway.requests import (
+    CHAT,
+    COMPLETIONS,
+    RESPONSES,
+    NotChatError,
+    as_chat,
+    inlined,
+    input_items,
+    loads,
+)
+
+Place = tuple[str, int]
+_NOT_CHAT = {
+    "not_text": "the request holds an image, a sound or a file",
+    "built_in_tool": "the request uses a tool that the provider runs",
+    "unreadable_request": "the request has no readable messages",
+}
+
+
+@dataclass(frozen=True)
+class Seen:
+    """An exchange that got at least part of a reply."""
+
+    number: int
+    place: Place
+    path: str
+    request: Json
+    chat: Json
+    reply: Reply
+    record: Json
+
+
+@dataclass
+class Labels:
+    """The last word on each response id and session."""
+
+    by_response: dict[str, tuple[int, Outcome]] = field(default_factory=dict)
+    by_session: dict[str, tuple[int, Outcome]] = field(default_factory=dict)
+
+
+def is_traffic(record: Any) -> bool:
+    if not isinstance(record, dict):
+        return False
+    is_ours = "version" in record and record.get("kind") in ("exchange", "feedback", "shadow")
+    return is_ours or ("request" in record and "response" in record)
+
+
+def read_traffic(
+    records: Iterable[tuple[Place, Any] | Reject], labels: Labels
+) -> Iterator[Seen | Reject]:
+    histories: dict[str, list[Json]] = {}
+    for number, item in enumerate(records):
+        if isinstance(item, Reject):
+            yield item
+            continue
+        place, record = item
+        if not is_traffic(record):
+            yield Reject(*place, "the record is no exchange: it lacks request or response")
+        elif "kind" in record and record.get("version", VERSION) != VERSION:
+            raise InputError(
+                f"{place[0]}:{place[1]}: recording version {record['version']} is newer than this "
+                "Reactune reads. Upgrade Reactune."
+            )
+        elif record.get("kind") == "feedback":
+            target = labels.by_response if record.get("response_id") else labels.by_session
+            name = str(record.get("response_id") or record.get("session"))
+            target[name] = number, outcome_of(record.get("outcome"))
+        elif record.get("kind") != "shadow":
+            try:
+                yield _exchange(number, place, record, histories)
+            except NotChatError as error:
+                yield Reject(*place, _NOT_CHAT[str(error)])
+            except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+                yield Reject(*place, "the request is not a JSON object of text")
+
+
+def _exchange(
+    number: int, place: Place, record: Json, histories: dict[str, list[Json]]
+) -> Seen | Reject:
+    request, response = record["request"], record.get("response")
+    request = loads(request.removeprefix("\ufeff")) if isinstance(request, str) else request
+    if "response_base64" in record:
+        response = base64.b64decode(record["response_base64"]).decode(errors="replace")
+    reply = read_reply(response) if response and record.get("ended") != "error" else None
+    if reply is None:
+        cause = "client_hung_up" if record.get("ended") == "client_hung_up" else "upstream_error"
+        return Reject(*place, cause, unused=True)
+    path = CHAT if "messages" in request else RESPONSES if "input" in request else COMPLETIONS
+    if path == RESPONSES:
+        if previous := request.get("previous_response_id"):
+            if previous not in histories:
+                return Reject(*place, f"the response before it, {previous}, was not recorded")
+            request = inlined(request, histories[previous])
+        if reply.id and request.get("store") is not False:
+            histories[reply.id] = [*input_items(request), *reply.output]
+    chat = as_chat(path, request)
+    as_chat(CHAT, {"messages": [reply.message]})
+    # Half of a surrogate pair could not be stored.
+    json.dumps([request, reply.message], ensure_ascii=False).encode()
+    return Seen(number, place, path, request, chat, reply, record)

@@ -1,0 +1,1 @@
+"""The gateway: records an agent's traffic, and serves it from the teacher or a student."""

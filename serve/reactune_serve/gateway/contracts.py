@@ -1,0 +1,54 @@
+"""What the gateway is handed. It knows no dialect and no price itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from reactune_serve.chat import Json
+from reactune_serve.gateway.replies import Reply, Usage
+
+
+@dataclass(frozen=True)
+class Verdict:
+    message: Json
+    """The student's message as the client is to get it."""
+    fault: str | None = None
+
+
+class Assignment(Protocol):
+    """One request, as a student is to be asked it."""
+
+    @property
+    def request(self) -> Json:
+        """`messages` and `tools` without what the student absorbed, and any constraint."""
+
+    @property
+    def run_key(self) -> str:
+        """The same for every step of a run."""
+
+    @property
+    def caution(self) -> str | None:
+        """Why the step is the teacher's whatever the student would say."""
+
+    def judge(self, reply: Reply) -> Verdict: ...
+
+    def agrees(self, student: Json, teacher: Json) -> bool: ...
+
+
+class Student(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def assign(self, chat: Json) -> Assignment | None:
+        """None if the request's prompt or tools are not those that the student was trained on."""
+
+
+class Enrol(Protocol):
+    def __call__(self, models: Sequence[Path], replicas: Sequence[str]) -> list[Student]:
+        """Open model folders, and raise `ReactuneError` if a replica runs something else."""
+
+
+class Price(Protocol):
+    def __call__(self, model: str, usage: Usage) -> float | None:
+        """US dollars, or None for a model without a known price."""

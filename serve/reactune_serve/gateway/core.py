@@ -1,0 +1,194 @@
+"""Decides who answers a request, and accounts for it."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+import aiohttp
+import orjson
+
+from reactune_serve.chat import Json
+from reactune_serve.gateway.answers import as_stream, whole_answer
+from reactune_serve.gateway.background import Background
+from reactune_serve.gateway.contracts import Price
+from reactune_serve.gateway.exchange import Exchange
+from reactune_serve.gateway.history import StudentResponses
+from reactune_serve.gateway.metrics import Metrics, basis
+from reactune_serve.gateway.recording import Recorder
+from reactune_serve.gateway.refusals import RefusalError
+from reactune_serve.gateway.replicas import Replicas
+from reactune_serve.gateway.replies import Reply, Usage, read_reply
+from reactune_serve.gateway.requests import PATHS, RESPONSES, inlined, input_items, token_limit
+from reactune_serve.gateway.settings import GatewaySettings
+from reactune_serve.gateway.spending import Ledger, estimate
+from reactune_serve.gateway.students import Attempt, EscalationError, Roster
+from reactune_serve.gateway.switchboard import Switchboard
+from reactune_serve.gateway.teacher import Teacher
+from reactune_serve.progress import note
+from reactune_serve.secrets import STUDENT_KEY_ENV, read_key
+
+_MAX_SHADOWS = 64
+
+
+class Gateway:
+    def __init__(
+        self,
+        settings: GatewaySettings,
+        switchboard: Switchboard,
+        price: Price,
+        http: aiohttp.ClientSession,
+        teacher: Teacher,
+    ) -> None:
+        self.settings, self.switchboard, self.teacher = settings, switchboard, teacher
+        self.metrics, self.background = Metrics(), Background()
+        folder = switchboard.folder if settings.recording else None
+        self.recorder = Recorder(folder, self.metrics.recording_faults.inc)
+        self.ledger = Ledger(settings, switchboard.state.spend, price, self._alert)
+        self.metrics.spend.set_function(lambda: self.ledger.spend.usd)
+        self.last_alert: str | None = None
+        self._http = http
+        self._replicas = Replicas(http, read_key(STUDENT_KEY_ENV), settings.student_timeout_s)
+        self._responses = StudentResponses()
+
+    async def handle(self, exchange: Exchange) -> None:
+        """Answer the client, or raise `RefusalError` before anything is sent."""
+        roster = self.switchboard.roster
+        generates = exchange.method == "POST" and exchange.path in PATHS
+        try:
+            if generates and roster.route.mode not in ("teacher", "shadow"):
+                attempt = await self._student_step(exchange, roster)
+                if attempt:
+                    await self._send(exchange, attempt)
+                    return
+            await self._relay(exchange, generates)
+        except asyncio.CancelledError:
+            if not exchange.ended and generates:
+                self._close(exchange, "client_hung_up")
+            raise
+        finally:
+            if exchange.ended:
+                reply = self._account(exchange)
+                if generates and reply and roster.route.mode == "shadow":
+                    self._start_shadow(exchange, roster, reply)
+
+    async def _student_step(self, exchange: Exchange, roster: Roster) -> Attempt | None:
+        guarded = roster.route.mode != "student"
+        try:
+            assignment = roster.assign(exchange)
+            run_key = exchange.session or assignment.run_key
+            if roster.route.mode == "canary" and not roster.in_canary(run_key):
+                exchange.student = None
+                return None
+            if guarded and assignment.caution:
+                raise EscalationError(assignment.caution)
+            exchange.served_by = "student"
+            attempt = await roster.attempt(exchange, assignment, self._replicas, self.settings)
+            if fault := (guarded and attempt.fault) or attempt.breach:
+                raise EscalationError(fault, student_reply=attempt.message)
+        except EscalationError as escalation:
+            if not guarded and escalation.reason in ("student_down", "student_slow"):
+                raise RefusalError(
+                    503, escalation.reason, str(escalation.record["detail"])
+                ) from None
+            exchange.escalation = escalation.record
+        except Exception as error:  # No request, however odd, fails because a student is on duty.
+            exchange.escalation = {"reason": "unreadable_request", "detail": type(error).__name__}
+        else:
+            return attempt
+        exchange.served_by = "teacher"
+        self.metrics.escalations.labels(exchange.escalation["reason"]).inc()
+        return None
+
+    async def _send(self, exchange: Exchange, attempt: Attempt) -> None:
+        path, body, reply = exchange.path, exchange.body, attempt.reply
+        usage = reply.usage or _estimate(exchange, reply)
+        answer = whole_answer(path, body, attempt.message, reply.finish_reason == "length", usage)
+        if path == RESPONSES and body.get("store") is not False:
+            self._responses.keep(answer["id"], input_items(body) + answer["output"])
+        streams = bool(body.get("stream"))
+        exchange.status = 200
+        exchange.response += as_stream(path, body, answer) if streams else orjson.dumps(answer)
+        self._close(exchange, "complete")
+        kind = b"text/event-stream" if streams else b"application/json"
+        await exchange.answer([(b"content-type", kind)])
+
+    async def _relay(self, exchange: Exchange, generates: bool) -> None:
+        body = exchange.body
+        earlier = self._responses.items(body.get("previous_response_id")) if generates else None
+        sent = orjson.dumps(inlined(body, earlier)) if earlier else exchange.raw
+        if exchange.method != "POST":
+            await self.teacher.relay(exchange, sent, self._close)
+            return
+        model = str(body.get("model")) if generates else None
+        with self.ledger.holding(model, len(sent), token_limit(body)):
+            await self.teacher.relay(exchange, sent, self._close)
+
+    def _close(self, exchange: Exchange, ended: str) -> None:
+        exchange.ended = ended
+        if exchange.path in PATHS:
+            self.recorder.write("exchange", exchange.record(), exchange.keys)
+
+    def _account(self, exchange: Exchange) -> Reply | None:
+        """Count tokens and cost, once the client has its reply. Returns a whole reply."""
+        assert exchange.ended
+        if exchange.path not in PATHS:
+            return None
+        seconds = time.perf_counter() - exchange.started
+        reply = usage = None
+        if exchange.ended != "error":
+            reply = read_reply(exchange.response.decode(errors="replace"))
+            usage = (reply and reply.usage) or _estimate(exchange, reply)
+        self.metrics.exchange(exchange.served_by, exchange.ended, seconds, usage)
+        if usage and exchange.served_by == "teacher":
+            cost = self.ledger.charge(str(exchange.body.get("model")), usage)
+            if cost is None:
+                self.metrics.unpriced.inc()
+            else:
+                self.metrics.cost.labels(basis(usage)).inc(cost)
+        return reply if exchange.ended == "complete" else None
+
+    def _start_shadow(self, exchange: Exchange, roster: Roster, reply: Reply) -> None:
+        if len(self.background) >= _MAX_SHADOWS:
+            self.metrics.shadow.labels("student_busy").inc()
+        else:
+            self.background.start(self._shadow(exchange, roster, reply))
+
+    async def _shadow(self, exchange: Exchange, roster: Roster, teachers: Reply) -> None:
+        logged: Json
+        try:
+            assignment = roster.assign(exchange)
+            attempt = await roster.attempt(exchange, assignment, self._replicas, self.settings)
+            agrees = assignment.agrees(attempt.message, teachers.message)
+            logged = {
+                "result": "agreed" if agrees else "differed",
+                "would_escalate": assignment.caution or attempt.fault or attempt.breach,
+                "student_reply": attempt.message,
+            }
+        except EscalationError as escalation:
+            logged = {"result": escalation.reason}
+        except Exception:
+            logged = {"result": "unreadable_request"}
+        self.metrics.shadow.labels(logged["result"]).inc()
+        about = {"response_id": teachers.id, "student": exchange.student}
+        self.recorder.write("shadow", about | logged, exchange.keys)
+
+    def _alert(self, text: str) -> None:
+        async def post(url: str) -> None:
+            with suppress(aiohttp.ClientError, TimeoutError):
+                async with asyncio.timeout(10), self._http.post(url, json={"text": text}) as reply:
+                    if reply.ok:
+                        return
+            note("gateway: the alert did not reach gateway.alert_url.")
+
+        note(f"gateway: {text}")
+        self.last_alert = text
+        self.metrics.alerts.inc()
+        if self.settings.alert_url:
+            self.background.start(post(self.settings.alert_url))
+
+
+def _estimate(exchange: Exchange, reply: Reply | None) -> Usage:
+    said = [reply.message.get(key) or "" for key in ("content", "tool_calls")] if reply else []
+    # Counted as text, since a client may send each Chinese character as a six-byte escape.
+    sizes = (len(str(part).encode(errors="replace")) for part in (exchange.body, said))
+    return estimate(*sizes)

@@ -1,0 +1,78 @@
+"""The gateway's counters, for Prometheus and for its own page."""
+
+from collections import defaultdict, deque
+from statistics import quantiles
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from reactune_serve.chat import Json
+from reactune_serve.gateway.replies import Usage
+
+_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+_RECENT = 1000
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"reactune_{name}", text, labels, registry=self.registry)
+
+        def gauge(name: str, text: str, *labels: str) -> Gauge:
+            return Gauge(f"reactune_{name}", text, labels, registry=self.registry)
+
+        self.requests = counter("requests", "Exchanges.", "served_by", "ended")
+        self.refusals = counter("refusals", "Requests that the gateway refused.", "code")
+        self.tokens = counter("tokens", "Tokens.", "served_by", "kind", "basis")
+        self.cost = counter("cost_usd", "Spend on the teacher.", "basis")
+        self.unpriced = counter("unpriced", "Teacher replies of a model without a price.")
+        self.escalations = counter("escalations", "Steps handed to the teacher.", "reason")
+        self.shadow = counter("shadow", "Steps that the student ran unseen.", "result")
+        self.recording_faults = counter("recording_faults", "Records that were not written.")
+        self.alerts = counter("alerts", "Spend alerts.")
+        self.in_flight = gauge("in_flight", "Open requests.")
+        self.spend = gauge("period_spend_usd", "Spend on the teacher in this period.")
+        self._seconds = Histogram(
+            "reactune_latency_seconds",
+            "From request to last chunk.",
+            ["served_by"],
+            buckets=_BUCKETS,
+            registry=self.registry,
+        )
+        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
+
+    def exchange(self, served_by: str, ended: str, seconds: float, usage: Usage | None) -> None:
+        self.requests.labels(served_by, ended).inc()
+        if ended == "complete":
+            self._seconds.labels(served_by).observe(seconds)
+            self._recent[served_by].append(seconds)
+        if usage:
+            self.tokens.labels(served_by, "prompt", basis(usage)).inc(usage.prompt)
+            self.tokens.labels(served_by, "completion", basis(usage)).inc(usage.completion)
+
+    def snapshot(self) -> Json:
+        """Each counter as a number, or as objects nested by its labels."""
+        found: Json = {}
+        for family in self.registry.collect():
+            name = family.name.removeprefix("reactune_")
+            if family.type == "histogram":
+                continue
+            found[name] = {}
+            for sample in family.samples:
+                if not sample.name.endswith("_created"):
+                    *path, last = name, *sample.labels.values()
+                    place = found
+                    for key in path:
+                        place = place.setdefault(key, {})
+                    place[last] = sample.value
+        return found | {"latency_s": {who: _spread(s) for who, s in self._recent.items()}}
+
+
+def basis(usage: Usage) -> str:
+    return "estimated" if usage.estimated else "reported"
+
+
+def _spread(seconds: deque[float]) -> Json:
+    cuts = quantiles(seconds, n=20, method="inclusive") if len(seconds) > 1 else [seconds[0]] * 19
+    return {"p50": cuts[9], "p95": cuts[18]}

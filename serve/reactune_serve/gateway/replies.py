@@ -1,0 +1,126 @@
+"""Reads a reply of any of the three APIs, whole or streamed, as one chat message."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from reactune_serve.chat import Json
+from reactune_serve.gateway.requests import NotChatError, loads, messages_of_items
+
+_EVENT_END = re.compile(r"\r?\n\r?\n")
+
+
+@dataclass(frozen=True)
+class Usage:
+    prompt: int
+    completion: int
+    cached: int = 0
+    estimated: bool = False
+
+
+@dataclass(frozen=True)
+class Reply:
+    message: Json
+    finish_reason: str | None = None
+    id: str | None = None
+    model: str | None = None
+    usage: Usage | None = None
+    choices: int = 1
+    logprobs: tuple[tuple[str, float], ...] = ()
+    output: tuple[Json, ...] = ()
+    """The items of a Responses reply."""
+
+
+def read_reply(body: str | Json) -> Reply | None:
+    """None if the body is an error or no reply at all."""
+    try:
+        if isinstance(body, str) and not body.lstrip().startswith("{"):
+            return _whole(_assemble(list(_events(body))))
+        return _whole(loads(body) if isinstance(body, str) else body)
+    except (LookupError, TypeError, ValueError, AttributeError, RecursionError, NotChatError):
+        return None
+
+
+def _whole(payload: Json) -> Reply | None:
+    if payload.get("error"):
+        return None
+    head: Json = {key: payload[key] for key in ("id", "model") if isinstance(payload.get(key), str)}
+    head["usage"] = _usage(payload.get("usage") or {})
+    if "output" in payload:
+        return Reply(*_responses_message(payload), output=tuple(payload["output"]), **head)
+    choice = payload["choices"][0]
+    message = choice.get("message") or {"content": choice["text"]}
+    scores = (choice.get("logprobs") or {}).get("content") or ()
+    return Reply(
+        {"role": "assistant"} | message,
+        choice.get("finish_reason"),
+        choices=len(payload["choices"]),
+        logprobs=tuple((score["token"], score["logprob"]) for score in scores),
+        **head,
+    )
+
+
+def _responses_message(payload: Json) -> tuple[Json, str]:
+    said = [item for item in payload["output"] if item["type"] in ("message", "function_call")]
+    parts = messages_of_items(said)
+    message: Json = {"role": "assistant", "content": "\n".join(p["content"] for p in parts)}
+    if calls := [call for part in parts for call in part.get("tool_calls", ())]:
+        message["tool_calls"] = calls
+    ending = "tool_calls" if calls else "stop"
+    return message, "length" if payload.get("status") == "incomplete" else ending
+
+
+def _usage(usage: Json) -> Usage | None:
+    prompt = usage.get("prompt_tokens", usage.get("input_tokens"))
+    completion = usage.get("completion_tokens", usage.get("output_tokens"))
+    if not (type(prompt) is int and type(completion) is int and prompt > 0 <= completion):
+        return None
+    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
+    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
+    return Usage(prompt, completion, max(0, min(cached, prompt)))
+
+
+def _events(stream: str) -> Iterator[Any]:
+    for event in _EVENT_END.split(stream)[: None if stream.endswith("\n") else -1]:
+        data = "\n".join(line[5:] for line in event.split("\n") if line.startswith("data:")).strip()
+        if data and data != "[DONE]":
+            yield loads(data)
+
+
+def _assemble(events: list[Json]) -> Json:
+    """The reply that the same request would have got without `stream`."""
+    whole: Json = {}
+    choices: dict[int, Json] = {}
+    for event in events:
+        if "response" in event:
+            whole = event["response"]
+            continue
+        whole |= {key: event[key] for key in ("id", "model", "usage", "error") if event.get(key)}
+        for part in event.get("choices") or ():
+            choice = choices.setdefault(part.get("index") or 0, {"message": {"content": ""}})
+            _extend(choice["message"], part.get("delta") or {"content": part.get("text")})
+            choice["finish_reason"] = part.get("finish_reason") or choice.get("finish_reason")
+    return whole | {"choices": [choices[index] for index in sorted(choices)]}
+
+
+def _extend(message: Json, delta: Json) -> None:
+    for key in ("content", "reasoning", "reasoning_content"):
+        if delta.get(key):
+            message[key] = message.get(key, "") + delta[key]
+    legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
+    for part in delta.get("tool_calls") or legacy:
+        calls = message.setdefault("tool_calls", [])
+        call_id, index = part.get("id"), part.get("index")
+        # Some servers number no call, or give them all the index 0, and only the id changes.
+        known = [call for call in calls if call_id and call["id"] == call_id]
+        if index is not None and index >= len(calls) and not (known and index > len(calls)):
+            known = []
+        elif not call_id and calls:
+            known = [calls[-1 if index is None else index]]
+        if not known:
+            empty = {"name": "", "arguments": ""}
+            calls.append({"id": call_id, "type": "function", "function": empty})
+        function, more = (known or calls)[-1]["function"], part.get("function") or {}
+        function["name"] = function["name"] or more.get("name") or ""
+        function["arguments"] += more.get("arguments") or ""

@@ -1,0 +1,81 @@
+"""Counts what the teacher costs, raises alerts, and holds the cap."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from reactune_serve.gateway.contracts import Price
+from reactune_serve.gateway.refusals import RefusalError
+from reactune_serve.gateway.replies import Usage
+from reactune_serve.gateway.settings import GatewaySettings
+from reactune_serve.gateway.state import Spend
+
+_BYTES_PER_TOKEN = 3
+_USUAL_REPLY_TOKENS = 512
+_PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m", "total": "total"}
+
+
+def estimate(prompt_bytes: int, reply_bytes: int) -> Usage:
+    tokens = (-(-size // _BYTES_PER_TOKEN) for size in (prompt_bytes, reply_bytes))
+    return Usage(next(tokens), next(tokens), estimated=True)
+
+
+class Ledger:
+    def __init__(
+        self, settings: GatewaySettings, spend: Spend, price: Price, alert: Callable[[str], None]
+    ) -> None:
+        self._settings, self._spend, self._price, self._alert = settings, spend, price, alert
+        self._held = 0.0
+
+    @property
+    def spend(self) -> Spend:
+        now = time.strftime(_PERIODS[self._settings.period], time.gmtime())
+        if self._spend.period != now:
+            self._spend.period, self._spend.usd, self._spend.estimated_usd = now, 0, 0
+        return self._spend
+
+    def price(self, model: str, usage: Usage) -> float | None:
+        if given := self._settings.price_usd:
+            return (usage.prompt * given[0] + usage.completion * given[1]) / 1e6
+        return self._price(model, usage)
+
+    @contextmanager
+    def holding(self, model: str | None, prompt_bytes: int, limit: int | None) -> Iterator[None]:
+        """Set a request's likely cost aside, so that many at once cannot run past the cap."""
+        cap, cost = self._settings.cap_usd, 0.0
+        if cap is not None:
+            likely = Usage(estimate(prompt_bytes, 0).prompt, limit or _USUAL_REPLY_TOKENS)
+            priced = self.price(model, likely) if model is not None else 0.0
+            if priced is None:
+                problem = f"The price of {model!r} is unknown, so the cap cannot be held."
+                raise RefusalError(429, "unknown_price", f"{problem} Set gateway.price_usd.")
+            if self.spend.usd >= cap:
+                raise RefusalError(
+                    429,
+                    "insufficient_quota",
+                    f"The gateway's spend cap of ${cap:g} is reached. Raise gateway.cap_usd.",
+                )
+            if self.spend.usd + self._held >= cap:
+                raise RefusalError(503, "near_cap", "Open requests may use up the spend cap.")
+            cost = priced
+        self._held += cost
+        try:
+            yield
+        finally:
+            self._held -= cost
+
+    def charge(self, model: str, usage: Usage) -> float | None:
+        cost = self.price(model, usage)
+        if cost is None:
+            return None
+        spend, settings = self.spend, self._settings
+        before, spend.usd = spend.usd, spend.usd + cost
+        spend.estimated_usd += cost if usage.estimated else 0
+        for mark in sorted({*settings.alert_usd, settings.cap_usd or 0}):
+            if before < mark <= spend.usd:
+                what = "the cap" if mark == settings.cap_usd else "the alert level"
+                self._alert(
+                    f"Spend on the teacher ({spend.period}) is ${spend.usd:.4f}, of which "
+                    f"${spend.estimated_usd:.4f} is estimated. That passes {what} of ${mark:g}."
+                )
+        return cost

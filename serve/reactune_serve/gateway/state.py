@@ -1,0 +1,58 @@
+"""What must outlive a restart: who answers, who did before, and the period's spend."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from reactune_serve.atomic import write_text
+from reactune_serve.errors import InputError
+from reactune_serve.gateway.settings import Mode
+from reactune_serve.urls import BaseUrl
+
+FILE = "gateway-state.json"
+
+
+class Route(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    mode: Mode = "teacher"
+    share: float = Field(default=0.1, ge=0, le=1)
+    models: tuple[Path, ...] = ()
+    replicas: tuple[BaseUrl, ...] = ()
+    """Empty stands for the server that the gateway started."""
+
+
+class Spend(BaseModel):
+    period: str = ""
+    usd: float = 0
+    estimated_usd: float = 0
+    """The part of `usd` for which the teacher reported no usage."""
+
+
+class State(BaseModel):
+    version: Literal[1] = 1
+    configured: Route
+    routes: list[Route]
+    """Oldest first. The last is in force."""
+    spend: Spend = Spend()
+
+    @classmethod
+    def load(cls, folder: Path, configured: Route) -> "State":
+        """A switch stays in force across restarts, until the configured route itself changes."""
+        try:
+            state = cls.model_validate_json((folder / FILE).read_bytes())
+        except FileNotFoundError:
+            return cls(configured=configured, routes=[configured])
+        except ValidationError:
+            raise InputError(
+                f"{folder / FILE} is damaged or of a newer version. Upgrade Reactune, or delete it "
+                "to start from the configured mode and a spend of zero."
+            ) from None
+        if state.configured != configured or not state.routes:
+            state.configured, state.routes = configured, [configured]
+        return state
+
+
+def save(folder: Path, state_json: str) -> None:
+    write_text(folder / FILE, state_json + "\n")

@@ -1,0 +1,70 @@
+"""Holds the route in force, and changes it without a restart."""
+
+import asyncio
+from pathlib import Path
+
+from reactune_serve.chat import Json
+from reactune_serve.errors import InputError
+from reactune_serve.gateway.contracts import Enrol
+from reactune_serve.gateway.state import Route, State, save
+from reactune_serve.gateway.students import Roster
+
+_KEPT_ROUTES = 20
+
+
+class Switchboard:
+    def __init__(self, folder: Path, state: State, enrol: Enrol, own_server: str | None) -> None:
+        self.folder, self.state = folder, state
+        self._enrol, self._own = enrol, (own_server,) if own_server else ()
+        self._switching, self._saving = asyncio.Lock(), asyncio.Lock()
+        self._saved = ""
+        self.roster = self._open(state.routes[-1])
+
+    async def switch(self, changes: Json) -> None:
+        """Requests in flight end on the route on which they began."""
+        async with self._switching:
+            route = Route.model_validate(self.roster.route.model_dump() | changes)
+            if route != self.roster.route:
+                await self._take([*self.state.routes[-_KEPT_ROUTES:], route])
+
+    async def roll_back(self) -> None:
+        async with self._switching:
+            if len(self.state.routes) < 2:
+                raise InputError("There is no earlier route to go back to.")
+            await self._take(self.state.routes[:-1])
+
+    async def save(self) -> bool:
+        """False if the disk refused. That must stop neither a request nor a switch."""
+        async with self._saving:
+            state_json = self.state.model_dump_json(indent=2)
+            try:
+                if state_json != self._saved:
+                    await asyncio.to_thread(save, self.folder, state_json)
+            except OSError:
+                return False
+            self._saved = state_json
+            return True
+
+    async def _take(self, routes: list[Route]) -> None:
+        route, now = routes[-1], self.roster
+        if now.students and (route.models, route.replicas) == (
+            now.route.models,
+            now.route.replicas,
+        ):
+            self.roster = Roster(route, now.students, now.urls)
+        else:
+            self.roster = await asyncio.to_thread(self._open, route)
+        self.state.routes = routes
+
+    def _open(self, route: Route) -> Roster:
+        urls = route.replicas or self._own
+        if route.mode == "teacher":  # The way back must not depend on any student.
+            return Roster(route, [], urls)
+        if not route.models:
+            raise InputError(f"The {route.mode} mode needs a student. Give --model MODEL_FOLDER.")
+        if not urls:
+            raise InputError(
+                "No server runs that student. Start one with `reactune serve`, and give its URL "
+                "as --replica."
+            )
+        return Roster(route, self._enrol(route.models, urls), urls)

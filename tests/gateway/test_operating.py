@@ -1,0 +1,114 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from provider import Provider, Raw
+from support import refusal, wait_for
+
+CHAT = "/v1/chat/completions"
+ASK = {"model": "gpt-4o", "messages": [{"role": "user", "content": "Price of fig"}]}
+
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+def stats_once_idle(http):
+    wait_for(lambda: http.get("/stats").json()["in_flight"] == 0)
+    return http.get("/stats").json()
+
+
+def test_what_is_missing_or_unsafe_is_refused_at_the_start(start, paid):
+    command = ["gateway", "--port", "0", "--upstream", paid.url]
+    assert "$REACTUNE_GATEWAY_KEYS" in refusal(*command, "--host", "0.0.0.0")
+    assert "--model" in refusal(*command, "--mode", "cascade")
+    assert "--upstream" in refusal("gateway")
+    port = start().base_url.port
+    assert "Another Reactune process" in refusal(*command, "--record", "traffic")
+    assert "gateway.port" in refusal(*command, "--port", port)
+
+
+def test_keys_guard_every_route_and_never_reach_the_teacher(start, paid, monkeypatch):
+    monkeypatch.setenv("REACTUNE_GATEWAY_KEYS", "client-one, client-two")
+    monkeypatch.setenv("REACTUNE_ADMIN_KEY", "operators-key")
+    monkeypatch.setenv("OPENAI_API_KEY", "teachers-key")
+    http = start()
+    routes = [("POST", CHAT), ("POST", "/feedback"), ("GET", "/stats"), ("GET", "/metrics")]
+    for method, path in [*routes, ("GET", "/v1/models"), ("POST", "/admin/rollback")]:
+        for headers in ({}, bearer("client"), bearer("")):
+            headers = {name: value.strip() for name, value in headers.items()}
+            assert http.request(method, path, json=ASK, headers=headers).status_code == 401
+    assert (paid.raw, http.get("/health").status_code) == ([], 200)
+    assert http.post(CHAT, json=ASK, headers=bearer("client-two")).is_success
+    assert paid.raw[0][1].get_all("authorization") == ["Bearer teachers-key"]
+    assert http.get("/v1/files", headers=bearer("client-one")).status_code == 404
+    switches = [
+        http.post("/admin/route", json={"share": 1}, headers=bearer(key)).status_code
+        for key in ("client-one", "operators-key")
+    ]
+    assert switches == [401, 200]
+    paid.script = [Raw([b"Bad key teachers-key"], 401, {})]
+    assert http.post(CHAT, json=ASK, headers=bearer("client-two")).text == "Bad key [key]"
+
+
+def test_without_keys_no_key_is_lent_and_no_other_site_may_call(start, paid, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "teachers-key")
+    http = start()
+    assert http.post(CHAT, json=ASK).is_success
+    assert "authorization" not in paid.raw[0][1]
+    for headers in ({"Origin": "https://example.com"}, {"Host": "example.com"}):
+        assert http.post("/admin/route", json={}, headers=headers).status_code == 403
+
+
+def test_limits_on_size_and_concurrency(start, paid):
+    http = start("max_body_mb=0.001", "max_concurrency=1")
+    assert http.post(CHAT, json=ASK | {"user": "x" * 2000}).status_code == 413
+    paid.reply = lambda _: paid.gate.wait() and "Done."
+    with ThreadPoolExecutor() as pool:
+        first = pool.submit(http.post, CHAT, json=ASK)
+        wait_for(lambda: paid.requests)
+        second = http.post(CHAT, json=ASK)
+        paid.gate.set()
+    assert (first.result().status_code, second.status_code) == (200, 503)
+    assert second.headers["retry-after"] == "1"
+
+
+def test_tokens_and_cost_are_reported_or_labelled_as_estimates(start, paid):
+    http = start()
+    for body in (ASK, ASK | {"stream": True}, ASK | {"model": "our-own"}):
+        http.post(CHAT, json=body)
+    stats = stats_once_idle(http)
+    assert stats["tokens"]["teacher"]["prompt"]["reported"] == 2000
+    assert stats["cost_usd"]["reported"] == pytest.approx(1000 * 2.5e-6 + 100 * 10e-6)
+    assert 0 < stats["spend"]["estimated_usd"] == stats["cost_usd"]["estimated"] < 0.001
+    assert stats["unpriced"] == 1
+    families = text_string_to_metric_families(http.get("/metrics").text)
+    samples = {sample.name: sample.value for family in families for sample in family.samples}
+    assert samples["reactune_requests_total"] == samples["reactune_latency_seconds_count"] == 3
+
+
+def test_alerts_and_a_cap_that_outlives_a_restart(start, paid):
+    with Provider() as hook:
+        hook.reply = lambda _: "ok"
+        settings = ["price_usd=[1000, 0]", "alert_usd=1.5", "cap_usd=3", "period=total"]
+        http = start(*settings, f"alert_url={hook.url}")
+        assert [http.post(CHAT, json=ASK).status_code for _ in range(4)] == [200, 200, 200, 429]
+        start.stop()
+    assert ["$1.5" in alert["text"] for alert in sorted(hook.requests, key=str)] == [True, False]
+    refused = start(*settings).post(CHAT, json=ASK)
+    assert (refused.json()["error"]["code"], len(paid.requests)) == ("insufficient_quota", 3)
+
+
+def test_the_cap_counts_open_requests_and_needs_a_price(start, paid):
+    http = start("cap_usd=0.5")
+    assert http.post(CHAT, json=ASK | {"model": "our-own"}).status_code == 429
+    paid.reply = lambda _: paid.gate.wait() and "Done."
+    with ThreadPoolExecutor() as pool:
+        pool.submit(http.post, CHAT, json=ASK | {"max_tokens": 100_000})
+        wait_for(lambda: paid.requests)
+        second = http.post(CHAT, json=ASK)
+        paid.gate.set()
+    assert second.json()["error"]["code"] == "near_cap"
+    stats_once_idle(http)
+    assert http.post(CHAT, json=ASK).is_success

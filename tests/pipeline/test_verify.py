@@ -1,0 +1,63 @@
+import json
+import shutil
+from dataclasses import replace
+
+import pytest
+
+import reactune
+from reactune.verifying import require_identity
+from reactune_serve.folder import ModelFolder
+from reactune_serve.server import start_server
+from reactune_serve.settings import ServeSettings
+from support import cli, cli_json, fruit_run, refusal, write_runs
+
+EMBEDDED = ServeSettings(engine="embedded", port=0)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, tiny_model):
+    path = tmp_path_factory.mktemp("verify")
+    settings = [f"train.model={tiny_model}", "format.prompt=drop", "format.thoughts=none"]
+    settings += ["train.epochs=80", "train.learning_rate=0.01", "train.checkpoint_steps=1000"]
+    config = reactune.load_config(None, settings)
+    reactune.format_runs(
+        write_runs(path / "runs.jsonl", [fruit_run()]), path / "chat.jsonl", config
+    )
+    reactune.train(path / "chat.jsonl", path / "model", config)
+    return ModelFolder.open(path / "model")
+
+
+def failures(folder, server):
+    result = cli("verify", folder.path, "--url", server.base_url, "--json")
+    assert result.returncode == 1, result.stderr
+    checks = json.loads(result.stdout)["checks"]
+    return {name: check["detail"] for name, check in checks.items() if not check["passed"]}
+
+
+def test_the_trained_model_passes(folder):
+    result = cli_json("verify", folder.path, "--set", "serve.engine=embedded")
+    assert list(result["checks"]) == ["prompt_tokens", "weights", "stops", "tool_call"]
+    assert result["passed"]
+
+
+def test_a_base_model_under_the_tuned_name_is_caught(folder, tiny_model, tmp_path):
+    impostor = replace(folder.tuned(), weights=tiny_model)
+    with start_server(impostor, EMBEDDED, tmp_path / "log") as server:
+        found = failures(folder, server)
+        assert set(found) == {"weights", "stops", "tool_call"}
+        assert "It runs the base model" in found["weights"]
+        with pytest.raises(reactune.ReactuneError, match="base model"):
+            require_identity(folder, server.base_url)
+        other = shutil.copytree(folder.path, tmp_path / "other")
+        manifest = folder.manifest.model_copy(update={"weights_hash": "0" * 64})
+        (other / "reactune.json").write_text(manifest.model_dump_json())
+        assert "HTTP 404" in failures(ModelFolder.open(other), server)["weights"]
+    assert "Cannot reach" in refusal("verify", folder.path, "--url", server.base_url)
+
+
+def test_serve_refuses_a_wrong_template(folder, tmp_path):
+    copy = shutil.copytree(folder.path, tmp_path / "model")
+    template = copy / "chat_template.jinja"
+    template.write_text(" " + template.read_text("utf-8"), encoding="utf-8")
+    said = refusal("serve", copy, "--port", "0", "--set", "serve.engine=embedded", status=1)
+    assert "differs from training's at token 1" in said

@@ -1,0 +1,125 @@
+"""A scripted model API on loopback, with streams. It stands in for a paid one."""
+
+import json
+import threading
+import uuid
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from support import read_lines, solve
+
+
+@dataclass
+class Raw:
+    """A reply's exact bytes. A callable among `chunks` is called, and `dies` drops the line."""
+
+    chunks: list
+    status: int = 200
+    headers: dict = field(default_factory=lambda: {"Content-Type": "text/event-stream"})
+    dies: bool = False
+
+
+def event(**fields):
+    return f"data: {json.dumps(fields, ensure_ascii=False)}\n\n".encode()
+
+
+def delta(finish_reason=None, **fields):
+    choice = {"index": 0, "delta": fields, "finish_reason": finish_reason}
+    return event(id="streamed", object="chat.completion.chunk", model="paid", choices=[choice])
+
+
+def calling(tool, /, **arguments):
+    function = {"name": tool, "arguments": json.dumps(arguments, ensure_ascii=False)}
+    call = {"id": f"call_{uuid.uuid4().hex}", "type": "function", "function": function}
+    return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
+def recorded(kind="exchange", folder="traffic"):
+    files = sorted(Path(folder).glob("traffic-*.jsonl"))
+    return [record for file in files for record in read_lines(file) if record["kind"] == kind]
+
+
+class Provider(ThreadingHTTPServer):
+    """Answers from `script` first, then with `reply(body)`: a text, a message or a `Raw`."""
+
+    request_queue_size = 256
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.requests, self.raw, self.script, self.reply = [], [], [], solve
+        self.usage = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}
+        self.logprob = -0.01
+        self.gate = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *_):
+        self.gate.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, client_address):
+        pass  # Clients hang up on purpose here.
+
+    def wire(self, body, reply):
+        message = {"role": "assistant", "content": reply} if isinstance(reply, str) else reply
+        text, calls = message["content"] or "", message.get("tool_calls", [])
+        ending = message.pop("finish_reason", "tool_calls" if calls else "stop")
+        head = {"id": f"paid-{uuid.uuid4().hex}", "created": 0, "model": body.get("model")}
+        if not body.get("stream"):
+            said = {"text": text} if "prompt" in body else {"message": message}
+            scores = {"content": [{"token": text, "logprob": self.logprob}]}
+            choice = {"index": 0, **said, "finish_reason": ending}
+            choice["logprobs"] = scores if body.get("logprobs") else None
+            whole = head | {"object": "chat.completion", "choices": [choice], "usage": self.usage}
+            return Raw([json.dumps(whole).encode()], headers={"Content-Type": "application/json"})
+        deltas = [{"role": "assistant", "content": text[:5]}, {"content": text[5:]}]
+        for index, call in enumerate(calls):
+            name, arguments = call["function"].values()
+            deltas.append({"tool_calls": [call | {"index": index, "function": {"name": name}}]})
+            deltas.append({"tool_calls": [{"index": index, "function": {"arguments": arguments}}]})
+        choices = [
+            {"text": part.get("content", "")} if "prompt" in body else {"delta": part}
+            for part in [*deltas, {}]
+        ]
+        choices[-1]["finish_reason"] = ending
+        head["object"] = "chat.completion.chunk"
+        events = [event(**head, choices=[{"index": 0} | choice]) for choice in choices]
+        return Raw([*events, b"data: [DONE]\n\n"])
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self):
+        self.server.raw.append((self.path, self.headers, b""))
+        self._send(
+            Raw([b'{"data": [{"id": "paid"}]}'], headers={"Content-Type": "application/json"})
+        )
+
+    def do_POST(self):
+        server, raw = self.server, self.rfile.read(int(self.headers["Content-Length"]))
+        body = json.loads(raw)
+        server.raw.append((self.path, self.headers, raw))
+        server.requests.append(body)
+        reply = server.script.pop(0) if server.script else server.reply(body)
+        self._send(reply if isinstance(reply, Raw) else server.wire(body, reply))
+
+    def _send(self, reply):
+        self.send_response(reply.status)
+        for key, value in {"Transfer-Encoding": "chunked", **reply.headers}.items():
+            self.send_header(key, value)
+        self.end_headers()
+        for chunk in reply.chunks:
+            if callable(chunk):
+                chunk()
+            else:
+                self.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+        self.close_connection = reply.dies
+        if not reply.dies:
+            self.wfile.write(b"0\r\n\r\n")
+
+    def log_message(self, *_):
+        pass
