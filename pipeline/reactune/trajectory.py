@@ -73,7 +73,9 @@ class Framing(Record):
     head: int = 0
     """so many characters of the next one,"""
     tail: str = ""
-    """and this end of the last."""
+    """this end of the last but for those that close it,"""
+    closing: int = 0
+    """and so many whole messages at the end."""
 
 
 class Step(Record):

@@ -18,7 +18,7 @@ class ServeSettings(BaseModel):
     """Serve the merged model, or the adapter on its base."""
     prefix_caching: bool = True
     """vLLM reuses the keys and values of a prompt's start."""
-    speculate: int = Field(default=0, ge=0, le=16)
+    speculate: int = Field(default=4, ge=0, le=16)
     """Tokens that vLLM guesses ahead by copying from the prompt; 0 turns it off."""
     threads: int | None = Field(default=None, ge=1)
     """CPU threads. Unset: one a core."""

@@ -160,6 +160,7 @@ def test_each_agents_run_is_rebuilt(work):
 @pytest.mark.parametrize("fruit", PRICES, ids=[agent.__name__ for agent in AGENTS.values()])
 def test_the_same_agent_runs_on_the_student_alone(switched, fruit):
     url, paid = switched
+    paid.requests.clear()
     assert (AGENTS[fruit](url, f"Price of {fruit}"), paid.requests) == (PRICES[fruit], [])
 
 

@@ -266,6 +266,19 @@ def test_switching_and_going_back_need_no_restart_and_outlive_one(serving, start
     assert outcome(http.post(CHAT, json=classic())) == "teacher"
 
 
+def test_naming_a_folder_again_takes_its_new_weights(serving):
+    url = serving("cascade").v1
+    write_model("model", "c" * 12)
+    assert reactune.switch(models=["model"], url=url)["students"] == ["tuned-cccccccccccc"]
+
+
+def test_at_the_cap_the_student_serves_and_an_escalation_is_still_recorded(serving):
+    http = serving("cascade", "cap_usd=0")
+    assert outcome(http.post(CHAT, json=classic())) == "student"
+    assert http.post(CHAT, json=classic(result="3")).status_code == 429
+    assert recorded()[1]["escalation"]["reason"] == "repeats_itself"
+
+
 def test_replicas_share_the_runs_and_cover_for_each_other(serving, student):
     with Provider() as second:
         second.reply = student.reply

@@ -43,6 +43,7 @@ def test_keys_guard_every_route_and_never_reach_the_teacher(start, paid, monkeyp
     assert http.post(CHAT, json=ASK, headers=bearer("client-two")).is_success
     assert paid.raw[0][1].get_all("authorization") == ["Bearer teachers-key"]
     assert http.get("/v1/files", headers=bearer("client-one")).status_code == 404
+    assert http.delete("/v1/models/ours", headers=bearer("client-one")).status_code == 404
     switches = [
         http.post("/admin/route", json={"share": 1}, headers=bearer(key)).status_code
         for key in ("client-one", "operators-key")

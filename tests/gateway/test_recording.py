@@ -73,6 +73,13 @@ def test_keys_stay_off_the_disk_and_files_are_private(start, paid):
     assert [stat.S_IMODE(path.stat().st_mode) for path in (file, file.parent)] == [0o600, 0o700]
 
 
+def test_a_placeholder_key_is_not_blanked_in_text(start):
+    start().post(
+        CHAT, json=ASK | {"user": "anything"}, headers={"Authorization": "Bearer anything"}
+    )
+    assert "anything" in recorded()[0]["request"]
+
+
 def test_a_stream_is_live_and_recorded_before_its_end(start, paid):
     ending = [delta("stop"), DONE]
     paid.script = [Raw([delta(content="Hel"), paid.gate.wait, delta(content="lo"), *ending])]

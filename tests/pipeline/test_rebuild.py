@@ -274,3 +274,43 @@ def test_bad_records_are_listed_and_the_rest_import(rebuilt, tmp_path):
     newer = write_lines(tmp_path / "new.jsonl", [{"version": 2, "kind": "exchange"}])
     assert "new.jsonl:1: recording version 2" in refusal("import", newer, "-o", tmp_path / "o")
     assert "holds no recording" in refusal("import", tmp_path, "-o", tmp_path / "o")
+
+
+@pytest.mark.parametrize(
+    "listing", ["price - Get a price.", "price(*args: Any, tags=None, **kwargs) - Get a price."]
+)
+def test_a_tool_listed_without_arguments_takes_text_and_objects(rebuilt, listing):
+    prompt = PROMPT.replace("price(name: str) -> str - Get a price.", listing)
+    as_object = 'Action: price\nAction Input: {"name": "plum"}'
+    (run,) = rebuilt(classic(CALL, "3", as_object, "7", "Final Answer: 10", prompt=prompt))
+    assert [call.arguments for call in run.calls] == [{"input": "fig"}, {"name": "plum"}]
+
+
+def test_a_docstrings_argument_is_no_tool(rebuilt):
+    listing = "Get a price.\n\nArgs:\n    name: the fruit, args: {'name': {'type': 'string'}}"
+    (run,) = rebuilt(classic("Final Answer: 3", prompt=PROMPT.replace("Get a price.", listing)))
+    assert [tool.name for tool in run.tools] == ["price"]
+
+
+def test_other_ways_to_keep_a_history(rebuilt):
+    system = {"role": "system", "content": PROMPT.replace("Final Answer", "Answer")}
+    asked, reminder, answer = [system, user("Fig?")], user("Go on."), "Thought: Done.\nAnswer: 3"
+    appended = [exchange(asked, CALL), exchange([*asked, said(f"{CALL}\nObservation: 3")], answer)]
+    reminded = [
+        exchange([*asked, reminder], CALL),
+        exchange([*asked, said(CALL), user("Observation: 3"), reminder], answer),
+    ]
+    for records in (appended, reminded):
+        (run,) = rebuilt(records)
+        assert episode(run) == ["Fig?", [["price", {"name": "fig"}, "3"]], "3", "react"]
+        assert len(run.turns) == 3
+
+
+def test_a_label_goes_to_the_latest_reply_with_its_id(rebuilt):
+    records = []
+    for outcome in ("failure", "success"):
+        records.append(exchange(f"Was it a {outcome}?", "Yes.", "same"))
+        records.append(
+            {"version": 1, "kind": "feedback", "response_id": "same", "outcome": outcome}
+        )
+    assert [run.outcome for run in rebuilt(records)] == ["failure", "success"]

@@ -58,6 +58,6 @@ def test_a_base_model_under_the_tuned_name_is_caught(folder, tiny_model, tmp_pat
 def test_serve_refuses_a_wrong_template(folder, tmp_path):
     copy = shutil.copytree(folder.path, tmp_path / "model")
     template = copy / "chat_template.jinja"
-    template.write_text(" " + template.read_text("utf-8"), encoding="utf-8")
+    template.write_text("Hi" + template.read_text("utf-8"), encoding="utf-8")
     said = refusal("serve", copy, "--port", "0", "--set", "serve.engine=embedded", status=1)
     assert "differs from training's at token 1" in said

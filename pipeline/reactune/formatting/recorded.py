@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from reactune.dialects import UnrepresentableError, get_dialect
+from reactune.traffic.call_ids import with_numbered_calls
 from reactune.traffic.prompts import Prompt, leading_system
 from reactune.trajectory import Framing, Json, Step, Trajectory
 from reactune_serve.control_tokens import escape
@@ -44,8 +45,11 @@ def student_request(chat: Json, prompt: Prompt | None) -> Json | None:
     """
     if prompt:
         chat = {"messages": prompt.strip(chat), "tools": []}
-    request: Json = escape({key: value for key, value in chat.items() if value})
-    return request if chat["messages"] else None
+    if not chat["messages"]:
+        return None
+    tools = {"tools": chat["tools"]} if chat["tools"] else {}
+    request: Json = escape({"messages": with_numbered_calls(chat["messages"])} | tools)
+    return request
 
 
 def recorded_rows(run: Trajectory, absorbed: Prompt | None) -> list[Json]:
@@ -67,6 +71,7 @@ def recorded_rows(run: Trajectory, absorbed: Prompt | None) -> list[Json]:
         if step.reasoning:
             said["content"] = said["content"].rpartition("</think>")[2].lstrip()
         thought = escape(dialect.written_thought(step.thought))
+        said = with_numbered_calls([*request["messages"], said])[-1]
         ending = {"messages": [*messages, escape(said) | {"weight": 1}]}
         rows.append(request | ending | {"thoughts": [*thoughts, thought]})
     if not rows:

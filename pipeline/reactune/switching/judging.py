@@ -8,7 +8,7 @@ from itertools import takewhile
 
 from reactune.checkers import tokens
 from reactune.dialects.base import dump, message_text
-from reactune.traffic.clients import Client
+from reactune.traffic.clients import Client, shows_short_answer
 from reactune.traffic.prompts import Prompt
 from reactune.trajectory import Call, Json, Step, UserTurn
 from reactune_serve.control_tokens import unescape
@@ -115,7 +115,9 @@ def _plainly_written(reply: Reply, step: Step, prompt: Prompt) -> bool:
         return _is_json(blob or text[text.find("{") :])
     call = _CLASSIC_CALL.search(text)
     if step.answer is not None:
-        return "Final Answer:" in text and not call
+        return (
+            "Answer:" if shows_short_answer(prompt.text()) else "Final Answer:"
+        ) in text and not call
     if not call or call[1] != step.calls[0].tool or "Final Answer:" in text:
         return False
     given = call[2].strip()  # The tool gets this as it stands, with any stray line after it.

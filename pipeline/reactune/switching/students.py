@@ -7,13 +7,13 @@ from pathlib import Path
 
 from reactune.config.schema import RECORDED, Config
 from reactune.dialects.constraints import constraint
-from reactune.dialects.labels import sections
 from reactune.formatting.recorded import student_request
 from reactune.store.manifest import fingerprint
 from reactune.switching import judging
 from reactune.traffic.clients import Client, client_of
 from reactune.traffic.listing import listed_tools
 from reactune.traffic.prompts import Prompt, find_head, leading_system
+from reactune.traffic.scratchpads import scratchpad_start
 from reactune.trajectory import Framing, Json, Step, UserTurn
 from reactune.verifying import require_identity
 from reactune_serve.errors import InputError
@@ -28,7 +28,9 @@ from reactune_serve.progress import note
 class Enrolment:
     config: Config
 
-    def __call__(self, models: Sequence[Path], replicas: Sequence[str]) -> list[Student]:
+    def __call__(
+        self, models: Sequence[Path], replicas: Sequence[str], *, must_be_up: bool
+    ) -> list[Student]:
         folders = [ModelFolder.open(path) for path in models]
         for folder in folders:
             if folder.manifest.agent.get("dialect") != RECORDED:
@@ -39,9 +41,9 @@ class Enrolment:
             for url in replicas if self.config.gateway.verify else ():
                 try:
                     require_identity(folder, url)
-                except (
-                    InputError
-                ) as error:  # A student that is down must not keep the gateway down.
+                except InputError as error:
+                    if must_be_up:  # At the start, the teacher can cover for it.
+                        raise
                     note(f"gateway: warning: not verified. {error}")
         return [TunedStudent(folder, self.config) for folder in folders]
 
@@ -78,7 +80,7 @@ class TunedStudent:
         count = leading_system(messages)
         head, _ = find_head(messages[:count], messages[count]["content"])
         prompt = Prompt.of(chat, Framing(messages=count, head=head), dialect=self._dialect)
-        text = "\n\n".join([*(message["content"] for message in prompt.messages), prompt.head])
+        text = prompt.text()
         prompt.specs = list(listed_tools(text))
         prompt.inputs = "blob" if "action_input" in text else "text"
         return prompt
@@ -95,8 +97,7 @@ class StudentStep:
     @cached_property
     def run_key(self) -> str:
         question = next((turn.text for turn in self._turns if isinstance(turn, UserTurn)), "")
-        steps = (p.start for p in sections(question) if p.label in ("thought", "action"))
-        return fingerprint([self._prompt.key(), question[: next(steps, None)].strip()])
+        return fingerprint([self._prompt.key(), question[: scratchpad_start(question)].strip()])
 
     @property
     def caution(self) -> str | None:

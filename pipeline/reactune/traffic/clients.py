@@ -6,14 +6,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from reactune.dialects import Dialect, get_dialect
-from reactune.dialects.base import as_text, dump
+from reactune.dialects.base import as_text, dump, message_text
 from reactune.dialects.calls import sole_parameter
-from reactune.dialects.labels import sections
 from reactune.dialects.values import ValueSyntaxError, read_value
 from reactune.importers.messages import detect_dialect, read_messages
 from reactune.importers.schemas import read_tools
 from reactune.importers.transcript import split_transcripts
-from reactune.traffic.prompts import Prompt, leading_system, unglued, without_open_label
+from reactune.traffic.prompts import Prompt, leading_system
+from reactune.traffic.scratchpads import unroll, without_open_label
 from reactune.trajectory import Json, Step, ToolSpec, UserTurn
 
 REJECTION = re.compile(
@@ -30,7 +30,8 @@ ERROR = re.compile(
     re.IGNORECASE,
 )
 _FINISHING_TOOLS = ("final_answer", "TaskCompleteTool")
-_CALLS_AS_TEXT = "Calling tools:\n"
+_SHORT_ANSWER = re.compile(r"^Answer:", re.MULTILINE)
+CALLS_AS_TEXT = "Calling tools:\n"
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,13 @@ class Client:
     tools: Sequence[ToolSpec]
     raw_inputs: bool = False
     """Classic ReAct hands its input over as text, so a tool that takes text may be sent JSON."""
+    short_answer: bool = False
+    """LlamaIndex ends with `Answer:`."""
 
     def parse(self, message: Json, cut_off: bool = False) -> Step:
+        if self.short_answer:
+            text = _SHORT_ANSWER.sub("Final Answer:", message_text(message), count=1)
+            message = message | {"content": text}
         step = self.dialect.parse(message, self.tools or None, cut_off=cut_off)
         if self.raw_inputs and step.malformed and step.malformed.cause == "invalid_arguments":
             step = self._as_raw_text(message, cut_off) or step
@@ -58,14 +64,20 @@ class Client:
             return first if first and message is messages[0] else self.parse(message)
 
         unrolled = list(with_native_calls(messages))
-        if self.dialect.stop and not first and unrolled[-1]["role"] == "user":
-            unrolled[-1:] = _unroll(unrolled[-1])
+        if self.dialect.stop and not first:  # A result may be appended to the reply's own message.
+            unrolled = list(split_transcripts(unrolled))
+        has_reply = len(unrolled) > 1 and unrolled[-2]["role"] == "assistant"
+        is_result = has_reply and parse(unrolled[-2]).answer is None
+        if not (self.dialect.native or first or is_result) and unrolled[-1]["role"] == "user":
+            unrolled[-1:] = unroll(unrolled[-1])
         turns = read_messages(unrolled, self.dialect, None, parse).turns
         for turn in turns:
             if isinstance(turn, UserTurn):
                 turn.text = without_open_label(turn.text).strip()
             else:
                 for call in turn.calls:
+                    if call.observation and self.dialect.name == "json":
+                        call.observation = call.observation.removeprefix("Observation: ")
                     seen = call.observation or ""
                     call.failed = bool(ERROR.match(seen) or REJECTION.match(seen))
         return turns
@@ -96,7 +108,11 @@ def dialect_of(replies: Sequence[Json], chat: Json) -> Dialect:
 def client_of(prompt: Prompt) -> Client:
     specs = read_tools(prompt.tools) if prompt.tools else prompt.specs
     raw_inputs = prompt.dialect == "react" and prompt.inputs == "text"
-    return Client(get_dialect(prompt.dialect), specs, raw_inputs)
+    return Client(get_dialect(prompt.dialect), specs, raw_inputs, shows_short_answer(prompt.text()))
+
+
+def shows_short_answer(prompt: str) -> bool:
+    return bool(_SHORT_ANSWER.search(prompt)) and "Action Input:" in prompt
 
 
 def with_native_calls(messages: Sequence[Json]) -> Iterator[Json]:
@@ -107,7 +123,7 @@ def with_native_calls(messages: Sequence[Json]) -> Iterator[Json]:
             yield from results_of(waiting, message["content"]) or [message]
             waiting = []
             continue
-        thought, marker, listed = message["content"].rpartition(_CALLS_AS_TEXT)
+        thought, marker, listed = message["content"].rpartition(CALLS_AS_TEXT)
         if message["role"] == "assistant" and marker and (calls := _read_calls(listed)):
             message = {"role": "assistant", "content": thought.strip(), "tool_calls": calls}
         waiting = message.get("tool_calls", [])
@@ -134,15 +150,3 @@ def _read_calls(text: str) -> list[Json]:
             if call["id"] and call["function"]["name"]
         ]
     return []
-
-
-def _unroll(message: Json) -> list[Json]:
-    text = unglued(without_open_label(message["content"]))
-    parts = sections(text)
-    labels = [part.label for part in parts]
-    start = next((i for i, label in enumerate(labels) if label in ("thought", "action")), 0)
-    if not start or "observation" in labels[:start] or "observation" not in labels[start:]:
-        return [message]
-    at = parts[start].start
-    steps = split_transcripts([{"role": "assistant", "content": text[at:]}])
-    return [message | {"content": text[:at]}, *steps]

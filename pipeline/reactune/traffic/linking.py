@@ -17,8 +17,8 @@ from reactune.dialects.labels import sections
 from reactune.importers.messages import detect_dialect
 from reactune.importers.transcript import split_transcripts
 from reactune.traffic.clients import ERROR, REJECTION, dialect_of, with_native_calls
-from reactune.traffic.prompts import unglued, without_open_label
 from reactune.traffic.records import Place, Seen
+from reactune.traffic.scratchpads import unglued, without_open_label
 from reactune.trajectory import Json, Step, ToolSpec
 from reactune_serve.gateway.requests import CHAT, as_chat
 
@@ -45,7 +45,8 @@ class Link:
     """The messages that came after the reply: its results, or the user's next turn."""
     tail: str
     """The text that closes both requests."""
-    closing_messages: int
+    closing: list[Json]
+    """The whole messages that do."""
     ambiguous: bool = False
 
     @property
@@ -174,11 +175,13 @@ def _best(
     if fit[0] == _COMPLAINT:
         following = inserted
     else:
-        following = [*(_after(twins, inserted[0]["content"]) if grown else ()), *inserted[1:]]
+        echo = inserted[0]["content"]
+        appended = grown or (len(inserted) == 1 and inserted[0]["role"] == "assistant")
+        following = [*(_after(twins, echo) if appended else ()), *inserted[1:]]
     rivals = {_meaning(other) for score, other in scored if score[:2] == fit[:2]}
     ambiguous = fit[0] < _SAME_TEXT and len(rivals) > 1
-    closing = len(messages) - end.message - (end.offset is not None)
-    return Link(twins, following, tail if not closing else "", closing, ambiguous)
+    closing = messages[end.message + (end.offset is not None) :]
+    return Link(twins, following, tail, closing, ambiguous)
 
 
 def _echo(twins: Twins, said: Json, grown: bool) -> int:

@@ -81,7 +81,7 @@ def _lines(prompt: str) -> Iterator[Json]:
             with suppress(ValueSyntaxError, TypeError, KeyError, AttributeError):
                 parameters = _from_schemas(prompt, marker.end(), parameters)
                 text = prompt[line.start("text") : marker.start()]
-        if parameters or line["name"] in named:
+        if line["name"] in named if named else parameters:
             yield {"name": line["name"], "description": text.strip(), "parameters": parameters}
 
 
@@ -107,6 +107,8 @@ def _from_signature(signature: str) -> Json | None:
         return None
     assert isinstance(function, ast.FunctionDef)
     given = function.args.args
+    if function.args.vararg and not given:
+        return None
     required = [arg.arg for arg in given[: len(given) - len(function.args.defaults)]]
     properties = {
         arg.arg: _typed(arg.annotation and ast.unparse(arg.annotation))

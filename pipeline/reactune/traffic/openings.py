@@ -14,7 +14,7 @@ from reactune.trajectory import Framing, Json, ToolSpec
 @dataclass
 class _Evidence:
     questions: set[int] = field(default_factory=set)
-    tails: dict[str, None] = field(default_factory=dict)
+    endings: dict[int, Link] = field(default_factory=dict)
     guesser: SchemaGuesser = field(default_factory=SchemaGuesser)
 
 
@@ -48,17 +48,24 @@ class Openings:
         evidence = self._reading(run[0]).evidence
         for node in run[1:]:
             assert node.link
-            evidence.tails[node.link.tail] = None
+            evidence.endings[hash(json.dumps([node.link.tail, node.link.closing]))] = node.link
             if not node.link.rejected:
                 evidence.guesser.add(node.link.twins.step.calls)
 
     def framing(self, root: Node, chat: Json, link: Link | None) -> tuple[Framing, bool]:
         """Also whether the question's start is certain. `link` leads to the run's second step."""
-        reading, last = self._reading(root), chat["messages"][-1]["content"]
-        known = [link.tail] if link else reading.evidence.tails
-        tail = max((tail for tail in known if last.endswith(tail)), key=len, default="")
-        certain = reading.labelled or len(reading.evidence.questions) > 1
-        return Framing(messages=reading.messages, head=reading.head, tail=tail), certain
+        reading, messages = self._reading(root), chat["messages"]
+        framing = Framing(messages=reading.messages, head=reading.head)
+        for known in [link] if link else reading.evidence.endings.values():
+            end = len(messages) - len(known.closing)
+            fits = end > reading.messages and messages[end:] == known.closing
+            if (
+                fits
+                and (known.tail or known.closing)
+                and messages[end - 1]["content"].endswith(known.tail)
+            ):
+                framing.tail, framing.closing = known.tail, len(known.closing)
+        return framing, reading.labelled or len(reading.evidence.questions) > 1
 
     def called_tools(self, root: Node) -> list[ToolSpec]:
         """The tools that runs with this prompt got a result from, with schemas to fit the calls."""

@@ -6,6 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from reactune.traffic.scratchpads import without_open_label
 from reactune.trajectory import Framing, Json, ToolSpec
 
 _QUESTION = re.compile(
@@ -15,8 +16,6 @@ _QUESTION = re.compile(
 )
 _FORMAT = re.compile(r"^\W{0,4}Action ?\d*[:：]|tool_names|Finish\[", re.MULTILINE)
 _FINISH = re.compile(r"Final Answer|Finish\[|TaskCompleteTool")
-_GLUED = re.compile(r"^(Thought:) {0,2}(?=Action:|Final Answer:)", re.MULTILINE)
-_OPEN_LABEL = re.compile(r"(?:^|\n)[ \t]*Thought ?\d{0,4}[:：]$")
 
 
 class Prompt(BaseModel):
@@ -25,6 +24,7 @@ class Prompt(BaseModel):
     messages: list[Json] = []
     head: str = ""
     tail: str = ""
+    closing: list[Json] = []
     tools: list[Json] = []
     """The request's own `tools` field."""
     dialect: str
@@ -39,18 +39,27 @@ class Prompt(BaseModel):
             "messages": messages[: framing.messages],
             "head": messages[framing.messages]["content"][: framing.head],
             "tail": framing.tail,
+            "closing": messages[len(messages) - framing.closing :],
             "tools": chat["tools"],
         }
         return cls.model_validate(static | fields)
 
     def key(self) -> str:
-        return json.dumps([self.messages, self.head, self.tail, _tool_set(self.tools)])
+        return json.dumps(
+            [self.messages, self.head, self.tail, self.closing, _tool_set(self.tools)]
+        )
+
+    def text(self) -> str:
+        system = [message["content"] for message in self.messages if message["role"] == "system"]
+        return "\n\n".join([*system, self.head]).strip()
 
     def strip(self, chat: Json) -> list[Json] | None:
         """The messages without this prompt, or None if the request has another."""
-        count = len(self.messages)
-        rest: list[Json] = chat["messages"][count:]
-        if chat["messages"][:count] != self.messages or not rest or rest[0]["role"] == "system":
+        start, end = len(self.messages), len(chat["messages"]) - len(self.closing)
+        rest: list[Json] = chat["messages"][start:end]
+        if not rest or rest[0]["role"] == "system":
+            return None
+        if (chat["messages"][:start], chat["messages"][end:]) != (self.messages, self.closing):
             return None
         if _tool_set(chat["tools"]) != _tool_set(self.tools):
             return None
@@ -83,18 +92,6 @@ def find_head(before: list[Json], text: str) -> tuple[int, bool]:
         return without_open_label(text).rfind("\n") + 1, False
     label = _QUESTION.match(text)
     return label.end() if label else 0, True
-
-
-def without_open_label(text: str) -> str:
-    """Without the `Thought:` with which a prompt invites the next step."""
-    text = text.rstrip()
-    label = _OPEN_LABEL.search(text, max(len(text) - 32, 0))
-    return text[: label.start()] if label else text
-
-
-def unglued(scratchpad: str) -> str:
-    """A reply that has no thought lands on the line of the prompt's `Thought:`."""
-    return _GLUED.sub("\\1\n", scratchpad)
 
 
 def _tool_set(tools: list[Json]) -> list[str]:

@@ -1,7 +1,8 @@
-"""Rebuilds runs from recorded exchanges. It reads twice, so that no request stays in memory."""
+"""Rebuilds runs from recorded exchanges. It reads again, so that no request stays in memory."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from reactune.dialects import DIALECTS
+from reactune.dialects.calls import UNNAMED_PARAMETER
 from reactune.importers.messages import BadRecordError
 from reactune.importers.rejects import Reject
 from reactune.importers.schemas import read_tools
@@ -16,12 +18,12 @@ from reactune.store.delta import make_delta
 from reactune.store.manifest import fingerprint
 from reactune.store.records import first_problem
 from reactune.traffic.chains import find_runs
-from reactune.traffic.clients import Client, dialect_of, results_of
+from reactune.traffic.clients import ERROR, Client, dialect_of, results_of, shows_short_answer
 from reactune.traffic.linking import Link, Linker, Node
 from reactune.traffic.listing import listed_tools
 from reactune.traffic.openings import Openings
 from reactune.traffic.prompts import Prompt
-from reactune.traffic.records import Labels, Place, Seen, read_traffic
+from reactune.traffic.records import Labels, Place, Seen, chained_ids, read_traffic
 from reactune.trajectory import Exchange, Json, Origin, Step, ToolSpec, Trajectory, Usage, UserTurn
 from reactune_serve.progress import counting
 
@@ -30,7 +32,8 @@ Source = Callable[[], Iterable[tuple[Place, Any] | Reject]]
 
 def rebuild(source: Source) -> Iterator[Trajectory | Reject]:
     linker, openings, labels, nodes = Linker(), Openings(), Labels(), list[Node]()
-    for item in counting("link", read_traffic(source(), labels)):
+    chained = chained_ids(source())
+    for item in counting("link", read_traffic(source(), labels, chained)):
         if isinstance(item, Reject):
             yield item
             continue
@@ -44,7 +47,7 @@ def rebuild(source: Source) -> Iterator[Trajectory | Reject]:
     by_last = {max(node.number for node in run): run for run in runs}
     needed = Counter(node.number for run in runs for node in run)
     held: dict[int, Seen] = {}
-    for item in read_traffic(source(), Labels()):
+    for item in read_traffic(source(), Labels(), chained):
         if isinstance(item, Reject) or item.number not in needed:
             continue
         held[item.number] = item
@@ -68,13 +71,12 @@ def _trajectory(
     framing, certain = openings.framing(nodes[0], first.chat, links[0] if links else None)
     prompt = Prompt.of(first.chat, framing, dialect="")
     system = [message["content"] for message in prompt.messages if message["role"] == "system"]
-    text = "\n\n".join([*system, prompt.head]).strip()
+    text = prompt.text()
     client = _client(text, seen, openings.called_tools(nodes[0]))
     opening = prompt.strip(first.chat)
     if not opening or not any(message["role"] == "user" for message in opening):
         raise BadRecordError("the request holds no user's message")
-    closing = links[0].closing_messages if links and links[0] else 0
-    turns = _as_history(client.turns(opening[: max(len(opening) - closing, 1)]))
+    turns = _as_history(client.turns(opening))
     flags = [flag for node in nodes for flag in node.flags] + ([] if certain else ["question"])
     before: Json = {}
     for node, exchange, link in zip_longest(nodes, seen, links):
@@ -112,11 +114,14 @@ def _client(prompt: str, seen: Sequence[Seen], called: list[ToolSpec]) -> Client
         return Client(DIALECTS["tools"], read_tools([*offered.values()]))
     tools = {tool.name: tool for tool in listed_tools(prompt)}
     for tool in called:
+        names = tool.parameters["properties"]
+        if UNNAMED_PARAMETER in names and len(names) > 1:  # It is sent both text and objects.
+            tool = tool.model_copy(update={"parameters": {}})
         listed = tools.setdefault(tool.name, tool)
         if not listed.parameters:
             tools[tool.name] = tool.model_copy(update={"description": listed.description})
     raw_inputs = dialect.name == "react" and "action_input" not in prompt
-    return Client(dialect, [*tools.values()], raw_inputs)
+    return Client(dialect, [*tools.values()], raw_inputs, shows_short_answer(prompt))
 
 
 def _step(
@@ -124,12 +129,23 @@ def _step(
 ) -> list[UserTurn | Step]:
     """The step of one exchange, then whatever else the next request added."""
     reply, following = node.twins.reply, link.following if link else []
-    step = client.parse(seen.reply.message, seen.reply.finish_reason == "length")
+    said, cut_off = seen.reply.message | reply, seen.reply.finish_reason == "length"
+    step, rejected = client.parse(said, cut_off), bool(link and link.rejected)
+    ran = following and not (
+        rejected or ERROR.match(following[0]["content"].removeprefix("Observation:"))
+    )
+    if (
+        ran
+        and step.malformed
+        and step.malformed.cause == "invalid_arguments"
+        and not client.dialect.native
+    ):
+        # A prompt's listing says less than a schema, and the client took these arguments.
+        step = replace(client, tools=()).parse(said, cut_off)
     if reply.get("tool_calls") and following and following[0]["role"] == "user":
         results = results_of(reply["tool_calls"], following[0]["content"])
         flags += ["joined_results"] if step.calls and not results else []
         following = [*results, *following[1:]]
-    rejected = bool(link and link.rejected)
     if step.answer is not None and (rejected or reply.get("tool_calls")):
         following = [] if rejected else [m for m in following if m["role"] != "tool"]
     turns = client.turns([reply, *following], step)
@@ -177,7 +193,7 @@ def _label(
     if label := labels.by_session.get(seen[0].record.get("session") or ""):
         given.append(label)
     for node, exchange in zip(nodes, seen, strict=True):
-        if label := labels.by_response.get(exchange.reply.id or ""):
+        if label := labels.by_exchange.get(exchange.number):
             given.append(label)
             if node is not nodes[-1] and len({n.request_key for n in node.twins.children}) > 1:
                 flags.append("which_run_was_labelled")

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +25,7 @@ from reactune_serve.gateway.requests import (
 )
 
 Place = tuple[str, int]
+_PREVIOUS = re.compile(r"""previous_response_id["']\s*:\s*["']([^"']{1,512})""")
 _NOT_CHAT = {
     "not_text": "the request holds an image, a sound or a file",
     "built_in_tool": "the request uses a tool that the provider runs",
@@ -46,9 +48,9 @@ class Seen:
 
 @dataclass
 class Labels:
-    """The last word on each response id and session."""
+    """The last word on each exchange and session."""
 
-    by_response: dict[str, tuple[int, Outcome]] = field(default_factory=dict)
+    by_exchange: dict[int, tuple[int, Outcome]] = field(default_factory=dict)
     by_session: dict[str, tuple[int, Outcome]] = field(default_factory=dict)
 
 
@@ -59,10 +61,17 @@ def is_traffic(record: Any) -> bool:
     return is_ours or ("request" in record and "response" in record)
 
 
+def chained_ids(records: Iterable[tuple[Place, Any] | Reject]) -> set[str]:
+    """The responses that a later request names in place of its history."""
+    kept = (item[1] for item in records if not isinstance(item, Reject) and is_traffic(item[1]))
+    return {name for record in kept for name in _PREVIOUS.findall(str(record.get("request")))}
+
+
 def read_traffic(
-    records: Iterable[tuple[Place, Any] | Reject], labels: Labels
+    records: Iterable[tuple[Place, Any] | Reject], labels: Labels, chained: set[str]
 ) -> Iterator[Seen | Reject]:
     histories: dict[str, list[Json]] = {}
+    latest: dict[str | None, int] = {}  # Some servers use a response id more than once.
     for number, item in enumerate(records):
         if isinstance(item, Reject):
             yield item
@@ -76,12 +85,19 @@ def read_traffic(
                 "Reactune reads. Upgrade Reactune."
             )
         elif record.get("kind") == "feedback":
-            target = labels.by_response if record.get("response_id") else labels.by_session
-            name = str(record.get("response_id") or record.get("session"))
-            target[name] = number, outcome_of(record.get("outcome"))
+            label = number, outcome_of(record.get("outcome"))
+            if not record.get("response_id"):
+                labels.by_session[str(record.get("session"))] = label
+            elif (labelled := latest.get(str(record["response_id"]))) is not None:
+                labels.by_exchange[labelled] = label
         elif record.get("kind") != "shadow":
             try:
-                yield _exchange(number, place, record, histories)
+                seen = _exchange(number, place, record, histories)
+                if isinstance(seen, Seen):
+                    latest[seen.reply.id] = number
+                    if seen.reply.id in chained:
+                        histories[seen.reply.id] = [*input_items(seen.request), *seen.reply.output]
+                yield seen
             except NotChatError as error:
                 yield Reject(*place, _NOT_CHAT[str(error)])
             except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
@@ -100,13 +116,10 @@ def _exchange(
         cause = "client_hung_up" if record.get("ended") == "client_hung_up" else "upstream_error"
         return Reject(*place, cause, unused=True)
     path = CHAT if "messages" in request else RESPONSES if "input" in request else COMPLETIONS
-    if path == RESPONSES:
-        if previous := request.get("previous_response_id"):
-            if previous not in histories:
-                return Reject(*place, f"the response before it, {previous}, was not recorded")
-            request = inlined(request, histories[previous])
-        if reply.id and request.get("store") is not False:
-            histories[reply.id] = [*input_items(request), *reply.output]
+    if previous := request.get("previous_response_id"):
+        if previous not in histories:
+            return Reject(*place, f"the response before it, {previous}, was not recorded")
+        request = inlined(request, histories[previous])
     chat = as_chat(path, request)
     as_chat(CHAT, {"messages": [reply.message]})
     # Half of a surrogate pair could not be stored.

@@ -1,6 +1,7 @@
 """Who may use the gateway."""
 
 import hmac
+import re
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
@@ -11,6 +12,8 @@ from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.teacher import KEY_HEADERS
 from reactune_serve.secrets import read_key
 from reactune_serve.urls import is_loopback, is_loopback_url
+
+_PLACEHOLDER = re.compile(r"(?!sk-)[A-Za-z_-]{0,15}")
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,11 @@ class Access:
 def presented_keys(headers: Headers) -> list[str]:
     values = (headers.get(name, "").strip() for name in KEY_HEADERS)
     return [value[7:].strip() if value[:7].lower() == "bearer " else value for value in values]
+
+
+def secret_keys(headers: Headers) -> list[str]:
+    """Without placeholders such as "anything", which would be blanked in ordinary text."""
+    return [key for key in presented_keys(headers) if not _PLACEHOLDER.fullmatch(key)]
 
 
 def _require(headers: Headers, keys: list[str]) -> None:

@@ -13,7 +13,7 @@ from starlette.routing import Route
 
 from reactune_serve.chat import Json
 from reactune_serve.errors import ReactuneError
-from reactune_serve.gateway.access import Access, presented_keys
+from reactune_serve.gateway.access import Access, secret_keys
 from reactune_serve.gateway.core import Gateway
 from reactune_serve.gateway.proxy import Proxy, json_object, read_body, session_of
 from reactune_serve.gateway.refusals import RefusalError
@@ -92,7 +92,7 @@ class _Operator:
         outcome = given.outcome or ("success" if given.success else "failure")
         label = {"response_id": given.response_id, "session": session, "outcome": outcome}
         label = {key: value for key, value in (label | {"comment": given.comment}).items() if value}
-        if not self._gateway.recorder.write("feedback", label, presented_keys(request.headers)):
+        if not self._gateway.recorder.write("feedback", label, secret_keys(request.headers)):
             why = self._gateway.recorder.fault or "recording is off"
             raise RefusalError(507, "not_recorded", f"The label was not stored: {why}.")
         return JSONResponse({"recorded": True})

@@ -45,7 +45,9 @@ class Student(Protocol):
 
 
 class Enrol(Protocol):
-    def __call__(self, models: Sequence[Path], replicas: Sequence[str]) -> list[Student]:
+    def __call__(
+        self, models: Sequence[Path], replicas: Sequence[str], *, must_be_up: bool
+    ) -> list[Student]:
         """Open model folders, and raise `ReactuneError` if a replica runs something else."""
 
 

@@ -18,7 +18,7 @@ from reactune_serve.gateway.recording import Recorder
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.replicas import Replicas
 from reactune_serve.gateway.replies import Reply, Usage, read_reply
-from reactune_serve.gateway.requests import PATHS, RESPONSES, inlined, input_items, token_limit
+from reactune_serve.gateway.requests import PATHS, RESPONSES, inlined, input_items
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.spending import Ledger, estimate
 from reactune_serve.gateway.students import Attempt, EscalationError, Roster
@@ -119,9 +119,14 @@ class Gateway:
         if exchange.method != "POST":
             await self.teacher.relay(exchange, sent, self._close)
             return
-        model = str(body.get("model")) if generates else None
-        with self.ledger.holding(model, len(sent), token_limit(body)):
-            await self.teacher.relay(exchange, sent, self._close)
+        try:
+            with self.ledger.holding(body):
+                await self.teacher.relay(exchange, sent, self._close)
+        except RefusalError as refusal:
+            if exchange.escalation:
+                exchange.status, exchange.response = refusal.status, bytearray(refusal.body)
+                self._close(exchange, "error")
+            raise
 
     def _close(self, exchange: Exchange, ended: str) -> None:
         exchange.ended = ended
@@ -189,6 +194,4 @@ class Gateway:
 
 def _estimate(exchange: Exchange, reply: Reply | None) -> Usage:
     said = [reply.message.get(key) or "" for key in ("content", "tool_calls")] if reply else []
-    # Counted as text, since a client may send each Chinese character as a six-byte escape.
-    sizes = (len(str(part).encode(errors="replace")) for part in (exchange.body, said))
-    return estimate(*sizes)
+    return Usage(estimate(exchange.body), estimate(said), estimated=True)

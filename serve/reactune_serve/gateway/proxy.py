@@ -8,14 +8,16 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from reactune_serve.chat import Json
-from reactune_serve.gateway.access import Access, presented_keys
+from reactune_serve.gateway.access import Access, secret_keys
 from reactune_serve.gateway.core import Gateway
 from reactune_serve.gateway.exchange import SESSION_HEADER, Exchange
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.requests import PATHS, loads
 
 # With the operator's key in use, clients do not get the whole account: files, batches, tuning.
-_SHARED = re.compile(r"/v1/(chat/completions|completions|responses|embeddings|models(/.+)?)")
+_SHARED = re.compile(
+    r"POST /v1/(chat/completions|completions|responses|embeddings)|GET /v1/models.*"
+)
 _BODY_TIMEOUT_S = 120
 
 
@@ -51,7 +53,8 @@ class Proxy:
     async def _read(self, request: Request, send: Send) -> Exchange:
         teachers_key, scope_path = self._gateway.teacher.key, request.scope["path"]
         path = "/v1/" + str(request.path_params.get("path", scope_path)).strip("/")
-        if ".." in path.split("/") or (teachers_key is not None and not _SHARED.fullmatch(path)):
+        allowed = teachers_key is None or _SHARED.fullmatch(f"{request.method} {path}")
+        if ".." in path.split("/") or not allowed:
             raise RefusalError(404, "unknown_route", "The gateway does not pass this route on.")
         raw = await read_body(request, int(self._gateway.settings.max_body_mb * 2**20))
         return Exchange(
@@ -62,7 +65,7 @@ class Proxy:
             raw=raw,
             body=json_object(raw) if path in PATHS and request.method == "POST" else {},
             session=session_of(request.headers),
-            keys=[*presented_keys(request.headers), *self._access.keys, teachers_key or ""],
+            keys=[*secret_keys(request.headers), *self._access.keys, teachers_key or ""],
             send=send,
         )
 

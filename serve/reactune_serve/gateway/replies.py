@@ -110,17 +110,18 @@ def _extend(message: Json, delta: Json) -> None:
             message[key] = message.get(key, "") + delta[key]
     legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
     for part in delta.get("tool_calls") or legacy:
-        calls = message.setdefault("tool_calls", [])
-        call_id, index = part.get("id"), part.get("index")
-        # Some servers number no call, or give them all the index 0, and only the id changes.
-        known = [call for call in calls if call_id and call["id"] == call_id]
-        if index is not None and index >= len(calls) and not (known and index > len(calls)):
-            known = []
-        elif not call_id and calls:
-            known = [calls[-1 if index is None else index]]
-        if not known:
+        calls, more = message.setdefault("tool_calls", []), part.get("function") or {}
+        index, call_id = part.get("index"), part.get("id")
+        call = next((call for call in reversed(calls) if index in (None, call["index"])), None)
+        # Some servers number no call, or give them all one index. A new id or name then tells.
+        if call and call_id and call["id"] not in (None, "", call_id):
+            call = next((call for call in calls if call["id"] == call_id), None)
+        if call and more.get("name") and not call_id and call["function"]["arguments"][-1:] == "}":
+            call = None
+        if call is None:
             empty = {"name": "", "arguments": ""}
-            calls.append({"id": call_id, "type": "function", "function": empty})
-        function, more = (known or calls)[-1]["function"], part.get("function") or {}
-        function["name"] = function["name"] or more.get("name") or ""
-        function["arguments"] += more.get("arguments") or ""
+            calls.append(
+                call := {"index": index, "id": call_id, "type": "function", "function": empty}
+            )
+        call["function"]["name"] = call["function"]["name"] or more.get("name") or ""
+        call["function"]["arguments"] += more.get("arguments") or ""

@@ -1,23 +1,29 @@
 """Counts what the teacher costs, raises alerts, and holds the cap."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from reactune_serve.chat import Json
 from reactune_serve.gateway.contracts import Price
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.replies import Usage
+from reactune_serve.gateway.requests import token_limit
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.state import Spend
 
 _BYTES_PER_TOKEN = 3
 _USUAL_REPLY_TOKENS = 512
+_TOKENS_PER_FILE = 1000
+_INLINE_FILE = re.compile(r"[A-Za-z0-9+/=]{1000,}")
 _PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m", "total": "total"}
 
 
-def estimate(prompt_bytes: int, reply_bytes: int) -> Usage:
-    tokens = (-(-size // _BYTES_PER_TOKEN) for size in (prompt_bytes, reply_bytes))
-    return Usage(next(tokens), next(tokens), estimated=True)
+def estimate(value: object) -> int:
+    """Tokens in a request or reply. It is counted as text, since JSON may escape Chinese."""
+    text, files = _INLINE_FILE.subn("", str(value))
+    return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN) + files * _TOKENS_PER_FILE
 
 
 class Ledger:
@@ -40,12 +46,13 @@ class Ledger:
         return self._price(model, usage)
 
     @contextmanager
-    def holding(self, model: str | None, prompt_bytes: int, limit: int | None) -> Iterator[None]:
+    def holding(self, request: Json) -> Iterator[None]:
         """Set a request's likely cost aside, so that many at once cannot run past the cap."""
         cap, cost = self._settings.cap_usd, 0.0
         if cap is not None:
-            likely = Usage(estimate(prompt_bytes, 0).prompt, limit or _USUAL_REPLY_TOKENS)
-            priced = self.price(model, likely) if model is not None else 0.0
+            likely = Usage(estimate(request), token_limit(request) or _USUAL_REPLY_TOKENS)
+            model = str(request.get("model"))
+            priced = self.price(model, likely) if request else 0.0
             if priced is None:
                 problem = f"The price of {model!r} is unknown, so the cap cannot be held."
                 raise RefusalError(429, "unknown_price", f"{problem} Set gateway.price_usd.")

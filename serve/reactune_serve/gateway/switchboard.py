@@ -1,6 +1,7 @@
 """Holds the route in force, and changes it without a restart."""
 
 import asyncio
+from dataclasses import replace
 from pathlib import Path
 
 from reactune_serve.chat import Json
@@ -24,14 +25,24 @@ class Switchboard:
         """Requests in flight end on the route on which they began."""
         async with self._switching:
             route = Route.model_validate(self.roster.route.model_dump() | changes)
-            if route != self.roster.route:
-                await self._take([*self.state.routes[-_KEPT_ROUTES:], route])
+            # A folder may have been trained again, so naming it always opens it again.
+            if (
+                self.roster.students
+                and route.mode != "teacher"
+                and not changes.keys() & {"models", "replicas"}
+            ):
+                self.roster = replace(self.roster, route=route)
+            else:
+                self.roster = await asyncio.to_thread(self._open, route, must_be_up=True)
+            if route != self.state.routes[-1]:
+                self.state.routes = [*self.state.routes[-_KEPT_ROUTES:], route]
 
     async def roll_back(self) -> None:
         async with self._switching:
             if len(self.state.routes) < 2:
                 raise InputError("There is no earlier route to go back to.")
-            await self._take(self.state.routes[:-1])
+            self.roster = await asyncio.to_thread(self._open, self.state.routes[-2])
+            self.state.routes.pop()
 
     async def save(self) -> bool:
         """False if the disk refused. That must stop neither a request nor a switch."""
@@ -45,18 +56,7 @@ class Switchboard:
             self._saved = state_json
             return True
 
-    async def _take(self, routes: list[Route]) -> None:
-        route, now = routes[-1], self.roster
-        if now.students and (route.models, route.replicas) == (
-            now.route.models,
-            now.route.replicas,
-        ):
-            self.roster = Roster(route, now.students, now.urls)
-        else:
-            self.roster = await asyncio.to_thread(self._open, route)
-        self.state.routes = routes
-
-    def _open(self, route: Route) -> Roster:
+    def _open(self, route: Route, *, must_be_up: bool = False) -> Roster:
         urls = route.replicas or self._own
         if route.mode == "teacher":  # The way back must not depend on any student.
             return Roster(route, [], urls)
@@ -67,4 +67,4 @@ class Switchboard:
                 "No server runs that student. Start one with `reactune serve`, and give its URL "
                 "as --replica."
             )
-        return Roster(route, self._enrol(route.models, urls), urls)
+        return Roster(route, self._enrol(route.models, urls, must_be_up=must_be_up), urls)
