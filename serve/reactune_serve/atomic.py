@@ -9,10 +9,11 @@ from typing import TextIO
 
 
 @contextmanager
-def atomic_file(path: Path) -> Iterator[TextIO]:
+def atomic_file(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
+        partial.touch(mode)
         with partial.open("w", encoding="utf-8", newline="\n") as file:
             yield file
             file.flush()
@@ -22,8 +23,8 @@ def atomic_file(path: Path) -> Iterator[TextIO]:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with atomic_file(path) as file:
+def write_text(path: Path, text: str, mode: int = 0o666) -> None:
+    with atomic_file(path, mode) as file:
         file.write(text)
 
 

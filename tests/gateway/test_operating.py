@@ -1,6 +1,9 @@
+import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 from prometheus_client.parser import text_string_to_metric_families
 
 from provider import Provider, Raw
@@ -113,3 +116,22 @@ def test_the_cap_counts_open_requests_and_needs_a_price(start, paid):
     assert second.json()["error"]["code"] == "near_cap"
     stats_once_idle(http)
     assert http.post(CHAT, json=ASK).is_success
+
+
+def test_the_page_shows_live_figures_once_it_has_the_key(start, paid, monkeypatch):
+    browser = shutil.which("chromium") or shutil.which("google-chrome")
+    if not browser:
+        (pytest.fail if "REACTUNE_TEST_VLLM" in os.environ else pytest.skip)("no chromium on PATH")
+    monkeypatch.setenv("REACTUNE_GATEWAY_KEYS", "client-one")
+    http = start("alert_usd=0.001")
+    with sync_playwright() as playwright:
+        options = {"executable_path": browser, "args": ["--disable-background-networking"]}
+        page = playwright.chromium.launch(**options).new_page()
+        page.goto(str(http.base_url))
+        page.get_by_label("Gateway key").fill("client-one")
+        page.get_by_role("button").click()
+        expect(page.locator("#route")).to_contain_text("Mode: teacher", timeout=30_000)
+        http.post(CHAT, json=ASK, headers=bearer("client-one"))
+        expect(page.locator("#traffic")).to_contain_text("Prompt tokens1,000", timeout=30_000)
+        expect(page.locator("#spend")).to_contain_text("$0.0035")
+        expect(page.locator("#warnings")).to_contain_text("alert level of $0.001")

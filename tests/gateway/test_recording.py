@@ -69,8 +69,8 @@ def test_keys_stay_off_the_disk_and_files_are_private(start, paid):
     start.stop()
     assert recorded()[0]["ended"] == "error"
     assert not any(key.encode() in file.read_bytes() for file in Path("traffic").iterdir())
-    (file,) = Path("traffic").glob("traffic-*")
-    assert [stat.S_IMODE(path.stat().st_mode) for path in (file, file.parent)] == [0o600, 0o700]
+    assert {stat.S_IMODE(file.stat().st_mode) for file in Path("traffic").iterdir()} == {0o600}
+    assert stat.S_IMODE(Path("traffic").stat().st_mode) == 0o700
 
 
 def test_a_placeholder_key_is_not_blanked_in_text(start):

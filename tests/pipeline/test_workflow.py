@@ -20,7 +20,7 @@ ARM_KEYS |= {"prompt_tokens", "completion_tokens"}
 def quick(tiny_model):
     """A recipe with which the tiny model learns its examples by heart."""
     settings = [f"train.model={tiny_model}", "train.learning_rate=0.01", "train.epochs=150"]
-    return [*settings, "format.prompt=drop", "serve.engine=embedded", "agent.max_tokens=48"]
+    return [*settings, "serve.engine=embedded", "agent.max_tokens=48"]
 
 
 class Page(HTMLParser):

@@ -109,6 +109,7 @@ def test_vllm_on_the_path_is_the_default(tmp_path, monkeypatch):
 def test_vllm_arguments_follow_from_the_folder(model):
     args = " ".join(vllm.arguments(ModelFolder.open(model).tuned("adapter"), ServeSettings(), 99))
     assert "--max-lora-rank 64" in args
+    assert '"method": "ngram"' in args
     assert "--lora-modules tuned-abababababab=" in args
     assert "--generation-config vllm" in args
     assert "--tool-call-parser hermes" in args

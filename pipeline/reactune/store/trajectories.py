@@ -52,7 +52,7 @@ def write_trajectories(path: Path, runs: Iterable[Trajectory]) -> None:
 def exclusive(path: Path) -> Iterator[None]:
     """Keep a second Reactune process away from `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_name(f".{path.name}.lock"))
+    lock = FileLock(path.with_name(f".{path.name}.lock"), mode=0o600)
     try:
         lock.acquire(timeout=0)
     except Timeout:

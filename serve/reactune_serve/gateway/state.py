@@ -55,4 +55,4 @@ class State(BaseModel):
 
 
 def save(folder: Path, state_json: str) -> None:
-    write_text(folder / FILE, state_json + "\n")
+    write_text(folder / FILE, state_json + "\n", mode=0o600)
