@@ -8,6 +8,8 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import psutil
+
 from reactune.store.trajectories import write_trajectories
 from reactune.trajectory import Call, Origin, Step, ToolSpec, Trajectory, UserTurn
 
@@ -42,6 +44,16 @@ def wait_for(condition, seconds=180):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
+
+
+def all_gone(processes):
+    def alive(process):
+        try:
+            return process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return not any(map(alive, processes))
 
 
 def write_lines(path, rows):

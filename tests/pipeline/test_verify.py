@@ -1,7 +1,11 @@
 import json
 import shutil
+import signal
+import subprocess
 from dataclasses import replace
 
+import httpx2
+import psutil
 import pytest
 
 import reactune
@@ -9,7 +13,7 @@ from reactune.verifying import require_identity
 from reactune_serve.folder import ModelFolder
 from reactune_serve.server import start_server
 from reactune_serve.settings import ServeSettings
-from support import cli, cli_json, fruit_run, refusal, write_runs
+from support import REACTUNE, all_gone, cli, cli_json, fruit_run, refusal, write_runs
 
 EMBEDDED = ServeSettings(engine="embedded", port=0)
 
@@ -53,6 +57,18 @@ def test_a_base_model_under_the_tuned_name_is_caught(folder, tiny_model, tmp_pat
         (other / "reactune.json").write_text(manifest.model_dump_json())
         assert "HTTP 404" in failures(ModelFolder.open(other), server)["weights"]
     assert "Cannot reach" in refusal("verify", folder.path, "--url", server.base_url)
+
+
+def test_serve_binds_to_loopback_and_ends_cleanly(folder):
+    command = [*REACTUNE, "serve", folder.path, "--port=0", "--json", "--set=serve.engine=embedded"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        ready = json.loads(process.stdout.readline())
+        children = psutil.Process(process.pid).children(recursive=True)
+        bound = {c.laddr.ip for p in children for c in p.net_connections() if c.status == "LISTEN"}
+        listed = httpx2.get(ready["base_url"] + "/models", trust_env=False).json()
+        process.send_signal(signal.SIGTERM)
+    assert (bound, listed["data"][0]["id"]) == ({"127.0.0.1"}, ready["model"])
+    assert (process.returncode, all_gone(children)) == (0, True)
 
 
 def test_serve_refuses_a_wrong_template(folder, tmp_path):

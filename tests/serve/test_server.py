@@ -1,12 +1,9 @@
 """Starting and stopping servers. The scripts here only fail or hang; test_contract runs vLLM."""
 
-import json
-import signal
 import socket
 import subprocess
 from pathlib import Path
 
-import httpx2
 import psutil
 import pytest
 
@@ -14,7 +11,7 @@ from reactune_serve import vllm
 from reactune_serve.control_tokens import escape, unescape
 from reactune_serve.folder import Manifest, ModelFolder
 from reactune_serve.settings import ServeSettings
-from support import REACTUNE, refusal, wait_for
+from support import REACTUNE, all_gone, refusal, wait_for
 from tiny import real_template
 
 
@@ -34,16 +31,6 @@ def script(folder, body):
     path.write_text(f"#!/bin/sh\n{body}\n")
     path.chmod(0o755)
     return f"--set=serve.command={path}"
-
-
-def all_gone(processes):
-    def alive(process):
-        try:
-            return process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return not any(map(alive, processes))
 
 
 @pytest.mark.parametrize(
@@ -76,18 +63,6 @@ def test_no_worker_outlives_a_killed_parent(model):
         process.kill()
     assert len(children) >= 3
     wait_for(lambda: all_gone(children), 30)
-
-
-def test_serve_binds_to_loopback_and_ends_cleanly(model):
-    command = [*REACTUNE, "serve", model, "--port=0", "--json", "--set=serve.engine=embedded"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        ready = json.loads(process.stdout.readline())
-        children = psutil.Process(process.pid).children(recursive=True)
-        bound = {c.laddr.ip for p in children for c in p.net_connections() if c.status == "LISTEN"}
-        listed = httpx2.get(ready["base_url"] + "/models", trust_env=False).json()
-        process.send_signal(signal.SIGTERM)
-    assert (bound, listed["data"][0]["id"]) == ({"127.0.0.1"}, ready["model"])
-    assert (process.returncode, all_gone(children)) == (0, True)
 
 
 def test_bad_settings(model):
