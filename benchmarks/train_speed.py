@@ -12,6 +12,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 import argparse
+import ctypes
 import gc
 import json
 import resource
@@ -62,17 +63,24 @@ def now() -> float:
     return time.perf_counter()
 
 
+def release_memory() -> None:
+    """glibc keeps gigabytes of one trainer's freed memory, which the next would add to."""
+    gc.collect()
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
 def timed(trainer: Any) -> dict[str, float]:
     stopwatch = Stopwatch()
     trainer.add_callback(stopwatch)
     trainer.remove_callback(PrinterCallback)
     trainer.train()
-    # The two losses agree if the trainers did the same work.
+    # The losses nearly agree. The stock trainer also counts the newline after each stop token.
     return {"seconds": round(stopwatch.seconds, 2), "loss": trainer.state.log_history[0]["loss"]}
 
 
 def run_stock(rows: list[Row], settings: TrainSettings, micro_batch: int, folder: Path) -> Row:
-    gc.collect()
+    release_memory()
     device, dtype = placement(settings)
     args = SFTConfig(
         output_dir=str(folder / "stock"),
@@ -105,7 +113,7 @@ def run_stock(rows: list[Row], settings: TrainSettings, micro_batch: int, folder
 
 
 def run_ours(rows: list[Row], settings: TrainSettings, folder: Path) -> Row:
-    gc.collect()
+    release_memory()
     path = folder / "rows.jsonl"
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     tokenizer = load_tokenizer(settings)
@@ -181,7 +189,7 @@ def main() -> None:
     parser.add_argument("--prompts", type=int, nargs="+", default=[200, 650, 2000])
     parser.add_argument("--steps", type=int, default=1, help="optimiser steps to time")
     parser.add_argument("--pack-tokens", type=int, default=TrainSettings().pack_tokens)
-    parser.add_argument("--stock-tokens", type=int, default=3500, help="the largest micro-batch")
+    parser.add_argument("--stock-tokens", type=int, default=2500, help="the largest micro-batch")
     parser.add_argument("--random-model", choices=SIZES, help="needs no download")
     args = parser.parse_args()
     quiet()

@@ -25,7 +25,7 @@ class TrainSettings(BaseModel):
     """Passes over the examples."""
     batch_runs: int = Field(default=4, ge=1)
     """Whole runs in an optimiser step, over all processes."""
-    pack_tokens: int = Field(default=4096, ge=1)
+    pack_tokens: int = Field(default=3584, ge=1)
     """Tokens in one forward pass. It bounds memory and does not change the result."""
     max_run_tokens: int = Field(default=4096, ge=1)
     """The longest prompt plus reply."""
