@@ -151,6 +151,7 @@ def test_a_result_may_hold_any_label(rebuilt):
 @pytest.mark.parametrize(
     ("reply", "feedback"),
     [
+        ("", "Invalid Format: Missing 'Action:' after 'Thought:'"),
         ("I wonder.", "Invalid Format: Missing 'Action:' after 'Thought:'"),
         ("**Action**: price\n**Action Input**: fig", "Invalid or incomplete response"),
         ("Action: cost\nAction Input: fig", "cost is not a valid tool, try one of [price]."),

@@ -211,7 +211,7 @@ def _after(twins: Twins, scratchpad: str) -> list[Json]:
     written = twins.reply["content"].strip()
     text = without_open_label(scratchpad)
     if written in text:
-        return [{"role": "user", "content": _result_in(text.partition(written)[2])}]
+        return [{"role": "user", "content": _result_in(text[text.index(written) + len(written) :])}]
     return list(split_transcripts([{"role": "assistant", "content": text}]))[1:] or [
         {"role": "user", "content": _result_in(text)}
     ]
