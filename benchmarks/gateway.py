@@ -7,6 +7,7 @@ import argparse
 import asyncio
 import json
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -28,6 +29,7 @@ from reactune_serve.supervise import supervised
 
 Json = dict[str, Any]
 STREAMS, STREAM_CHUNKS, CHUNK_GAP_S, AT_ONCE = 200, 50, 0.1, 32
+KEY = f"sk-{secrets.token_hex(24)}"
 MESSAGES = [
     {"role": "system", "content": "You have these tools. " * 90},
     {"role": "user", "content": "青岛啤酒和贵州茅台的收盘价哪个贵?"},
@@ -79,7 +81,8 @@ async def measure(url: str, pid: int, requests: int) -> Json:
 
         await asyncio.gather(*(worker() for _ in range(AT_ONCE)))
 
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as http:
+    connector, headers = aiohttp.TCPConnector(limit=0), {"Authorization": f"Bearer {KEY}"}
+    async with aiohttp.ClientSession(connector=connector, headers=headers) as http:
         await load(10 * AT_ONCE)
         times = []
         for _ in range(1000):
@@ -106,6 +109,7 @@ async def measure(url: str, pid: int, requests: int) -> Json:
 @contextmanager
 def running(command: list[str], port: int) -> Iterator[tuple[str, int]]:
     env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR"}
+    env["LITELLM_MASTER_KEY"] = KEY  # It does not start without one.
     with supervised([*command, "--port", str(port)], subprocess.DEVNULL, env) as process:
         while True:
             try:
