@@ -81,7 +81,9 @@ async def measure(url: str, pid: int, requests: int) -> Json:
 
         await asyncio.gather(*(worker() for _ in range(AT_ONCE)))
 
-    connector, headers = aiohttp.TCPConnector(limit=0), {"Authorization": f"Bearer {KEY}"}
+    # A server closes a connection that has idled for 5 seconds.
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+    headers = {"Authorization": f"Bearer {KEY}"}
     async with aiohttp.ClientSession(connector=connector, headers=headers) as http:
         await load(10 * AT_ONCE)
         times = []

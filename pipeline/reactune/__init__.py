@@ -12,12 +12,13 @@ if TYPE_CHECKING:
     from reactune.asking import ask
     from reactune.collecting.teacher import collect
     from reactune.config import Config, load_config
-    from reactune.curation import curate
+    from reactune.curation.labelling import label
+    from reactune.curation.select import curate
     from reactune.dialects import get_dialect
     from reactune.evaluation import evaluate
-    from reactune.formatting import format_runs
+    from reactune.formatting.examples import format_runs
+    from reactune.formatting.export import export
     from reactune.importers.logs import import_logs
-    from reactune.labelling import label
     from reactune.reporting import write_report
     from reactune.store.records import read_records
     from reactune.store.trajectories import read_trajectories
@@ -34,12 +35,13 @@ _MODULES = {
     "reactune.agent.environment": ["Environment"],
     "reactune.collecting.teacher": ["collect"],
     "reactune.config": ["Config", "load_config"],
-    "reactune.curation": ["curate"],
+    "reactune.curation.labelling": ["label"],
+    "reactune.curation.select": ["curate"],
     "reactune.dialects": ["get_dialect"],
     "reactune.evaluation": ["evaluate"],
-    "reactune.formatting": ["format_runs"],
+    "reactune.formatting.examples": ["format_runs"],
+    "reactune.formatting.export": ["export"],
     "reactune.importers.logs": ["import_logs"],
-    "reactune.labelling": ["label"],
     "reactune.reporting": ["write_report"],
     "reactune.store.records": ["read_records"],
     "reactune.store.trajectories": ["read_trajectories"],
@@ -67,6 +69,7 @@ __all__ = [
     "collect",
     "curate",
     "evaluate",
+    "export",
     "format_runs",
     "gateway",
     "get_dialect",

@@ -1,32 +1,75 @@
-"""A run or a training example as coloured text."""
+"""A run, a reject or a training example as coloured text."""
 
 import re
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
 from reactune.config.schema import Config
 from reactune.dialects.base import dump
-from reactune.store.records import read_records
-from reactune.store.trajectories import is_trajectory, read_trajectories
+from reactune.importers.sources import find_sources
+from reactune.redaction import Redactor
+from reactune.store.entries import Entry
+from reactune.store.records import bounded_lines, read_records
+from reactune.store.text import open_text
+from reactune.store.trajectories import decode_run, is_trajectory
 from reactune.trajectory import Json, Trajectory, UserTurn
 from reactune_serve.errors import InputError, require_extra
 
 # A log must not be able to send commands to the terminal that shows it.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_EXCERPT = 20_000
 
 
-def show_record(path: Path, index: int, config: Config) -> tuple[Text, Json]:
-    """The text and the JSON form of the file's `index`th record, counted from 1."""
-    found = next(islice(read_records(path), index - 1, None), None)
+def show_record(
+    path: Path, index: int, config: Config, reason: str | None = None, run_id: str | None = None
+) -> tuple[Text, Json]:
+    """The text and the JSON form of the `index`th record that fits, counted from 1."""
+    records = enumerate(read_records(path), start=1)
+    fitting = ((n, *record) for n, record in records if _fits(record[1], reason, run_id))
+    found = next(islice(fitting, index - 1, None), None)
     if found is None:
-        raise InputError(f"{path} has fewer than {index} records. Give a lower --index.")
-    if is_trajectory(found[1]):
-        run = next(islice(read_trajectories(path), index - 1, None))
-        return run_text(run), run.model_dump(mode="json")
-    return _example(path, index, config)
+        such = "such " if reason or run_id else ""
+        raise InputError(f"{path} has fewer than {index} {such}records. Give a lower --index.")
+    number, line, record = found
+    if "cause" in record and "file" in record:
+        return _unread(record, config)
+    if is_trajectory(record.get("run", record)):
+        run = decode_run(Entry(line, record.get("run", record)), path)
+        if "reason" not in record:
+            return run_text(run), run.model_dump(mode="json")
+        head = Text(_safe(f"Dropped as {record['reason']}: {run.id}\n"), "bold red")
+        return head + run_text(run), record
+    return _example(path, number, config)
+
+
+def _fits(record: Any, reason: str | None, run_id: str | None) -> bool:
+    if not isinstance(record, dict) or (run_id and record.get("id") != run_id):
+        return False
+    masks = [turn.get("masked") for turn in record["turns"]] if is_trajectory(record) else []
+    return (
+        not reason or reason in (record.get("reason"), *masks) or reason in record.get("cause", "")
+    )
+
+
+def _unread(reject: Json, config: Config) -> tuple[Text, Json]:
+    """A record that `import` skipped, read again from its log."""
+    path, line = Path(reject["file"]), reject["line"]
+    try:
+        (source,) = find_sources([path])
+        found = next((e for _, e in source.entries(config.logs) if e.line >= line), Entry(line))
+        text = found.source or dump(found.value)
+        if found.problem:
+            with open_text(path) as file:
+                text = next(islice(bounded_lines(file, _EXCERPT), line - 1, None), (0, ""))[1] or ""
+    except InputError as error:
+        text = str(error)
+    text = Redactor.of(config.redact).text(text[:_EXCERPT].encode(errors="replace").decode())
+    head = Text(_safe(f"{path}:{line}: {reject['cause']}\n"), "bold red")
+    return head + Text(_safe(text)), reject | {"record": text}
 
 
 def run_text(run: Trajectory) -> Text:
@@ -35,6 +78,7 @@ def run_text(run: Trajectory) -> Text:
         if isinstance(turn, UserTurn):
             lines.append(("User", turn.text, "bold"))
             continue
+        lines.append(("Masked", turn.masked, "yellow"))
         lines.append(("Thought", turn.thought or None, "dim"))
         for call in turn.calls:
             lines.append(("Call", f"{call.tool} {dump(call.arguments)}", "cyan"))
@@ -44,6 +88,7 @@ def run_text(run: Trajectory) -> Text:
         lines.append(("Answer", turn.answer, "green"))
     lines.append(("Stopped", None if run.stopped == "answer" else run.stopped, "yellow"))
     lines += [("Error", run.error, "red"), ("Outcome", run.outcome, "dim")]
+    lines.append(("Judged by", run.judge, "dim"))
     shown = (
         Text(_safe(f"{label}: {text}"), style) for label, text, style in lines if text is not None
     )

@@ -1,7 +1,5 @@
 """The user's questions, from JSONL, JSON or CSV."""
 
-import csv
-import io
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from reactune.dialects.base import as_text
+from reactune.store import sheets
 from reactune.store.manifest import fingerprint
 from reactune.store.records import read_records
-from reactune.store.text import read_text
+from reactune.store.text import suffix_of
 from reactune.trajectory import Json
 from reactune_serve.errors import InputError
 
@@ -35,10 +34,9 @@ class Task:
 
 def read_tasks(path: str | Path) -> list[Task]:
     path = Path(path)
-    rows = _csv_rows(path) if path.suffix.lower() in (".csv", ".tsv") else read_records(path)
     tasks: list[Task] = []
     lines: dict[str, int] = {}
-    for line, row in rows:
+    for line, row in _rows(path):
         task = _task(row, f"{path}:{line}")
         if task.id in lines:
             what = "id" if row.get("id") not in (None, "") else "task"
@@ -80,39 +78,11 @@ def _task(row: Any, place: str) -> Task:
     )
 
 
-def _csv_rows(path: Path) -> Iterator[tuple[int, Json]]:
-    text = read_text(path)
-    delimiter, header_line = _find_header(text, path)
-    body = io.StringIO(text.split("\n", header_line - 1)[-1])
-    reader = csv.reader(body, delimiter=delimiter, strict=True, skipinitialspace=True)
-    line = header_line
-    try:
-        cells = [name.strip() for name in next(reader)]
-        names = [name.lower() if name.lower() in _KNOWN else name for name in cells]
-        if twice := [name for name in names if name and names.count(name) > 1]:
-            raise InputError(f"{path}:{line}: two columns are named {twice[0]}. Rename one.")
-        line = header_line + reader.line_num
-        for row in reader:
-            row = [cell.strip() for cell in row]
-            if any(row[len(names) :]):
-                raise InputError(
-                    f"{path}:{line}: this row has more cells than the header. "
-                    f"Put quotes around a cell that holds {delimiter!r}."
-                )
-            if any(row) and row != cells:
-                yield line, {name: cell for name, cell in zip(names, row, strict=False) if name}
-            line = header_line + reader.line_num
-    except csv.Error as error:
-        raise InputError(
-            f"{path}:{line}: this is not valid CSV ({error}). Check its quotes."
-        ) from None
-
-
-def _find_header(text: str, path: Path) -> tuple[str, int]:
-    for number, line in enumerate(text.split("\n", 20)[:20], start=1):
-        for delimiter in ",;\t|":
-            if "question" in (cell.strip(' "').lower() for cell in line.split(delimiter)):
-                return delimiter, number
-    raise InputError(
-        f"{path}:1: no column is named question. Add a header such as: question,answer"
-    )
+def _rows(path: Path) -> Iterator[tuple[int, Any]]:
+    if suffix_of(path) not in sheets.SUFFIXES:
+        yield from read_records(path)
+        return
+    for entry in sheets.read_sheet(path, _KNOWN, ["question"]):
+        if entry.problem:
+            raise InputError(f"{path}:{entry.line}: {entry.problem}. Fix or remove that row.")
+        yield entry.line, entry.value

@@ -1,10 +1,10 @@
 """One run of an agent, independent of the dialect in which it was written."""
 
-import json
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import to_json
 
 from reactune.store.delta import apply_delta
 
@@ -35,7 +35,7 @@ class Usage(Record):
 
 class Call(Record):
     tool: str
-    arguments: Json = {}
+    arguments: Json = Field(default_factory=dict)
     observation: str | None = None
     failed: bool = False
     id: str | None = None
@@ -83,7 +83,7 @@ class Step(Record):
 
     kind: Literal["step"] = "step"
     thought: str = ""
-    calls: list[Call] = []
+    calls: list[Call] = Field(default_factory=list)
     answer: str | None = None
     malformed: Malformed | None = None
     reasoning: str | None = None
@@ -94,6 +94,10 @@ class Step(Record):
     usage: Usage | None = None
     seconds: float | None = None
     exchange: Exchange | None = None
+
+    def mask(self, reason: str) -> None:
+        """Keep this step as context only. The first reason stands."""
+        self.masked = self.masked or reason
 
 
 class UserTurn(Record):
@@ -113,6 +117,8 @@ class Origin(Record):
     concurrency: int | None = None
     file: str | None = None
     line: int | None = None
+    id: str | None = None
+    """What the log calls the run: its record's, trace's or session's id."""
 
 
 class Trajectory(Record):
@@ -122,29 +128,37 @@ class Trajectory(Record):
     group: str | None = None
     sample: int = 0
     instructions: str = ""
-    tools: list[ToolSpec] = []
+    tools: list[ToolSpec] = Field(default_factory=list)
     turns: list[Turn]
     outcome: Outcome | None = "unverified"
     """None when the infrastructure failed; `error` then says how."""
     error: str | None = None
+    judge: str | None = None
+    """The model whose opinion the outcome is, where no label or checker gave one."""
     stopped: Stopped | None = None
     seconds: float | None = None
     origin: Origin
     framing: Framing | None = None
-    ambiguous: list[str] = []
+    ambiguous: list[str] = Field(default_factory=list)
     """What the recording left open about this run."""
+    redacted: bool = False
+    """Whether personal data has been replaced. Keys are replaced as a log is imported."""
 
     @property
     def steps(self) -> list[Step]:
-        return [turn for turn in self.turns if isinstance(turn, Step)]
+        return [turn for turn in self.turns if turn.kind == "step"]
 
     @property
     def calls(self) -> list[Call]:
         return [call for step in self.steps for call in step.calls]
 
     @property
+    def user_texts(self) -> list[str]:
+        return [turn.text for turn in self.turns if turn.kind == "user"]
+
+    @property
     def question(self) -> str:
-        return next((turn.text for turn in self.turns if isinstance(turn, UserTurn)), "")
+        return next((turn.text for turn in self.turns if turn.kind == "user"), "")
 
     @property
     def answer(self) -> str | None:
@@ -165,10 +179,10 @@ class Trajectory(Record):
 
     def to_line(self) -> str:
         """The stored form: one line of JSON that leaves defaults out."""
-        fields = self.model_dump(mode="json", exclude_defaults=True)
+        fields = self.model_dump(exclude_defaults=True)
         turns = zip(self.turns, fields["turns"], strict=True)
         fields["turns"] = [{"kind": turn.kind, **stored} for turn, stored in turns]
-        return json.dumps({"version": self.version, **fields}, ensure_ascii=False)
+        return to_json({"version": self.version, **fields}).decode()
 
 
 def total_usage(usages: Iterable[Usage | None]) -> Usage | None:

@@ -8,13 +8,13 @@ from pathlib import Path
 from reactune.agent.build import build_agent
 from reactune.collecting.teacher import collect_runs, has_teacher
 from reactune.config.schema import RECORDED, Config
-from reactune.curation import curate
+from reactune.curation.labelling import can_label, labelled
+from reactune.curation.select import select
 from reactune.curation.split import hold_out
 from reactune.evaluation import evaluate
 from reactune.evaluation.arms import held_out_tasks
 from reactune.formatting.examples import format_runs, share_one_prompt
 from reactune.importers.logs import import_logs
-from reactune.labelling import can_label, labelled
 from reactune.reporting import write_report
 from reactune.store.manifest import describe, read_summary
 from reactune.store.trajectories import exclusive, read_trajectories, write_trajectories
@@ -43,18 +43,17 @@ def run(config: Config, workdir: str | Path | None = None) -> Json:
 def prepare_examples(config: Config, work: Workdir) -> None:
     """The stages before training."""
     if config.logs.files:
-        _report("import", import_logs(config.logs.files, work.imported))
+        _report("import", import_logs(config.logs.files, work.imported, config))
     imported = read_trajectories(work.imported) if config.logs.files else iter(())
-    if can_label(config) and config.logs.files:
-        imported = labelled(imported, config)
     collects = config.tasks.train and (has_teacher(config.teacher) or not config.logs.files)
     collected = collect_runs(config, work.collected) if collects else []
-    write_trajectories(work.runs, chain(collected, imported))
+    runs = chain(collected, imported)
+    write_trajectories(work.runs, labelled(runs, config, work.path) if can_label(config) else runs)
     held_out = []
     if not held_out_tasks(config):
         splits = hold_out(work.runs, config.logs.held_out, config.curate.keep_unverified)
         held_out = [Task(r.id, r.question, group=r.group) for r in chain(*splits.values())]
-    _report("curate", curate(work.runs, work.curated, config, held_out))
+    _report("curate", select(work.runs, work.curated, config, held_out, label=False))
     if config.format.prompt is None and share_one_prompt(work.curated, config):
         dropping = config.format.model_copy(update={"prompt": "drop"})
         config = config.model_copy(update={"format": dropping})

@@ -21,12 +21,16 @@ _ESCAPED = re.compile(rf"(?<=<){_BREAK}(?={_ANGLED})|(?<=\[){_BREAK}(?={_SQUARE}
 
 def escape(value: Any) -> Any:
     """Escape every string in a JSON value."""
-    return _map_strings(value, lambda text: _TOKEN.sub(rf"\g<0>{_BREAK}", text))
+    return _map_strings(value, _escape)
 
 
 def unescape(value: Any) -> Any:
     """Restore what a model copied from escaped text, so that tools get the original."""
     return _map_strings(value, lambda text: _ESCAPED.sub("", text))
+
+
+def _escape(text: str) -> str:
+    return _TOKEN.sub(rf"\g<0>{_BREAK}", text) if "<" in text or "[" in text else text
 
 
 def _map_strings(value: Any, change: Callable[[str], str]) -> Any:

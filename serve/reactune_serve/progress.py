@@ -1,7 +1,7 @@
 """Notes and progress on stderr: a bar in a terminal, an occasional line in a log."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import TypeVar
@@ -56,10 +56,13 @@ def meter(label: str, total: int, done: int = 0) -> Iterator[Meter]:
             yield Meter(bar, label, total, done)
 
 
-def counting(label: str, items: Iterable[Item]) -> Iterator[Item]:
+def counting(
+    label: str, items: Iterable[Item], size: Callable[[Item], int] = lambda _: 1
+) -> Iterator[Item]:
     """Pass a stream of unknown length through, and say now and then how far it has come."""
-    logged = time.monotonic()
-    for count, item in enumerate(items, start=1):
+    logged, count = time.monotonic(), 0
+    for item in items:
+        count += size(item)
         yield item
         if time.monotonic() - logged >= _LOG_EVERY_S / 4:
             logged = time.monotonic()

@@ -19,6 +19,10 @@ def read_key(variable: str) -> str | None:
     return key or None
 
 
+def known_keys() -> tuple[str, ...]:
+    return tuple(sorted(_known))
+
+
 def scrub(text: str) -> str:
     for key in _known:
         text = text.replace(key, "[key]")

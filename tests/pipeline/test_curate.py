@@ -8,7 +8,7 @@ from support import cli_json, fruit_run, read_lines, refusal, write_lines, write
 
 def test_each_dropped_run_has_its_reason(tmp_path):
     stumbling = fruit_run("lime")
-    stumbling.turns.insert(1, Step(malformed=Malformed(cause="empty", detail="")))
+    stumbling.turns.append(Step(malformed=Malformed(cause="empty", detail="")))
     runs = [
         fruit_run("fig", outcome="failure", id="failed"),
         fruit_run("fig"),

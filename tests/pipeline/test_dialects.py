@@ -254,3 +254,20 @@ def test_parse_command(tmp_path):
     ]:
         result = cli("parse", "--dialect", dialect, "--tools", tools, stdin=reply)
         assert (result.returncode, json.loads(result.stdout)) == (0, expected)
+
+
+PIECES = st.lists(st.sampled_from([*'ab []{}":,*\\【】~', "Action:", "Final Answer:", "None"])).map(
+    "".join
+)
+
+
+@given(PIECES, PIECES, st.sampled_from(["price", "Finish", "None", "cost"]), st.booleans())
+def test_the_quick_way_to_read_a_plain_step_agrees_with_the_full_one(thought, value, tool, listed):
+    tools = [spec("price", name="string")] if listed else None
+    for name, action in (
+        ("bracket", f"Action: {tool}[{value}]"),
+        ("react", f'Action: {tool}\nAction Input: {{"name": "{value}"}}'),
+        ("react", f"Final Answer: {value}"),
+    ):
+        text = f"Thought: {thought}\n{action}"
+        assert DIALECTS[name].parse(text, tools) == DIALECTS[name].parse(f" {text}", tools)

@@ -89,4 +89,4 @@ def test_what_a_dialect_cannot_hold_is_counted(tmp_path):
     unanswered.calls[0].observation = None
     misfit.calls[0].arguments = {"name": 7}
     counts, _ = formatted(tmp_path, [unanswered, misfit, fruit_run()])
-    assert counts["dropped"] == {"missing_observation": 1, "does_not_read_back": 1}
+    assert (counts["dropped"], counts["masked_steps"]) == ({"missing_observation": 1}, 1)

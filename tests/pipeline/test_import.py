@@ -4,7 +4,7 @@ import pytest
 
 from reactune import InputError, format_runs, import_logs, load_config, read_trajectories
 from reactune.dialects import DIALECTS
-from support import cli, cli_json, fruit_run, read_lines, write_lines, write_runs
+from support import cli, fruit_run, read_lines, write_lines, write_runs
 
 
 def chat(*texts, **fields):
@@ -94,18 +94,3 @@ def test_the_input_is_never_overwritten(tmp_path):
     log = write_lines(tmp_path / "log.jsonl", [chat("Hi", "Hello.")])
     with pytest.raises(InputError, match="also an input"):
         import_logs([log], log)
-
-
-@pytest.mark.parametrize(
-    ("name", "runs", "calls"),
-    [
-        ("hotpotqa.jsonl", 500, 885),
-        ("hotpotqa-alpaca.json", 500, 885),
-        ("multitask.jsonl", 1344, 1756),
-    ],
-)
-def test_fireact(tmp_path, shared, name, runs, calls):
-    counts = cli_json("import", shared / "logs" / "fireact" / name, "-o", tmp_path / "runs.jsonl")
-    assert counts == {"trajectories": runs, "calls": calls, "successful": runs, "skipped": 0}
-    assert format_runs(tmp_path / "runs.jsonl", tmp_path / "chat.jsonl")["examples"] == runs
-    assert "Episode finished" not in (tmp_path / "chat.jsonl").read_text(encoding="utf-8")

@@ -8,6 +8,7 @@ import pytest
 from reactune import InputError
 from reactune.config.schema import FormatSettings
 from reactune.dialects import DIALECTS
+from reactune.dialects.conversation import preamble
 from reactune.formatting.rows import to_row
 from reactune.trajectory import Call, Step, UserTurn
 from reactune_train.examples import Example
@@ -68,7 +69,8 @@ def example(dialect, thoughts="full", parallel=False):
         Step(answer="还是桃"),
     ]
     settings = FormatSettings(thoughts=thoughts)
-    return Example(**to_row(fruit_run(turns=turns), DIALECTS[dialect], settings))
+    run, written = fruit_run(turns=turns), DIALECTS[dialect]
+    return Example(**to_row(run, written, settings, preamble(written, run.instructions, run.tools)))
 
 
 def serving_prompt(tokenizer, messages, tools):

@@ -3,7 +3,9 @@
 from reactune.agent.environment import load_environment
 from reactune.agent.loop import Agent
 from reactune.config.schema import Config
-from reactune.importers.logs import read_log
+from reactune.importers.conversion import convert
+from reactune.importers.rejects import Reject
+from reactune.importers.sources import Source
 from reactune.trajectory import Json, Trajectory
 from reactune_serve.errors import InputError
 
@@ -13,15 +15,16 @@ def build_agent(config: Config, sampling: Json | None = None) -> Agent:
     agent = Agent(load_environment(config), config.agent, task_tokens=config.budget.task_tokens)
     agent.sampling = sampling or agent.sampling
     if path := config.agent.examples:
-        examples = []
-        for item in read_log(path, agent.specs):
-            if not isinstance(item, Trajectory):
-                raise InputError(f"{path}:{item.line}: {item.cause}. Fix or remove that example.")
-            if faults := [step.malformed for step in item.steps if step.malformed]:
+        examples: list[Trajectory] = []
+        for _, entry in Source(path, (path,)).entries(config.logs):
+            runs = convert(entry, path, {}, agent.specs)
+            if isinstance(runs, Reject):
+                raise InputError(f"{path}:{runs.line}: {runs.cause}. Fix or remove that example.")
+            if faults := [step.malformed for run in runs for step in run.steps if step.malformed]:
                 raise InputError(
-                    f"{path}:{item.origin.line}: this example would teach a malformed step. "
+                    f"{path}:{entry.line}: this example would teach a malformed step. "
                     f"{faults[0].detail}"
                 )
-            examples.append(item)
+            examples += runs
         agent.examples = examples
     return agent

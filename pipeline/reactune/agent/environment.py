@@ -31,7 +31,9 @@ class Environment:
 def load_environment(config: Config) -> Environment:
     settings = config.environment
     options = settings.model_extra or {}
-    factory = settings.factory and _load(settings.factory, config.source("environment.factory"))
+    factory = settings.factory and load_function(
+        settings.factory, config.source("environment.factory")
+    )
     parameters = inspect.signature(factory).parameters if factory else {}
     arguments = {}
     for name, value in options.items():
@@ -47,7 +49,7 @@ def load_environment(config: Config) -> Environment:
     environment = _guarded(lambda: factory(**arguments)) if factory else Environment(tools=())
     if not isinstance(environment, Environment):
         raise InputError(f"{settings.factory} must return a reactune.Environment.")
-    listed = [_load(name, config.source("environment.tools")) for name in settings.tools]
+    listed = [load_function(name, config.source("environment.tools")) for name in settings.tools]
     checker = _checker(config) if config.checker.name else environment.checker
     return replace(environment, tools=[*environment.tools, *listed], checker=checker)
 
@@ -65,10 +67,10 @@ def _checker(config: Config) -> checkers.Checker:
             f"{source.place}: there is no checker {name!r}. "
             f"Choose {', '.join(built_in)}, or your own as file.py:function."
         )
-    return built_in.get(name) or _load(name, source)
+    return built_in.get(name) or load_function(name, source)
 
 
-def _load(reference: str, source: Source) -> Callable[..., Any]:
+def load_function(reference: str, source: Source) -> Callable[..., Any]:
     where, _, name = reference.rpartition(":")
     if not where:
         raise InputError(f"{source.place}: write {reference!r} as file.py:function.")

@@ -24,6 +24,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "label": data.label,
     "curate": data.curate,
     "format": data.format_,
+    "export": data.export,
     "train": model.train,
     "serve": model.serve,
     "verify": model.verify,

@@ -51,16 +51,23 @@ def parse(
 
 
 def show(
-    file: Annotated[Path, typer.Argument(help="Trajectories, or chat examples.")],
+    file: Annotated[Path, typer.Argument(help="Trajectories, rejects or chat examples.")],
     index: Annotated[int, typer.Option("--index", "-n", min=1, help="Which one, from 1.")] = 1,
+    reason: Annotated[
+        str | None, typer.Option(help="Count only those dropped or masked so.")
+    ] = None,
+    run_id: Annotated[
+        str | None, typer.Option("--id", help="Count only those with this id.")
+    ] = None,
     config: ConfigFile = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a run, or an example as train.model sees it, with the trained tokens in colour."""
+    """Print a run, a reject, or an example as train.model sees it with its trained tokens."""
     from reactune.showing import print_text, show_record
 
-    text, fields = show_record(file, index, reactune.load_config(config, overrides or ()))
+    settings = reactune.load_config(config, overrides or ())
+    text, fields = show_record(file, index, settings, reason, run_id)
     if as_json:
         print_json(fields)
     else:

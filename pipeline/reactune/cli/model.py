@@ -1,5 +1,6 @@
 """Commands that train, serve and judge a model."""
 
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,6 +15,7 @@ from reactune.cli.options import (
     WorkFolder,
     print_json,
     print_summary,
+    print_table,
 )
 from reactune.workdir import Workdir
 
@@ -109,18 +111,10 @@ def report(
 
 
 def _print_report(result: dict[str, Any], work: Workdir, as_json: bool) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Column, Table
-
     from reactune.reporting.table import comparison, footnotes
 
-    table = Table("", *(Column(name, justify="right") for name in result["arms"]), box=box.SIMPLE)
-    for row in comparison(result):
-        table.add_row(*row)
-    console = Console(stderr=as_json, markup=False, highlight=False, emoji=False)
-    console.print(table)
+    print_table(["", *result["arms"]], comparison(result), stderr=as_json)
     for line in (*footnotes(result), f"Report: {work.report.with_suffix('.html')}"):
-        console.print(line, soft_wrap=True)
+        print(line, file=sys.stderr if as_json else sys.stdout)
     if as_json:
         print_json(result)

@@ -1,6 +1,7 @@
 """Options that the commands share, and how they print."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,18 @@ WorkFolder = Annotated[Path | None, typer.Option(help="The work folder. Default:
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, ensure_ascii=False), flush=True)
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], *, stderr: bool) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    numbers = (Column(heading, justify="right") for heading in headings[1:])
+    table = Table(headings[0], *numbers, box=box.SIMPLE)
+    for row in rows:
+        table.add_row(*row)
+    Console(stderr=stderr, markup=False, highlight=False, emoji=False).print(table)
 
 
 def print_summary(summary: dict[str, Any], output: Path, as_json: bool) -> None:

@@ -7,12 +7,12 @@ was given with `--set`.
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from reactune.config.schema import Config, Source
+from reactune.config.schema import HUB, Config, Source
 from reactune.store.text import read_text
 from reactune_serve.errors import InputError
 
@@ -29,7 +29,7 @@ def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -
         section, _, name = key.partition(".")
         if name and section in sections():
             field, _, entry = name.partition(".")
-            if entry and field == "extra":
+            if entry and field in ("extra", "fields"):
                 tree.setdefault(section, {}).setdefault(field, {})[entry] = value
             else:
                 tree.setdefault(section, {})[name] = value
@@ -111,7 +111,8 @@ def _read_override(text: str) -> tuple[str, tuple[Any, Source]]:
     field = sections().get(section, Config).model_fields.get(name or key)
     value: Any = raw
     is_text = field and {str, Path} & {field.annotation, *get_args(field.annotation)}
-    if not is_text or raw in ("", "null") or raw.startswith("["):
+    is_mapping = field and get_origin(field.annotation) is dict
+    if not is_text or is_mapping or raw in ("", "null") or raw.startswith("["):
         try:
             value = yaml.safe_load(raw)
         except yaml.YAMLError:
@@ -136,6 +137,10 @@ def _explain(error: ValidationError, given: _Given) -> str:
     return unknown_key(key, source, ["name", "extends", *known])
 
 
+def _from_folder(source: Source, path: Path) -> Path:
+    return path if str(path).startswith(HUB) else source.folder / path.expanduser()
+
+
 def _resolve_paths(config: Config, given: _Given) -> None:
     for key, (_, source) in given.items():
         section_name, _, name = key.partition(".")
@@ -144,7 +149,7 @@ def _resolve_paths(config: Config, given: _Given) -> None:
         if isinstance(value, Path):
             setattr(section, name, source.folder / value.expanduser())
         elif isinstance(value, list) and value and isinstance(value[0], Path):
-            setattr(section, name, [source.folder / item.expanduser() for item in value])
+            setattr(section, name, [_from_folder(source, item) for item in value])
         elif key in _NAME_OR_PATH and value:
             path = source.folder / Path(value).expanduser()
             if path.exists() and ("/" in value or key != "serve.command"):

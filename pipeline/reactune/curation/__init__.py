@@ -1,5 +1,1 @@
-"""Selects the runs worth training on. It changes no run, and gives a reason for each it drops."""
-
-from reactune.curation.select import curate
-
-__all__ = ["curate"]
+"""Selects the runs and steps worth training on, and gives a reason for each that it leaves out."""

@@ -8,6 +8,8 @@ from typing import Any
 from reactune.dialects.reasoning import split_reasoning
 from reactune.trajectory import Cause, Json, Malformed, Step, ToolSpec
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+
 Tools = Sequence[ToolSpec] | None
 """None stands for a log without schemas: any tool and any arguments are accepted."""
 
@@ -91,6 +93,8 @@ class Dialect(ABC):
 def message_text(message: Json) -> str:
     """A message's text, whether it is a string, a list of parts or null."""
     content = message.get("content")
+    if isinstance(content, str):
+        return content
     if isinstance(content, list):
         parts = (part.get("text") if isinstance(part, dict) else part for part in content)
         return "".join(part for part in parts if isinstance(part, str))
@@ -98,7 +102,7 @@ def message_text(message: Json) -> str:
 
 
 def dump(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    return _ENCODER.encode(value)
 
 
 def as_text(value: Any) -> str:

@@ -8,13 +8,21 @@ from collections.abc import Sequence
 
 from reactune.dialects.base import Dialect, MalformedError, Tools, assistant, dump
 from reactune.dialects.calls import call_from_text, checked_call, find_tool, sole_parameter
-from reactune.dialects.labels import protect, sections, thought_line, thought_of, visible_steps
+from reactune.dialects.labels import (
+    PLAIN_THOUGHT,
+    protect,
+    sections,
+    thought_line,
+    thought_of,
+    visible_steps,
+)
 from reactune.dialects.react import describe_arguments
 from reactune.dialects.values import ValueSyntaxError, read_value
 from reactune.trajectory import Json, Step, ToolSpec
 
 _OPENING = re.compile(r"\s*[*`]{0,3}([^\[【［\n]{0,128})([\[【［]?)")
 _BARE_ACTION = re.compile(r"^[*`]{0,3}([\w.-]{1,128})\[", re.MULTILINE)
+_PLAIN = re.compile(PLAIN_THOUGHT + r"Action(?: \d{1,4})?: (?P<action>[^\n`]*\])")
 _CLOSERS = {"[": "]", "【": "】", "［": "］"}
 _FINISH = ToolSpec(
     name="Finish", parameters={"type": "object", "properties": {"answer": {"type": "string"}}}
@@ -59,6 +67,10 @@ class BracketDialect(Dialect):
         return assistant(thought_line(step.thought), f"Action: {name}[{dump(arguments)}]")
 
     def _read(self, text: str, message: Json, tools: Tools, cut_off: bool) -> Step:
+        if plain := _PLAIN.fullmatch(text):
+            step = _action(plain["action"], tools, cut_off)
+            step.thought = (plain["thought"] or "").strip()
+            return step
         text = visible_steps(text)
         parts = sections(text)
         seen = next((part.start for part in parts if part.label == "observation"), len(text))
@@ -120,6 +132,8 @@ def _json_arguments(rest: str, tool: ToolSpec) -> Json | None:
 
 def _enclosed(rest: str, opener: str) -> str:
     closer, depth = _CLOSERS[opener], 1
+    if opener not in rest and 0 <= rest.find(closer) == len(rest) - 1:
+        return rest[:-1].strip()
     for at, char in enumerate(rest):
         depth += (char == opener) - (char == closer)
         if depth == 0:

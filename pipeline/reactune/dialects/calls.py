@@ -16,6 +16,7 @@ from reactune.trajectory import Call, Json, ToolSpec
 UNNAMED_PARAMETER = "input"
 """The name given to a bare input when a log has no schema to name it."""
 
+_PLAIN_KEYS = {"type", "properties", "required", "additionalProperties", "description", "title"}
 _NO_TOOL = {"", "none", "null", "n/a", "na", "no action", "nothing", "无"}
 
 
@@ -27,9 +28,14 @@ def find_tool(name: str, tools: Tools) -> ToolSpec:
     if name.lower().partition(" (")[0].strip(" .") in _NO_TOOL:
         raise MalformedError("no_action", "The reply named no tool and gave no answer.")
     if tools is None:
-        return ToolSpec(name=name, parameters={}, inferred=True)
+        return _unlisted(name)
     names = ", ".join(tool.name for tool in tools) or "none"
     raise MalformedError("unknown_tool", f"There is no tool {name[:80]!r}. The tools are: {names}.")
+
+
+@lru_cache(maxsize=256)
+def _unlisted(name: str) -> ToolSpec:
+    return ToolSpec(name=name, parameters={}, inferred=True)
 
 
 def sole_parameter(tool: ToolSpec) -> str | None:
@@ -83,6 +89,8 @@ def checked_call(tool: ToolSpec, value: Any) -> Call:
 
 
 def _problem(tool: ToolSpec, arguments: Json) -> str | None:
+    if _plainly_fits(tool.parameters, arguments):
+        return None
     try:
         error = best_match(_validator(json.dumps(tool.parameters)).iter_errors(arguments))
     except Unresolvable as unresolved:
@@ -91,6 +99,19 @@ def _problem(tool: ToolSpec, arguments: Json) -> str | None:
         return None
     where = ".".join(map(str, error.absolute_path))
     return f"{where}: {error.message[:200]}" if where else error.message[:200]
+
+
+def _plainly_fits(schema: Json, arguments: Json) -> bool:
+    """Most calls are text for parameters that take any, which needs no validator to see."""
+    if not schema.keys() <= _PLAIN_KEYS or schema.get("type", "object") != "object":
+        return False
+    properties = schema.get("properties", {})
+    for name, value in arguments.items() if schema else ():
+        wanted = properties.get(name)
+        is_text = isinstance(wanted, dict) and wanted.get("type") == "string"
+        if not (is_text and isinstance(value, str) and wanted.keys() <= _PLAIN_KEYS):
+            return False
+    return all(name in arguments for name in schema.get("required", ()))
 
 
 @lru_cache(maxsize=1024)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from reactune.dialects.base import Dialect
 from reactune.dialects.native import tool_schema
-from reactune.trajectory import Json, Step, ToolSpec, UserTurn
+from reactune.trajectory import Call, Json, Step, ToolSpec, UserTurn
 from reactune_serve.control_tokens import escape
 
 
@@ -50,7 +50,12 @@ def _write_step(
 ) -> Iterator[Written]:
     # Providers reuse call ids and some templates demand nine alphanumerics, so ids are our own.
     calls = [
-        call.model_copy(update={"id": f"call{n:05d}", "arguments": escape(call.arguments)})
+        Call(
+            tool=call.tool,
+            arguments=escape(call.arguments),
+            observation=call.observation,
+            id=f"call{n:05d}",
+        )
         for n, call in enumerate(step.calls, start=calls_before + 1)
     ]
     # A text dialect has one call a step, so parallel calls become steps in a row.

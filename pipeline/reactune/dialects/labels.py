@@ -15,6 +15,10 @@ _LABEL_THEN_FENCE = re.compile(r"[ \t]*(`{3,})([\w+-]*)[ \t]*")
 _BACKSLASHES = re.compile(r"^\\+", re.MULTILINE)
 
 
+PLAIN_THOUGHT = r"(?:Thought(?: \d{1,4})?: (?P<thought>[^\n`]*)\n)?"
+"""Starts the pattern of a step written just as asked, which needs no search for its labels."""
+
+
 @dataclass
 class Section:
     label: str

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from reactune.dialects.base import Dialect, MalformedError, Tools, as_text, assistant, dump
 from reactune.dialects.calls import call_from_text, checked_call, find_tool, read_json
 from reactune.dialects.labels import (
+    PLAIN_THOUGHT,
     Section,
     protect,
     sections,
@@ -24,6 +25,10 @@ _OBJECT_START = re.compile(r"\s*(?:`{1,4}[\w+-]*\s*)?(?=\{)")
 _BLOB_START = re.compile(r"\{\s*[\"'“]action(?:_input)?[\"'”]")
 _INLINE_INPUT = re.compile(r"[^\n]{1,128}?(Action Input[:：])")
 _LEADING_NAME = re.compile(r"[\w.-]*\w")
+_PLAIN = re.compile(
+    PLAIN_THOUGHT + r"(?:Final Answer: (?P<answer>[^\s`][^\n`]*)"
+    r"|Action: (?P<tool>\w+)\nAction Input: (?P<input>\{[^\n`]*\}))"
+)
 _QUOTES = {'"': '"', "'": "'", "“": "”", "`": "`"}
 
 
@@ -54,6 +59,12 @@ class ReactDialect(Dialect):
         return assistant(thought_line(step.thought), action)
 
     def _read(self, text: str, message: Json, tools: Tools, cut_off: bool) -> Step:
+        if not cut_off and (plain := _PLAIN.fullmatch(text)):
+            thought = (plain["thought"] or "").strip()
+            if plain["answer"]:
+                return Step(thought=thought, answer=plain["answer"].strip())
+            call = checked_call(find_tool(plain["tool"], tools), read_json(plain["input"])[0])
+            return Step(thought=thought, calls=[call])
         text = visible_steps(text)
         parts = sections(text)
         labels = [part.label for part in parts]

@@ -21,6 +21,8 @@ class Parts(NamedTuple):
 
 
 def split_reasoning(content: str) -> Parts:
+    if "think" not in content:
+        return Parts("", content, False)
     opening = _OPENING.search(content)
     if opening and _REPLY_BEGUN.search(content, 0, opening.start()):
         return Parts("", content, False)

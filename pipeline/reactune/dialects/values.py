@@ -6,6 +6,7 @@ nothing that the model left open, which is why no repair library is used: those 
 value.
 """
 
+import json
 import math
 import re
 from collections.abc import Iterator
@@ -13,6 +14,8 @@ from typing import Any, NoReturn
 
 MAX_DEPTH = 64
 
+_PAIR = r'"[^"\\\x00-\x1f]*+": ?"[^"\\\x00-\x1f]*+"'
+_FLAT_OBJECT = re.compile(rf"\{{(?:{_PAIR}(?:, ?{_PAIR})*+)?\}}")
 _SPACE = re.compile(r"\s*")
 _WORD = re.compile(r"[\w.+-]+")
 _NUMBER = re.compile(r"-?\d{1,300}(\.\d+)?([eE][+-]?\d{1,3})?", re.ASCII)
@@ -31,6 +34,8 @@ class ValueSyntaxError(ValueError):
 
 def read_value(text: str, start: int = 0) -> tuple[Any, int]:
     """Return the value that starts at `start` and the index just past it."""
+    if flat := _FLAT_OBJECT.match(text, start):
+        return json.loads(flat[0]), flat.end()
     reader = _Reader(text, start)
     return reader.value(0), reader.at
 

@@ -19,6 +19,7 @@ from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.metrics import summarise
 from reactune.evaluation.steps import LoggedSteps, RecordedSteps
 from reactune.importers.recordings import holds_exchanges
+from reactune.importers.sources import find_sources
 from reactune.store.manifest import file_hash, fingerprint
 from reactune.store.trajectories import read_trajectories
 from reactune.tasks import read_tasks
@@ -97,7 +98,7 @@ def is_recording(config: Config) -> bool:
     """Whether the student learns another agent's requests, which our loop cannot send."""
     if config.format.dialect or not config.logs.files:
         return config.format.dialect == RECORDED and bool(config.logs.files)
-    return holds_exchanges(config.logs.files[0])
+    return holds_exchanges(find_sources(config.logs.files)[0], config.logs)
 
 
 def _held_out(config: Config, work: Workdir) -> HeldOut:

@@ -1,5 +1,1 @@
-"""Trajectories in, chat examples out."""
-
-from reactune.formatting.examples import format_runs
-
-__all__ = ["format_runs"]
+"""Trajectories in, chat examples out: our own, or those of another trainer."""

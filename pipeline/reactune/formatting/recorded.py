@@ -1,6 +1,7 @@
 """Writes a run as its client sent it: one row, split where the client rewrote its history."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.traffic.call_ids import with_numbered_calls
@@ -63,6 +64,8 @@ def recorded_rows(run: Trajectory, absorbed: Prompt | None) -> list[Json]:
         messages = [
             m | {"weight": 0} if m["role"] == "assistant" else m for m in request["messages"]
         ]
+        if not rows:
+            _train_on_history(messages, run, step)
         thoughts = [""] * sum("weight" in message for message in messages)
         if rows and _extends(request, rows[-1]):
             last = rows.pop()
@@ -77,6 +80,14 @@ def recorded_rows(run: Trajectory, absorbed: Prompt | None) -> list[Json]:
     if not rows:
         raise UnrepresentableError("no_target")
     return rows
+
+
+def _train_on_history(messages: list[Json], run: Trajectory, first: Step) -> None:
+    """A log may hold only a run's last request, whose history is the model's own all the same."""
+    earlier = list(takewhile(lambda step: step is not first, run.steps))
+    said = [message for message in messages if "weight" in message]
+    for step, message in zip(reversed(earlier), reversed(said), strict=False):
+        message["weight"] = int(not (step.exchange or step.masked or step.malformed))
 
 
 def _extends(request: Json, row: Json) -> bool:

@@ -5,6 +5,7 @@ import re
 from reactune.config.schema import FormatSettings
 from reactune.dialects import Dialect, UnrepresentableError
 from reactune.dialects.conversation import preamble, write_turns
+from reactune.importers.messages import breaks_schema
 from reactune.traffic.prompts import Prompt
 from reactune.trajectory import Framing, Json, Step, Trajectory
 from reactune_serve.gateway.requests import CHAT, as_chat
@@ -12,14 +13,20 @@ from reactune_serve.gateway.requests import CHAT, as_chat
 _SENTENCE_END = re.compile(r"(?<=[^\sA-Z]{2}[.!?])\s+(?=[A-Z\d\"'])|(?<=[。！？])|\n")
 
 
-def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings) -> Json:
+def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings, opening: Json) -> Json:
+    """`opening` is the run's preamble, which many runs share."""
+    if not run.question.strip():
+        raise UnrepresentableError("no_question")
     if any(call.observation is None for step in run.steps[:-1] for call in step.calls):
         raise UnrepresentableError("missing_observation")
-    row: Json = {"messages": []}
-    if settings.prompt != "drop":
-        row = preamble(dialect, run.instructions, run.tools)
-    turns = [_with_thought(t, settings.thoughts) if isinstance(t, Step) else t for t in run.turns]
-    messages, thoughts, end = row["messages"], list[str](), (0, 0)
+    row: Json = {"messages": []} if settings.prompt == "drop" else opening
+    turns = [
+        _with_thought(turn, settings.thoughts) if isinstance(turn, Step) else turn
+        for turn in run.turns
+        # A malformed reply that got no feedback was simply asked for again.
+        if not (isinstance(turn, Step) and turn.malformed and turn.malformed.feedback is None)
+    ]
+    messages, thoughts, end = list(row["messages"]), list[str](), (0, 0)
     for written in write_turns(dialect, turns, run.tools):
         step = written.step
         if step is None:
@@ -27,7 +34,9 @@ def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings) -> Json:
             continue
         target = not (step.malformed or step.masked)
         if target and not dialect.reads_back(written.message, step, run.tools):
-            raise UnrepresentableError("does_not_read_back")
+            if not breaks_schema(dialect.parse(written.message, run.tools)):
+                raise UnrepresentableError("does_not_read_back")
+            target = False
         messages.append(written.message | {"weight": int(target)})
         has_place = step.calls or not dialect.native
         thoughts.append(dialect.written_thought(step.thought) if has_place else "")

@@ -1,5 +1,5 @@
 """Logs in, trajectories out.
 
-A form is a module with `NAME`, `matches(record)` and `messages(record)`, listed in `logs.FORMS`.
-Logs of single exchanges go through `recordings` instead.
+`sources` finds the records. One that holds a whole run is read by a module of `forms`. Exchanges
+and `traces` are rebuilt into runs by `reactune.traffic`. `shapes` reads each provider's messages.
 """

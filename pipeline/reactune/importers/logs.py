@@ -1,141 +1,149 @@
-"""Detects the form of each record in a log and turns it into a trajectory."""
+"""The import stage: every source in, one file of trajectories out."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TextIO
 
-from pydantic import ValidationError
-
-from reactune.dialects.base import Tools, as_text, dump
-from reactune.importers import alpaca, chat
-from reactune.importers.messages import BadRecordError, detect_dialect, outcome_of, read_messages
-from reactune.importers.recordings import files_of, holds_exchanges, read_exchanges
+from reactune.config.schema import Config
+from reactune.dialects.base import dump
+from reactune.engines import map_batches
+from reactune.importers.batches import Converted, convert_batch, tally
+from reactune.importers.forms import FORMS
+from reactune.importers.outcomes import Outcomes
+from reactune.importers.recordings import holds_exchanges, read_exchanges
 from reactune.importers.rejects import Reject
-from reactune.importers.schemas import SchemaGuesser, read_tools
-from reactune.importers.transcript import split_transcripts
-from reactune.store.manifest import fingerprint, produce
-from reactune.store.records import first_problem, read_entries
-from reactune.store.trajectories import is_trajectory
+from reactune.importers.schemas import SchemaGuesser
+from reactune.importers.sources import Source, find_sources
+from reactune.importers.traces import TRACERS
+from reactune.redaction import Redactor
+from reactune.store.manifest import beside, produce
+from reactune.store.spool import spool
 from reactune.traffic.rebuild import rebuild
-from reactune.trajectory import Json, Origin, Trajectory
+from reactune.trajectory import Json, Trajectory
 from reactune_serve.atomic import atomic_file
 from reactune_serve.errors import InputError
 from reactune_serve.progress import counting, note
 
-FORMS = (chat, alpaca)
-_OUTCOME_FIELDS = ("outcome", "success", "reward")
 
-
-def import_logs(files: Sequence[str | Path], output: str | Path) -> Json:
+def import_logs(
+    files: Sequence[str | Path], output: str | Path, config: Config | None = None
+) -> Json:
     """Write the runs in logs or recordings to `output`, and return the counts.
 
     A record that cannot be read is listed in `OUTPUT.rejects.jsonl` while the rest import.
     """
-    paths, output = [Path(file) for file in files], Path(output)
-    rejects_path = output.with_name(f"{output.name}.rejects.jsonl")
+    output, config = Path(output), config or Config()
+    settings, joined = config.logs, [config.logs.outcomes] if config.logs.outcomes else []
+    sources = find_sources(files, leave_out=[output, *joined])
+    outcomes = Outcomes(settings.outcomes) if settings.outcomes else None
 
     def make() -> Json:
         counts = Counter(trajectories=0, calls=0, successful=0, skipped=0)
-        with atomic_file(output) as runs, atomic_file(rejects_path) as rejects:
-            for item in counting("import", (item for path in paths for item in read_log(path))):
-                if isinstance(item, Reject):
-                    if not (item.unused or counts["skipped"]):
-                        note(
-                            f"{item.file}:{item.line}: {item.cause}. Skipped; fix it and import "
-                            f"again. Every skipped record is listed in {rejects_path}."
-                        )
-                    counts["unused_replies" if item.unused else "skipped"] += 1
-                    rejects.write(dump({"version": 1, **asdict(item)}) + "\n")
-                else:
-                    successful = int(item.outcome == "success")
-                    counts.update(trajectories=1, calls=len(item.calls), successful=successful)
-                    counts.update(["ambiguous"] if item.ambiguous else [])
-                    runs.write(item.to_line() + "\n")
+        rejects_path = beside(output, "rejects")
+        with spool(output) as held, atomic_file(output) as runs:
+            with atomic_file(rejects_path) as rejects:
+                tools = _read_all(sources, config, held, _Rejects(rejects, config, counts), counts)
+            held.seek(0)
+            runs.writelines(_finished(held, tools, outcomes, counts))
         if not (counts["skipped"] or counts["unused_replies"]):
             rejects_path.unlink()
-        return dict(counts)
+        elif counts["skipped"]:
+            note(f"Read the skipped records with: reactune show {rejects_path}")
+        if outcomes and (unmatched := outcomes.unmatched()):
+            counts["unmatched_outcomes"] = len(unmatched)
+            note(f"{outcomes.path}:{unmatched[0]}: this row fits no run. Check its id.")
+        if counts["no_question"]:
+            note("Runs without a question cannot be trained on. Add theirs in logs.outcomes.")
+        return {name: n for index, (name, n) in enumerate(counts.items()) if n or index < 4}
 
-    return produce(
-        output, [file for path in paths for file in files_of(path)], {"stage": "import"}, make
+    how = settings.model_dump(include={"fields", "score", "max_record_mb"})
+    how |= {"stage": "import", "redact": config.redact.model_dump()}
+    inputs = [file for source in sources for file in source.files]
+    remote = not all(source.files for source in sources)
+    return produce(output, inputs + joined, how, make, always=remote)
+
+
+class _Rejects:
+    def __init__(self, file: TextIO, config: Config, counts: Counter[str]) -> None:
+        self._file, self._counts, self._redactor = file, counts, Redactor.of(config.redact)
+        self.first: dict[str, str] = {}
+        """Each file's first fault."""
+
+    def add(self, reject: Reject) -> None:
+        cause = self._redactor.text(reject.cause.encode(errors="replace").decode())
+        self.first.setdefault(reject.file, f"{reject.file}:{reject.line}: {cause}")
+        self._counts["unused_replies" if reject.unused else "skipped"] += 1
+        if self._counts["skipped"] == 1 and not reject.unused:
+            note(f"{reject.file}:{reject.line}: {cause}. Skipped; fix it and import again.")
+        self._file.write(dump({"version": 1, **asdict(replace(reject, cause=cause))}) + "\n")
+
+
+def _read_all(
+    sources: list[Source], config: Config, held: TextIO, rejects: _Rejects, counts: Counter[str]
+) -> dict[str, str]:
+    """Write every run to `held`. Returns the tools that were inferred, as JSON, by guesser."""
+    guessers: dict[str, SchemaGuesser] = {}
+    readable: set[Path] = set()
+    for part in counting("import", _convert(sources, config), lambda part: len(part.lines)):
+        held.writelines(part.lines)
+        counts.update(part.counts)
+        readable |= part.readable
+        for reject in part.rejects:
+            rejects.add(reject)
+        for name, guesser in part.guessers.items():
+            guessers.setdefault(name, SchemaGuesser()).merge(guesser)
+    for source in sources:
+        if source.path not in readable and not (source.found and readable):
+            raise InputError(_no_runs(source, rejects.first))
+    return {
+        name: dump([tool.model_dump(exclude_defaults=True) for tool in guesser.tools()])
+        for name, guesser in guessers.items()
+    }
+
+
+def _convert(sources: list[Source], config: Config) -> Iterator[Converted]:
+    # Personal data stays until curation, which first matches questions and answers to tasks.
+    settings, redactor = config.logs, Redactor.of(config.redact, only=["key"])
+    work = partial(convert_batch, fields=settings.fields, redactor=redactor)
+    for recorded, alike in groupby(sources, lambda source: holds_exchanges(source, settings)):
+        if not recorded:
+            entries = (entry for source in alike for entry in source.entries(settings))
+            yield from map_batches(work, entries, lambda item: item[1].size(), config.data)
+            continue
+        for source in alike:
+            for item in rebuild(partial(read_exchanges, source, settings)):
+                part = Converted(rejects=[item] if isinstance(item, Reject) else [])
+                if isinstance(item, Trajectory):
+                    part.add(item, source.path, redactor)
+                yield part
+
+
+def _finished(
+    held: TextIO, tools: dict[str, str], outcomes: Outcomes | None, counts: Counter[str]
+) -> Iterator[str]:
+    for stored in held:
+        guesser, _, line = stored.rstrip("\n").partition("\t")
+        if tools.get(guesser, "[]") != "[]":
+            line = f'{line[:-1]},"tools":{tools[guesser]}}}'
+        if outcomes:
+            run = Trajectory.model_validate_json(line)
+            tally(run, counts, -1)
+            outcomes.apply(run)
+            tally(run, counts)
+            line = run.to_line()
+        yield line + "\n"
+
+
+def _no_runs(source: Source, faults: dict[str, str]) -> str:
+    seen = next((faults[str(f)] for f in (*source.files, source.path) if str(f) in faults), None)
+    if source.files and source.path.is_dir():
+        return f"{source.path} holds no exchange that got a reply ({seen}). Record more."
+    forms = ", ".join(form.NAME for form in (*FORMS, *TRACERS))
+    return (
+        f"{seen or f'{source.path} is empty'}. Nothing in it is a run. Reactune reads {forms} and "
+        "request/response logs; for your own JSON, set logs.fields."
     )
-
-
-def read_log(path: Path, tools: Tools = None) -> Iterator[Trajectory | Reject]:
-    """Yield each record of a log. Without `tools`, a first pass infers missing schemas."""
-    if holds_exchanges(path):
-        yield from _read_recording(path)
-        return
-    guesser, first_reject, readable = SchemaGuesser(), None, False
-    for item in _read(path, tools):
-        if isinstance(item, Reject):
-            first_reject = first_reject or item
-        else:
-            readable = True
-            guesser.add(() if item.tools else item.calls)
-    if not readable:
-        seen = (
-            f"{path}:{first_reject.line}: {first_reject.cause}"
-            if first_reject
-            else f"{path} is empty"
-        )
-        forms = ", ".join(form.NAME for form in FORMS)
-        raise InputError(
-            f"{seen}. Nothing in it is a run; Reactune reads {forms} logs, and recorded exchanges."
-        )
-    inferred = guesser.tools()
-    for item in _read(path, tools):
-        if isinstance(item, Trajectory) and not item.tools:
-            item.tools = inferred
-        yield item
-
-
-def _read_recording(path: Path) -> Iterator[Trajectory | Reject]:
-    files, first_reject, readable = files_of(path), None, False
-    for item in rebuild(lambda: read_exchanges(files)):
-        first_reject = first_reject or (item if isinstance(item, Reject) else None)
-        readable = readable or isinstance(item, Trajectory)
-        yield item
-    if not readable:
-        first = first_reject and f" ({first_reject.file}:{first_reject.line}: {first_reject.cause})"
-        raise InputError(f"{path} holds no exchange that got a reply{first or ''}. Record more.")
-
-
-def _read(path: Path, tools: Tools) -> Iterator[Trajectory | Reject]:
-    for entry in read_entries(path):
-        try:
-            if entry.problem:
-                raise BadRecordError(entry.problem)
-            yield _trajectory(entry.value, path, entry.line, tools)
-        except BadRecordError as error:
-            yield Reject(str(path), entry.line, str(error))
-        except ValidationError as error:
-            yield Reject(str(path), entry.line, first_problem(error))
-
-
-def _trajectory(record: Any, path: Path, line: int, tools: Tools) -> Trajectory:
-    if not isinstance(record, dict):
-        raise BadRecordError("the record is not a JSON object")
-    if is_trajectory(record):
-        return Trajectory.model_validate(record)
-    form = next((form for form in FORMS if form.matches(record)), None)
-    if form is None:
-        raise BadRecordError(f"no known form has the keys {', '.join(list(record)[:8])}")
-    messages = list(split_transcripts(form.messages(record)))
-    if stated := record.get("tools") or record.get("functions"):
-        tools = read_tools(stated)
-    transcript = read_messages(messages, detect_dialect(messages), tools)
-    label = next((record[key] for key in _OUTCOME_FIELDS if record.get(key) is not None), None)
-    run = Trajectory(
-        id=fingerprint([path.name, line, messages]),
-        group=as_text(record["group"]) if record.get("group") is not None else None,
-        instructions=transcript.instructions,
-        tools=list(tools or ()),
-        turns=transcript.turns,
-        outcome=transcript.outcome if label is None else outcome_of(label),
-        origin=Origin(kind="import", name=path.name, line=line, dialect=transcript.dialect.name),
-    )
-    if not run.steps or not run.question.strip():
-        raise BadRecordError("the record lacks a user's question or an assistant's reply")
-    return run

@@ -23,22 +23,35 @@ _TYPES = {
     dict: "object",
     type(None): "null",
 }
+_ALIASES = {kind.__name__: name for kind, name in _TYPES.items()} | {"int": "integer"}
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
+_DATA = ("default", "enum", "const", "examples")
+
+
+def listed_functions(listed: Any) -> list[Json]:
+    """Tools in any provider's wrapping, as objects with `name` and `parameters`."""
+    functions = []
+    for entry in listed:
+        declared = entry.get("function_declarations") or entry.get("functionDeclarations")
+        for function in declared or [entry.get("function") or entry]:
+            schema = next(filter(None, map(function.get, _SCHEMA_KEYS)), None)
+            kept = {k: v for k, v in function.items() if k in ToolSpec.model_fields and v}
+            if "name" in function or function.get("type", "function") == "function":
+                functions.append(kept | ({"parameters": _standard(schema)} if schema else {}))
+    return functions
 
 
 def read_tools(listed: Any) -> list[ToolSpec]:
-    """Read a list of tools, bare or in OpenAI's `{"function": …}` wrapping."""
     try:
-        listed = json.loads(listed) if isinstance(listed, str) else listed
-        functions = [entry.get("function", entry) for entry in listed]
-        known = ToolSpec.model_fields
-        tools = [ToolSpec(**{k: v for k, v in f.items() if k in known and v}) for f in functions]
+        functions = listed_functions(json.loads(listed) if isinstance(listed, str) else listed)
+        tools = [ToolSpec(**function) for function in functions]
         for tool in tools:
             _check_schema(json.dumps(tool.parameters))
     except ValidationError as error:
         raise BadRecordError(f"a tool is wrong at {first_problem(error)}") from None
     except SchemaError as error:
         raise BadRecordError(f"a tool's parameters are no JSON Schema: {error.message}") from None
-    except (TypeError, AttributeError, ValueError):
+    except (TypeError, AttributeError, ValueError, RecursionError):
         raise BadRecordError('"tools" is not a list of objects with a "name"') from None
     return tools
 
@@ -55,13 +68,25 @@ def read_tools_file(path: Path) -> list[ToolSpec]:
     return tools
 
 
+def _standard(schema: Any) -> Any:
+    """Gemini writes types in capitals, and datasets made in Python write its names for them."""
+    if isinstance(schema, list):
+        return [_standard(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    fixed = {key: item if key in _DATA else _standard(item) for key, item in schema.items()}
+    if isinstance(kind := schema.get("type"), str):
+        fixed["type"] = _ALIASES.get(kind.lower(), kind.lower())
+    return fixed
+
+
 @lru_cache(maxsize=1024)
 def _check_schema(schema: str) -> None:
     Draft202012Validator.check_schema(json.loads(schema))
 
 
 class SchemaGuesser:
-    """Infers each tool's schema from all of a file's calls, so that its runs share one prompt."""
+    """Infers each tool's schema from all of a log's calls, so that its runs share one prompt."""
 
     def __init__(self) -> None:
         self._types: dict[str, dict[str, set[str]]] = {}
@@ -75,6 +100,13 @@ class SchemaGuesser:
             self._always.setdefault(call.tool, set(call.arguments)).intersection_update(
                 call.arguments
             )
+
+    def merge(self, other: "SchemaGuesser") -> None:
+        for tool, theirs in other._types.items():
+            types = self._types.setdefault(tool, {})
+            for name, seen in theirs.items():
+                types.setdefault(name, set()).update(seen)
+            self._always[tool] = self._always.get(tool, other._always[tool]) & other._always[tool]
 
     def tools(self) -> list[ToolSpec]:
         return [

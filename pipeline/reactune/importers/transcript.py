@@ -8,15 +8,20 @@ from reactune.trajectory import Json
 
 
 def split_transcripts(messages: Sequence[Json]) -> Iterator[Json]:
-    """An observation inside a reply is a real one unless a tool's result follows the reply."""
-    for message, following in zip(messages, [*messages[1:], {}], strict=False):
-        next_text = message_text(following)
-        answered = following.get("role") == "tool" or next_text.lstrip().startswith("Observation")
-        if message.get("role") != "assistant" or message.get("tool_calls") or answered:
+    """An observation inside a reply is a real one, unless this log gives results a message."""
+    apart = any(map(_is_result, messages))
+    for message in messages:
+        said = message.get("role") == "assistant" and not message.get("tool_calls")
+        if not said or apart:
             yield message
         else:
             for role, text in _parts(message_text(message).replace("\r\n", "\n")):
                 yield (message if role == "assistant" else {}) | {"role": role, "content": text}
+
+
+def _is_result(message: Json) -> bool:
+    role, text = message.get("role"), message_text(message)
+    return role == "tool" or (role == "user" and text.lstrip().startswith("Observation"))
 
 
 def _parts(text: str) -> Iterator[tuple[str, str]]:

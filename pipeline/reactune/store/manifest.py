@@ -13,10 +13,11 @@ from reactune_serve.atomic import write_text
 from reactune_serve.errors import InputError
 from reactune_serve.progress import note
 
+_CANONICAL = json.JSONEncoder(sort_keys=True, default=str)
+
 
 def fingerprint(value: Any) -> str:
-    text = json.dumps(value, sort_keys=True, default=str)
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return hashlib.sha256(_CANONICAL.encode(value).encode()).hexdigest()[:16]
 
 
 def file_hash(path: Path) -> str:
@@ -34,8 +35,22 @@ def read_summary(output: Path) -> Json | None:
     return manifest["summary"] if manifest else None
 
 
-def produce(output: Path, inputs: Sequence[Path], settings: Json, make: Callable[[], Json]) -> Json:
-    """Call `make`, which writes `output` and returns a summary, unless that is already done."""
+def beside(output: Path, name: str) -> Path:
+    return output.with_name(f"{output.name}.{name}.jsonl")
+
+
+def produce(
+    output: Path,
+    inputs: Sequence[Path],
+    settings: Json,
+    make: Callable[[], Json],
+    *,
+    always: bool = False,
+) -> Json:
+    """Call `make`, which writes `output` and returns a summary, unless that is already done.
+
+    `always` is for work that depends on something which cannot be hashed.
+    """
     if output.resolve() in [path.resolve() for path in inputs]:
         raise InputError(f"{output} is also an input. Choose another output, so that none is lost.")
     if output.is_dir():
@@ -46,7 +61,7 @@ def produce(output: Path, inputs: Sequence[Path], settings: Json, make: Callable
         "reactune": version("reactune"),
     }
     manifest = _current_manifest(output)
-    if manifest and manifest["recipe"] == recipe:
+    if manifest and manifest["recipe"] == recipe and not always:
         note(f"{output} is up to date.")
     else:
         summary = make()
@@ -68,4 +83,5 @@ def describe(summary: Json) -> str:
     """A stage's counts on one line."""
     counts = [f"{n:,} {name}" for name, n in summary.items() if type(n) is int]
     counts += [f"{n:,} dropped as {reason}" for reason, n in summary.get("dropped", {}).items()]
+    counts += [f"{n:,} steps masked as {why}" for why, n in summary.get("masked", {}).items()]
     return ", ".join(counts).replace("_", " ")

@@ -1,50 +1,48 @@
 """Reads the records of a JSON or JSONL file, each with its line."""
 
-import json
 import re
+import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from pydantic import ValidationError
 
-from reactune.store.text import open_text, read_text, undecodable
+from reactune.store.documents import read_document
+from reactune.store.entries import Entry, too_long
+from reactune.store.text import open_text, read_start, until_damage
 from reactune_serve.errors import InputError
 
-_BETWEEN = re.compile(r"[\s,]*")
-_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+NO_LIMIT = sys.maxsize - 1
+
+_SPANS_LINES = re.compile(r"\[|\{(?:[^\n]*[\[{,])?[ \t]*\n")
 
 
-@dataclass(frozen=True)
-class Entry:
-    line: int
-    value: Any = None
-    problem: str | None = None
-    """Why the line holds no record."""
-
-
-def read_entries(path: Path) -> Iterator[Entry]:
-    """JSONL is streamed, and a broken line is one entry. A JSON document is read whole."""
+def read_entries(path: Path, limit: int = NO_LIMIT, flatten: bool = True) -> Iterator[Entry]:
+    """Stream the records, not yet decoded. One of over `limit` characters is passed over unread."""
+    spans_lines = _SPANS_LINES.match(read_start(path).lstrip("\ufeff \t\n"))
     with open_text(path) as file:
-        lines = ((n, line.strip().lstrip("\ufeff")) for n, line in enumerate(file, start=1))
-        first = True
-        for number, line in lines:
-            if not line or line == "\x1a":
-                continue
-            if first and (line.startswith("[") or line == "{"):
-                yield from _read_document(path)
-                return
-            first = False
-            yield _read_line(number, line)
+        entries = read_document(file, limit, flatten) if spans_lines else _lines(file, limit)
+        yield from until_damage(entries, path)
 
 
-def read_records(path: Path) -> Iterator[tuple[int, Any]]:
-    """Like `read_entries`, but a broken line is an error."""
-    for entry in read_entries(path):
+def read_records(path: str | Path) -> Iterator[tuple[int, Any]]:
+    """Yield each record's line and value. A broken record is an error."""
+    for entry in map(Entry.decoded, read_entries(Path(path))):
         if entry.problem:
             raise InputError(f"{path}:{entry.line}: {entry.problem}. Fix or remove that line.")
         yield entry.line, entry.value
+
+
+def bounded_lines(file: TextIO, limit: int) -> Iterator[tuple[int, str | None]]:
+    """Each line with its number, or None in place of one that is too long."""
+    for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), start=1):
+        if len(line) <= limit or line.endswith("\n"):
+            yield number, line
+            continue
+        while line and not line.endswith("\n"):
+            line = file.readline(1 << 20)
+        yield number, None
 
 
 def first_problem(error: ValidationError) -> str:
@@ -53,42 +51,9 @@ def first_problem(error: ValidationError) -> str:
     return f"{where}: {first['msg']}" if where else first["msg"]
 
 
-def _read_line(number: int, line: str) -> Entry:
-    if undecodable(line) is not None:
-        return Entry(number, problem="this is not UTF-8 text")
-    try:
-        return _checked(number, json.loads(line, strict=False), line)
-    except json.JSONDecodeError as error:
-        return Entry(number, problem=f"this is not valid JSON ({error.msg}, column {error.colno})")
-    except (RecursionError, ValueError):
-        return Entry(number, problem="this JSON is nested too deeply or holds too long a number")
-
-
-def _read_document(path: Path) -> Iterator[Entry]:
-    text = read_text(path)
-    decoder = json.JSONDecoder(strict=False)
-    at = counted = 0
-    line, in_array = 1, False
-    while (gap := _BETWEEN.match(text, at)) and (at := gap.end()) < len(text):
-        line += text.count("\n", counted, at)
-        counted = at
-        if text[at] == ("]" if in_array else "["):
-            in_array, at = not in_array, at + 1
-            continue
-        try:
-            value, end = decoder.raw_decode(text, at)
-        except (RecursionError, ValueError) as error:
-            raise InputError(
-                f"{path}:{getattr(error, 'lineno', line)}: this is not valid JSON "
-                f"({getattr(error, 'msg', 'too deep or too long')}). Fix the file there."
-            ) from None
-        yield _checked(line, value, text[at:end])
-        at = end
-    if in_array:
-        raise InputError(f"{path}:{line}: the list has no closing ]. Was the file cut short?")
-
-
-def _checked(line: int, value: Any, source: str) -> Entry:
-    if _SURROGATE.search(source) and undecodable(json.dumps(value, ensure_ascii=False)) is not None:
-        return Entry(line, problem="a string holds half of a surrogate pair")
-    return Entry(line, value)
+def _lines(file: TextIO, limit: int) -> Iterator[Entry]:
+    for number, line in bounded_lines(file, limit):
+        if line is None:
+            yield Entry(number, problem=too_long(limit))
+        elif source := line.strip().lstrip("\ufeff\x1a"):
+            yield Entry(number, source=source)

@@ -2,41 +2,53 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
-from reactune.store.records import first_problem, read_records
+from reactune.store.entries import Entry
+from reactune.store.records import first_problem, read_entries
 from reactune.trajectory import Trajectory
 from reactune_serve.atomic import atomic_file
 from reactune_serve.errors import InputError
 from reactune_serve.progress import note
 
-_LINE_START = b'{"version": '
+_LINE_START = b'{"version":'
+_CURRENT = '{"version":1,'
 
 
 def read_trajectories(path: str | Path) -> Iterator[Trajectory]:
     """Yield the runs in a file that `collect`, `import` or `curate` wrote."""
-    for line, value in read_records(Path(path)):
-        if not is_trajectory(value):
-            raise InputError(
-                f"{path}:{line}: this is not a Reactune trajectory. "
-                f"Convert a log first with: reactune import {path} -o runs.jsonl"
-            )
-        if value["version"] != 1:
-            raise InputError(
-                f"{path}:{line}: trajectory version {value['version']} is newer than this "
-                "Reactune reads. Upgrade Reactune."
-            )
-        try:
-            yield Trajectory.model_validate(value)
-        except ValidationError as error:
-            raise InputError(
-                f"{path}:{line}: {first_problem(error)}. Fix or remove that line."
-            ) from None
+    for entry in read_entries(Path(path)):
+        yield decode_run(entry, path)
+
+
+def decode_run(entry: Entry, path: str | Path) -> Trajectory:
+    if entry.source and entry.source.startswith(_CURRENT):
+        with suppress(ValueError):  # The slower way below says what is wrong.
+            return Trajectory.model_validate_json(entry.source)
+    line, value, problem, _ = entry.decoded()
+    if problem:
+        raise InputError(f"{path}:{line}: {problem}. Fix or remove that line.")
+    if not is_trajectory(value):
+        raise InputError(
+            f"{path}:{line}: this is not a Reactune trajectory. "
+            f"Convert a log first with: reactune import {path} -o runs.jsonl"
+        )
+    if value["version"] != 1:
+        raise InputError(
+            f"{path}:{line}: trajectory version {value['version']} is newer than this "
+            "Reactune reads. Upgrade Reactune."
+        )
+    try:
+        return Trajectory.model_validate(value)
+    except ValidationError as error:
+        raise InputError(
+            f"{path}:{line}: {first_problem(error)}. Fix or remove that line."
+        ) from None
 
 
 def is_trajectory(value: Any) -> bool:

@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from reactune.checkers import tokens
 from reactune.dialects.base import dump, message_text
+from reactune.importers.messages import breaks_schema
 from reactune.traffic.clients import Client, shows_short_answer
 from reactune.traffic.prompts import Prompt
 from reactune.trajectory import Call, Json, Step, UserTurn
@@ -51,8 +52,7 @@ def fault(
 ) -> str | None:
     step = client.parse(unescape(reply.message), reply.finish_reason == "length")
     if step.malformed:
-        schema = step.malformed.cause in ("unknown_tool", "invalid_arguments")
-        return "breaks_schema" if schema else "does_not_parse"
+        return "breaks_schema" if breaks_schema(step) else "does_not_parse"
     if reply.finish_reason == "length" or not _plainly_written(reply, step, prompt):
         return "does_not_parse"
     this_turn = takewhile(lambda turn: isinstance(turn, Step), reversed(turns))

@@ -9,27 +9,20 @@ from reactune.dialects import Dialect, get_dialect
 from reactune.dialects.base import as_text, dump, message_text
 from reactune.dialects.calls import sole_parameter
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.importers.messages import detect_dialect, read_messages
+from reactune.importers.messages import (
+    ERROR,
+    breaks_schema,
+    detect_dialect,
+    finishing,
+    is_error,
+    read_messages,
+)
 from reactune.importers.schemas import read_tools
 from reactune.importers.transcript import split_transcripts
 from reactune.traffic.prompts import Prompt, leading_system
 from reactune.traffic.scratchpads import unroll, without_open_label
 from reactune.trajectory import Json, Step, ToolSpec, UserTurn
 
-REJECTION = re.compile(
-    r"(?:Observation ?\d*[:：]\s*)?(?:Invalid Format|Invalid or incomplete response|"
-    r"Could not parse|Parsing LLM output|(?:Error:\s*)?[^\n]{0,128} is not a valid tool|"
-    r"Error:\s*(?:Error while parsing|Unknown tool)|Invalid action)",
-    re.IGNORECASE,
-)
-"""What frameworks send back in place of a result when they could not use a reply."""
-ERROR = re.compile(
-    r"[\s\W]{0,8}(?:Call id: \S+\s+)?(?:(?:error|exception|traceback|failed)\b|"
-    r"[\w.]{1,128}(?:Error|Exception)[:(]|错误|异常|出错|\w{0,4}失败)"
-    r"(?![\"']\s*:\s*(?:null|none|false|0\b|\"\"))",
-    re.IGNORECASE,
-)
-_FINISHING_TOOLS = ("final_answer", "TaskCompleteTool")
 _SHORT_ANSWER = re.compile(r"^Answer:", re.MULTILINE)
 CALLS_AS_TEXT = "Calling tools:\n"
 
@@ -42,6 +35,8 @@ class Client:
     """Classic ReAct hands its input over as text, so a tool that takes text may be sent JSON."""
     short_answer: bool = False
     """LlamaIndex ends with `Answer:`."""
+    lenient: bool = False
+    """Keep a call that does not fit the tools, which a log may list only in part."""
 
     def parse(self, message: Json, cut_off: bool = False) -> Step:
         if self.short_answer:
@@ -50,12 +45,9 @@ class Client:
         step = self.dialect.parse(message, self.tools or None, cut_off=cut_off)
         if self.raw_inputs and step.malformed and step.malformed.cause == "invalid_arguments":
             step = self._as_raw_text(message, cut_off) or step
-        if len(step.calls) == 1 and step.calls[0].tool in _FINISHING_TOOLS:
-            arguments = step.calls.pop().arguments
-            step.answer = as_text(
-                next(iter(arguments.values())) if len(arguments) == 1 else arguments
-            )
-        return step
+        if self.lenient and breaks_schema(step):
+            step = self.dialect.parse(message, None, cut_off=cut_off)
+        return finishing(step)
 
     def turns(self, messages: Sequence[Json], first: Step | None = None) -> list[UserTurn | Step]:
         """The turns of a request without its prompt, or of a reply, `first`, and what followed."""
@@ -78,8 +70,7 @@ class Client:
                 for call in turn.calls:
                     if call.observation and self.dialect.name == "json":
                         call.observation = call.observation.removeprefix("Observation: ")
-                    seen = call.observation or ""
-                    call.failed = bool(ERROR.match(seen) or REJECTION.match(seen))
+                    call.failed = is_error(call.observation or "")
         return turns
 
     def _as_raw_text(self, message: Json, cut_off: bool) -> Step | None:

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 from itertools import accumulate, islice
 
 from reactune.dialects.labels import sections
-from reactune.importers.messages import detect_dialect
+from reactune.importers.messages import ERROR, REJECTION, detect_dialect
 from reactune.importers.transcript import split_transcripts
-from reactune.traffic.clients import ERROR, REJECTION, dialect_of, with_native_calls
+from reactune.traffic.clients import dialect_of, with_native_calls
 from reactune.traffic.records import Place, Seen
 from reactune.traffic.scratchpads import unglued, without_open_label
 from reactune.trajectory import Json, Step, ToolSpec

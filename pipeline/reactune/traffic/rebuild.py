@@ -11,14 +11,15 @@ from pydantic import ValidationError
 
 from reactune.dialects import DIALECTS
 from reactune.dialects.calls import UNNAMED_PARAMETER
-from reactune.importers.messages import BadRecordError
+from reactune.importers.messages import ERROR, FINISHING_TOOLS, BadRecordError
 from reactune.importers.rejects import Reject
 from reactune.importers.schemas import read_tools
 from reactune.store.delta import make_delta
 from reactune.store.manifest import fingerprint
 from reactune.store.records import first_problem
 from reactune.traffic.chains import find_runs
-from reactune.traffic.clients import ERROR, Client, dialect_of, results_of, shows_short_answer
+from reactune.traffic.clients import Client, dialect_of, results_of, shows_short_answer
+from reactune.traffic.histories import restore_history
 from reactune.traffic.linking import Link, Linker, Node
 from reactune.traffic.listing import listed_tools
 from reactune.traffic.openings import Openings
@@ -73,6 +74,9 @@ def _trajectory(
     system = [message["content"] for message in prompt.messages if message["role"] == "system"]
     text = prompt.text()
     client = _client(text, seen, openings.called_tools(nodes[0]))
+    # The gateway sees every step. Another log may hold only a run's last request.
+    whole_history = client.dialect.native and "kind" not in first.record
+    client = replace(client, lenient=whole_history)
     opening = prompt.strip(first.chat)
     if not opening or not any(message["role"] == "user" for message in opening):
         raise BadRecordError("the request holds no user's message")
@@ -89,7 +93,7 @@ def _trajectory(
             [(Path(s.place[0]).name, s.place[1], s.reply.id) for s in (first, seen[-1])]
         ),
         instructions=text if "\n" in prompt.head.strip() else "\n\n".join(system),
-        tools=[tool for tool in client.tools if tool.name != "final_answer"],
+        tools=[tool for tool in client.tools if tool.name not in FINISHING_TOOLS],
         turns=turns,
         framing=framing,
         origin=Origin(
@@ -98,8 +102,13 @@ def _trajectory(
             file=Path(first.place[0]).name,
             line=first.place[1],
             dialect=client.dialect.name,
+            id=str(name)
+            if (name := first.record.get("session") or first.record.get("id"))
+            else None,
         ),
     )
+    if whole_history:
+        restore_history(run, seen)
     run.stopped = None if run.answer is None else "answer"
     run.outcome = "failure" if run.answer is None else "unverified"
     _label(run, nodes, seen, labels, flags)

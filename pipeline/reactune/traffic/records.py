@@ -95,6 +95,8 @@ def read_traffic(
                 seen = _exchange(number, place, record, histories)
                 if isinstance(seen, Seen):
                     latest[seen.reply.id] = number
+                    if record.get("outcome") is not None:
+                        labels.by_exchange[number] = number, outcome_of(record["outcome"])
                     if seen.reply.id in chained:
                         histories[seen.reply.id] = [*input_items(seen.request), *seen.reply.output]
                 yield seen
@@ -113,12 +115,12 @@ def _exchange(
         response = base64.b64decode(record["response_base64"]).decode(errors="replace")
     reply = read_reply(response) if response and record.get("ended") != "error" else None
     if reply is None:
-        cause = "client_hung_up" if record.get("ended") == "client_hung_up" else "upstream_error"
-        return Reject(*place, cause, unused=True)
+        said = record.get("ended") in ("client_hung_up", "not_logged")
+        return Reject(*place, record["ended"] if said else "upstream_error", unused=True)
     path = CHAT if "messages" in request else RESPONSES if "input" in request else COMPLETIONS
     if previous := request.get("previous_response_id"):
         if previous not in histories:
-            return Reject(*place, f"the response before it, {previous}, was not recorded")
+            return Reject(*place, f"its history is on the server: {previous} is not in this log")
         request = inlined(request, histories[previous])
     chat = as_chat(path, request)
     as_chat(CHAT, {"messages": [reply.message]})

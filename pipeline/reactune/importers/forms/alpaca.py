@@ -1,5 +1,7 @@
 """Alpaca files: `instruction`, `input` and an `output` that holds the whole run as one text."""
 
+from collections.abc import Iterator
+
 from reactune.importers.messages import BadRecordError
 from reactune.trajectory import Json
 
@@ -10,17 +12,17 @@ def matches(record: Json) -> bool:
     return "instruction" in record and "output" in record
 
 
-def messages(record: Json) -> list[Json]:
+def conversations(record: Json) -> Iterator[list[Json]]:
     question = [record["instruction"], record.get("input") or ""]
     history = record.get("history") or []
     if not isinstance(history, list) or not all(_is_pair(pair) for pair in history):
         raise BadRecordError('"history" is not a list of [question, reply] pairs')
     if not all(isinstance(text, str) for text in [*question, record["output"]]):
         raise BadRecordError('"instruction", "input" and "output" must be text')
-    listed = [{"role": "system", "content": record["system"]}] if record.get("system") else []
+    listed: list[Json] = []
     for asked, output in [*history, ("\n\n".join(filter(None, question)), record["output"])]:
         listed += [{"role": "user", "content": asked}, {"role": "assistant", "content": output}]
-    return listed
+    yield listed
 
 
 def _is_pair(pair: object) -> bool:

@@ -1,0 +1,60 @@
+"""OpenTelemetry spans: an OTLP JSON export, a list under `spans`, or one span a record."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from reactune.importers.traces import genai, openinference
+from reactune.importers.traces.stitching import Traces
+from reactune.trajectory import Json
+
+NAME = "OpenTelemetry"
+
+
+def matches(record: Json) -> bool:
+    listed = record.get("spans")
+    span = listed[0] if isinstance(listed, list) and listed else record
+    is_span = isinstance(span, dict) and "attributes" in span and _trace_id(span) is not None
+    return is_span or "resourceSpans" in record
+
+
+def exchanges(record: Json, traces: Traces) -> Iterator[Json]:
+    if "resourceSpans" in record:
+        scopes = (s for r in record["resourceSpans"] for s in r.get("scopeSpans", ()))
+        listed = [span for scope in scopes for span in scope.get("spans", ())]
+    else:
+        listed = record.get("spans") or [record]
+    spans = [(span, _attributes(span)) for span in sorted(listed, key=_end)]
+    for span, attributes in spans:  # An agent's span names the tools, and ends last.
+        if attributes.get("gen_ai.operation.name") == "invoke_agent":
+            genai.learn(attributes, traces[_trace_id(span)])
+    for span, attributes in spans:
+        trace = traces[_trace_id(span)]
+        events = [(event.get("name"), _attributes(event)) for event in span.get("events") or ()]
+        if exchange := openinference.read(attributes, trace) or genai.read(
+            attributes, events, trace
+        ):
+            yield exchange
+
+
+def _trace_id(span: Json) -> Any:
+    context = span["context"] if isinstance(span.get("context"), dict) else span
+    return context.get("traceId", context.get("trace_id"))
+
+
+def _end(span: Json) -> str:
+    """Nanoseconds and ISO times both sort as padded text."""
+    return str(span.get("endTimeUnixNano") or span.get("end_time") or "").rjust(40)
+
+
+def _attributes(owner: Json) -> Json:
+    given = owner.get("attributes") or {}
+    return given if isinstance(given, dict) else dict(_value({"kvlistValue": {"values": given}}))
+
+
+def _value(typed: Json) -> Any:
+    kind, value = next(iter(typed.items()), ("", Json()))
+    if kind == "kvlistValue":
+        return {pair["key"]: _value(pair.get("value", {})) for pair in value.get("values", ())}
+    if kind == "arrayValue":
+        return [_value(item) for item in value.get("values", ())]
+    return int(value) if kind == "intValue" else value

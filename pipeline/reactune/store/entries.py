@@ -1,0 +1,68 @@
+"""One record of a file, and the limits on its size and nesting."""
+
+import json
+import re
+from typing import Any, NamedTuple
+
+from reactune.store.text import undecodable
+
+MAX_NESTING = 100
+TOO_DEEP = f"this record is nested more than {MAX_NESTING} deep"
+
+_LARGE = 1 << 13
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+class Entry(NamedTuple):
+    line: int
+    value: Any = None
+    problem: str | None = None
+    """Why the line holds no record."""
+    source: str | None = None
+    """JSON that is not decoded yet, so that a worker can do it."""
+
+    def size(self) -> int:
+        """For batching. A record that came decoded is taken to be large."""
+        return _LARGE if self.source is None else len(self.source)
+
+    def decoded(self) -> "Entry":
+        if self.source is None:
+            return self
+        if undecodable(self.source) is not None:
+            return Entry(self.line, problem="this is not UTF-8 text")
+        try:
+            value = _DECODER.decode(self.source)
+        except (RecursionError, ValueError) as error:
+            return Entry(self.line, problem=syntax_problem(error))
+        if self.source.count("{") + self.source.count("[") > MAX_NESTING and too_deep(value):
+            return Entry(self.line, problem=TOO_DEEP)
+        halves = _SURROGATE.search(self.source)
+        if halves and undecodable(json.dumps(value, ensure_ascii=False)) is not None:
+            return Entry(self.line, problem="a string holds half of a surrogate pair")
+        return Entry(self.line, value)
+
+
+def syntax_problem(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"this is not valid JSON ({error.msg}, column {error.colno})"
+    return TOO_DEEP if isinstance(error, RecursionError) else "this JSON holds too long a number"
+
+
+def too_long(limit: int) -> str:
+    return f"this record is over the limit of {limit / 2**20:.4g} MB (logs.max_record_mb)"
+
+
+def too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        level = [
+            item
+            for outer in level
+            if isinstance(outer, dict | list)
+            for item in (outer.values() if isinstance(outer, dict) else outer)
+            if isinstance(item, dict | list)
+        ]
+        if not level:
+            return False
+    return True

@@ -1,0 +1,47 @@
+import json
+
+import pytest
+
+from reactune import curate, load_config, read_trajectories
+from support import fruit_run, write_runs
+
+VERDICTS = {"fig": "success", "yam": "failure", "nut": "unsure"}
+
+
+@pytest.fixture
+def judge(teacher, tmp_path):
+    def reply(body):
+        run = json.loads(body["messages"][1]["content"])
+        return json.dumps({"why": "…", "verdict": VERDICTS[run["turns"][0]["user"][9:12]]})
+
+    def run(*settings):
+        config = load_config(
+            None, [f"judge.base_url={teacher.url}", "judge.concurrency=1", *settings]
+        )
+        return curate(tmp_path / "runs.jsonl", tmp_path / "kept.jsonl", config)
+
+    teacher.reply = reply
+    runs = [fruit_run(f"{name} for ann@corp.com", outcome="unverified") for name in VERDICTS]
+    write_runs(tmp_path / "runs.jsonl", [*runs, fruit_run("plum")])
+    return run
+
+
+def test_only_unverified_runs_are_asked_about_once_and_redacted(judge, teacher, tmp_path):
+    for _ in range(2):
+        assert judge()["dropped"] == {"failure": 1, "unverified": 1}
+    assert len(teacher.requests) == 3 and "ann@corp" not in str(teacher.requests)
+    assert [run.judge for run in read_trajectories(tmp_path / "kept.jsonl")] == ["only-model", None]
+    judge("judge.criteria=It is polite.")
+    assert len(teacher.requests) == 6
+
+
+def test_the_budget_stops_it_and_a_second_command_goes_on(judge, teacher):
+    assert judge("judge.max_tokens=1300")["dropped"] == {"unverified": 2}
+    assert len(teacher.requests) == 1
+    assert judge()["dropped"] == {"failure": 1, "unverified": 1} and len(teacher.requests) == 3
+
+
+def test_an_unreadable_verdict_is_no_success_and_is_not_cached(judge, teacher):
+    teacher.script = ["Great success!"]
+    assert judge()["kept"] == 1
+    assert judge()["kept"] == 2

@@ -1,0 +1,136 @@
+import json
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import reactune
+from reactune import Call, Config, Step, UserTurn
+from reactune.redaction import Redactor
+from reactune.redaction.finding import luhn
+from support import fruit_run, read_lines, write_lines, write_runs
+
+REDACTOR = Redactor.of(Config().redact)
+KEY = "sk-proj-" + "a1B2c3D4" * 4
+SECRETS = [
+    KEY,
+    "ghp_" + "x9Y8z7" * 6,
+    "AKIA" + "QWERTYUIOPASDFGH",
+    "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjM0In0.c2lnbmF0dXJl",
+    "li.na+shop@mail.corp.cn",
+    "13812345678",
+    "+86 138-1234-5678",
+    "(415) 555-2671",
+    "+44 20 7946 0958",
+    "010-65529988",
+    "4111111111111111",
+    "5500 0000 0000 0004",
+    "11010519491231002X",
+]
+
+
+def shape(text):
+    return re.sub("[a-z]", "a", re.sub("[A-Z]", "A", re.sub(r"\d", "0", text)))
+
+
+def copying(value, **fields):
+    result = json.dumps({"note": f"电话\n{value}", "nested": json.dumps({"at": f"\t{value}"})})
+    call = Call(tool="price", arguments={"name": value}, observation=result)
+    return fruit_run(
+        turns=[UserTurn(text=f"查{value}的"), Step(calls=[call]), Step(answer=value)], **fields
+    )
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_a_value_keeps_its_shape_and_is_copied_through_the_run(secret):
+    run, other = copying(secret), copying(secret, id="other")
+    assert REDACTOR.redact(run).total() == REDACTOR.redact(other).total() == 1
+    new = run.answer
+    assert secret not in run.to_line() and shape(new) == shape(secret) and new != other.answer
+    assert run.turns == copying(new).turns
+
+
+def test_a_number_matches_however_it_is_written():
+    call = Call(tool="price", arguments={"name": 4155552671, "card": "4111111111111111"})
+    asked = UserTurn(text="Call (415) 555-2671 about 4111 1111 1111 1111")
+    run = fruit_run(turns=[asked, Step(calls=[call])])
+    REDACTOR.redact(run)
+    phone, card = call.arguments.values()
+    assert re.sub(r"\D", "", run.question) == f"{phone}{card}"
+    assert phone != 4155552671 and card != "4111111111111111" and luhn(card)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "password=hunter42",
+        "Authorization: Bearer abc123def456",
+        "postgres://app:s3cretpw@db/x",
+        "密码：Zq8mw3Lp",
+        "phone: 5552671234",
+    ],
+)
+def test_what_its_label_gives_away(text):
+    assert REDACTOR.text(text) != text and shape(REDACTOR.text(text)) == shape(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "On 2024-05-13 at 14:00:00, from 1990-1995, ISBN 978-0-306-40615-7, host 192.168.100.200",
+        "1716800000000 ms, 3.13812345678, order A13812345678, 1,234,567,890 yuan, logo@2x.png",
+        "token = get_token2(); api_key = self.api_key; max_tokens: 4096; sk-learn-is-a-library",
+        '{"next_page_token": "abc123def456"}',
+    ],
+)
+def test_ordinary_text_is_left(text):
+    assert REDACTOR.text(text) == text
+
+
+@given(st.lists(st.sampled_from([*SECRETS, "\n", "\\", '"', "电", "1", "-", " ", "@", "n"])))
+def test_nested_json_stays_valid(parts):
+    text = json.dumps({"a": json.dumps("".join(parts))})
+    assert len(json.loads(json.loads(REDACTOR.text(text))["a"])) == len("".join(parts))
+
+
+def test_import_takes_out_keys_and_later_stages_the_rest(tmp_path):
+    asked = [{"role": "user", "content": f"Use {KEY} for ann@corp.com, 13812345678"}]
+    said = {"role": "assistant", "content": "Action: mail[ann@corp.com]"}
+    later = [*asked, said, {"role": "user", "content": "Observation: sent to 13812345679"}]
+    replies = [said, {"role": "assistant", "content": "Action: Finish[sent]"}]
+    log = [
+        {"request": {"messages": m}, "response": {"choices": [{"message": reply}]}, "outcome": 1}
+        for m, reply in zip((asked, later), replies, strict=True)
+    ]
+    runs, kept = tmp_path / "runs.jsonl", tmp_path / "kept.jsonl"
+    assert reactune.import_logs([write_lines(tmp_path / "log", log)], runs)["keys_redacted"] == 1
+    assert KEY not in runs.read_text() and "ann@corp.com" in runs.read_text()
+    assert reactune.curate(runs, kept)["redacted"] == {"key": 1, "email": 1, "phone": 2}
+    (run,) = reactune.read_trajectories(kept)
+    assert [request["messages"][0]["content"] for request, _ in run.exchanges()] == [
+        run.question
+    ] * 2
+    for source in (runs, kept):
+        reactune.format_runs(source, tmp_path / "chat.jsonl")
+        text = (tmp_path / "chat.jsonl").read_text() + kept.read_text()
+        assert "ann@corp" not in text and "1381234567" not in text
+        assert len(set(re.findall(r"\w+@\w+", (tmp_path / "chat.jsonl").read_text()))) == 1
+
+
+def test_a_shared_prompt_stays_shared_and_can_be_kept(tmp_path):
+    runs = [fruit_run(name, instructions="Refer to help@shop.com.") for name in "ab"]
+    source = write_runs(tmp_path / "runs.jsonl", runs)
+
+    def prompts(*settings):
+        reactune.curate(source, tmp_path / "kept.jsonl", reactune.load_config(None, settings))
+        return {row["instructions"] for row in read_lines(tmp_path / "kept.jsonl")}
+
+    (prompt,) = prompts()
+    assert "help@shop" not in prompt
+    for setting in (
+        "redact.keep=help@shop.com",
+        "redact.kinds=[]",
+        "agent.instructions=help@shop.com",
+    ):
+        assert prompts(setting) == {"Refer to help@shop.com."}
