@@ -60,7 +60,8 @@ def _unread(reject: Json, config: Config) -> tuple[Text, Json]:
     path, line = Path(reject["file"]), reject["line"]
     try:
         (source,) = find_sources([path])
-        found = next((e for _, e in source.entries(config.logs) if e.line >= line), Entry(line))
+        place, entries = (line, reject.get("item", 0)), source.entries(config.logs)
+        found = next((e for _, e in entries if (e.line, e.item) >= place), Entry(line))
         text = found.source or dump(found.value)
         if found.problem:
             with open_text(path) as file:

@@ -141,8 +141,8 @@ class Trajectory(Record):
     framing: Framing | None = None
     ambiguous: list[str] = Field(default_factory=list)
     """What the recording left open about this run."""
-    redacted: bool = False
-    """Whether personal data has been replaced. Keys are replaced as a log is imported."""
+    redacted: list[str] = Field(default_factory=list)
+    """The kinds of value that curation has replaced. Keys are also replaced on import."""
 
     @property
     def steps(self) -> list[Step]:

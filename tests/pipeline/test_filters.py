@@ -73,6 +73,7 @@ def test_one_repeat_is_masked_more_drop_the_run_and_polling_is_no_loop(curated):
     assert curated([after(same)]) == {} and curated.counts["masked"] == {"loop": 1}
     assert curated([after(same, calling(name="yam"), same)]) == {"fig": "loop"}
     assert curated([after(same, same)], "curate.skip=loop") == {}
+    assert curated([after(*(calling(name="fig", result="pending") for _ in range(4)))]) == {}
     polls = [calling(name="fig", result="wait"), calling(name="fig", result="Error", failed=True)]
     assert curated([after(*polls)]) == {} and curated.counts["masked"] == {}
 

@@ -68,6 +68,10 @@ def test_a_number_matches_however_it_is_written():
         "Authorization: Bearer abc123def456",
         "postgres://app:s3cretpw@db/x",
         "密码：Zq8mw3Lp",
+        "密码是：123456",
+        "my password is: P@ss$w0rd",
+        '{"password":"sunshine"}',
+        "call 415 555 2671",
         "phone: 5552671234",
     ],
 )
@@ -82,6 +86,7 @@ def test_what_its_label_gives_away(text):
         "1716800000000 ms, 3.13812345678, order A13812345678, 1,234,567,890 yuan, logo@2x.png",
         "token = get_token2(); api_key = self.api_key; max_tokens: 4096; sk-learn-is-a-library",
         '{"next_page_token": "abc123def456"}',
+        '{"url":"http://host:8080","by":"@ann"} 15000000000 yuan in 2019 2020 2021 2022',
     ],
 )
 def test_ordinary_text_is_left(text):
@@ -134,3 +139,17 @@ def test_a_shared_prompt_stays_shared_and_can_be_kept(tmp_path):
         "agent.instructions=help@shop.com",
     ):
         assert prompts(setting) == {"Refer to help@shop.com."}
+
+
+def test_a_password_that_is_a_word_is_replaced_only_where_it_is_one():
+    text = REDACTOR.text("postgres://app:postgres@db/x runs postgres; pwd=abc123, xabc123")
+    assert re.fullmatch(r"postgres://app:\w{8}@db/x runs postgres; pwd=\w{6}, xabc123", text)
+    assert ":postgres@" not in text and "=abc123" not in text
+
+
+def test_a_later_stage_redacts_the_kinds_that_curation_was_told_to_leave(tmp_path):
+    runs, kept = write_runs(tmp_path / "runs.jsonl", [copying("ann@corp.com")]), tmp_path / "kept"
+    reactune.curate(runs, kept, reactune.load_config(None, ["redact.kinds=key"]))
+    reactune.format_runs(kept, tmp_path / "chat.jsonl")
+    assert "ann@corp" in kept.read_text()
+    assert "ann@corp" not in (tmp_path / "chat.jsonl").read_text()

@@ -11,8 +11,9 @@ from reactune.importers.forms import FORMS
 from reactune.importers.hermes import without_markup
 from reactune.importers.mapping import Fields, remap
 from reactune.importers.messages import (
-    SHAPE_ERRORS,
+    UNREADABLE,
     BadRecordError,
+    cause_of,
     detect_dialect,
     outcome_of,
     read_messages,
@@ -34,20 +35,21 @@ def convert(
     entry: Entry, path: Path, fields: Fields, tools: Tools = None
 ) -> list[Trajectory] | Reject:
     """With `tools`, a call that does not fit them is a malformed step."""
-    line, record, problem, _ = entry.decoded()
+    line, record, problem, *_ = entry.decoded()
     try:
         if problem:
             raise BadRecordError(problem)
-        return list(_runs(record, path, line, fields, tools))
-    except BadRecordError as error:
-        return Reject(str(path), line, str(error))
+        return list(_runs(record, path, entry, fields, tools))
     except ValidationError as error:
-        return Reject(str(path), line, first_problem(error))
-    except SHAPE_ERRORS as error:
-        return Reject(str(path), line, f"the record is not as its form has it ({error!r})")
+        return Reject(str(path), line, first_problem(error), item=entry.item)
+    except UNREADABLE as error:
+        return Reject(str(path), line, cause_of(error), item=entry.item)
 
 
-def _runs(record: Any, path: Path, line: int, fields: Fields, given: Tools) -> Iterator[Trajectory]:
+def _runs(
+    record: Any, path: Path, entry: Entry, fields: Fields, given: Tools
+) -> Iterator[Trajectory]:
+    place = f"{path.name} {entry.line}" + (f".{entry.item}" if entry.item else "")
     if isinstance(record, list) and record and isinstance(record[0], dict):
         record = {"conversations" if "from" in record[0] else "messages": record}
     if not isinstance(record, dict):
@@ -80,9 +82,7 @@ def _runs(record: Any, path: Path, line: int, fields: Fields, given: Tools) -> I
         task, sample = _field(record, "task_id"), record.get("trial", record.get("sample"))
         yield Trajectory(
             # The lengths tell files of one name apart, and give away nothing that is redacted.
-            id=fingerprint(
-                f"{path.name} {line} {index} {[len(m['content'] or '') for m in messages]}"
-            ),
+            id=fingerprint(f"{place} {index} {[len(m['content'] or '') for m in messages]}"),
             task_id=task,
             group=_field(record, "group") or (task and f"task {task}"),
             sample=sample if type(sample) is int else 0,
@@ -94,7 +94,7 @@ def _runs(record: Any, path: Path, line: int, fields: Fields, given: Tools) -> I
                 kind="import",
                 name=path.name,
                 dialect=read.dialect.name,
-                line=line,
+                line=entry.line,
                 id=_field(record, "id", "run_id", "trace_id", "session_id"),
             ),
         )

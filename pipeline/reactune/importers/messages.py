@@ -17,9 +17,10 @@ _FAILURE = re.compile(
     r"false|-[\d.,]+|0([.,]\d+)?|fail(ure|ed)?|incorrect|wrong|no?|halted|失败|错误|否"
 )
 ERROR = re.compile(
-    r"[\s\W]{0,8}(?:Call id: \S+\s+)?(?:(?:error|exception|traceback|failed)\b|"
-    r"[\w.]{1,128}(?:Error|Exception)[:(]|错误|异常|出错|\w{0,4}失败)"
-    r"(?![\"']\s*:\s*(?:null|none|false|0\b|\"\"))",
+    r"[\s\W]{0,8}(?:Call id: \S+\s+)?(?:(?:(?:an )?(?:unexpected )?error|exception|traceback"
+    r"|failed)\b|[\w.]{1,128}(?:Error|Exception)[:(]|错误|异常|出错|\w{0,4}失败)"
+    r"(?!(?:[\"']|[码数]|信息)[\"']?\s*[:：]\s*(?:null|none|false|0\b|\"\"|\[\]|\{\}|无))"
+    r"|\s*\{\s*[\"'](?:status[\"']\s*:\s*[\"'](?:error|fail)|(?:success|ok)[\"']\s*:\s*false)",
     re.IGNORECASE,
 )
 REJECTION = re.compile(
@@ -30,8 +31,6 @@ REJECTION = re.compile(
 )
 """What frameworks send back in place of a result when they could not use a reply."""
 FINISHING_TOOLS = ("final_answer", "final_result", "TaskCompleteTool")
-SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError, RecursionError)
-"""What reading a record raises when a field is missing or of another type."""
 _HINTS = {
     "json": ("tool_names",),
     "react": ("Action Input", "Final Answer", "action_input"),
@@ -46,6 +45,15 @@ _SIGNS = {
 
 class BadRecordError(Exception):
     """One record of a log cannot be read."""
+
+
+UNREADABLE = (BadRecordError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
+"""What reading a record raises, above all when a field is missing or of another type."""
+
+
+def cause_of(error: Exception) -> str:
+    known = isinstance(error, BadRecordError)
+    return str(error) if known else f"the record is not as its form has it ({error!r})"
 
 
 @dataclass
@@ -67,7 +75,7 @@ def detect_dialect(messages: Sequence[Json]) -> Dialect:
             for name, sign in _SIGNS.items()
             if any(map(whole.__contains__, _HINTS[name]))
         }
-        if any(votes.values()):
+        if any(votes.values()) and "<tool_call>" not in whole:
             return DIALECTS[max(votes, key=votes.__getitem__)]
     return DIALECTS["tools"]
 

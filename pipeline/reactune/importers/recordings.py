@@ -2,21 +2,23 @@
 
 from collections.abc import Iterator
 from itertools import islice
+from types import ModuleType
 from typing import Any
 
 from reactune.config.schema import LogSettings
 from reactune.importers.mapping import builds_messages
-from reactune.importers.messages import SHAPE_ERRORS, BadRecordError
+from reactune.importers.messages import UNREADABLE, BadRecordError, cause_of
 from reactune.importers.rejects import Reject
 from reactune.importers.schemas import listed_functions
 from reactune.importers.shapes import plain_messages, text_of, unwrapped
 from reactune.importers.sources import Source
 from reactune.importers.traces import TRACERS
-from reactune.importers.traces.stitching import Traces, usage
+from reactune.importers.traces.stitching import usage
 from reactune.traffic.records import Place, is_traffic
 from reactune.trajectory import Json
 
 _SNIFFED_RECORDS = 20
+_OPEN_TRACES = 1000
 
 
 def holds_exchanges(source: Source, settings: LogSettings) -> bool:
@@ -26,30 +28,64 @@ def holds_exchanges(source: Source, settings: LogSettings) -> bool:
     first = next((entry.value for entry in entries if isinstance(entry.value, dict)), None)
     if first is None or builds_messages(settings.fields):
         return False
-    return is_traffic(first) or any(tracer.matches(first) for tracer in TRACERS)
+    return is_traffic(first) or _tracer(first) is not None
 
 
 def read_exchanges(source: Source, settings: LogSettings) -> Iterator[tuple[Place, Any] | Reject]:
-    traces = Traces()
+    for item in _whole_traces(source, settings):
+        if isinstance(item, Reject):
+            yield item
+            continue
+        place, record = item
+        try:
+            for found in _exchanges(record, settings.score):
+                broken = isinstance(found, BadRecordError)
+                yield Reject(*place, str(found)) if broken else (place, found)
+        except UNREADABLE as error:
+            yield Reject(*place, cause_of(error))
+
+
+def _whole_traces(source: Source, settings: LogSettings) -> Iterator[tuple[Place, Any] | Reject]:
+    """Gathers the spans of a trace, which an export may list apart and in any order."""
+    gathered: dict[tuple[ModuleType, str], tuple[Place, list[Json]]] = {}
+
+    def oldest() -> tuple[Place, Json]:
+        key = next(iter(gathered))
+        place, spans = gathered.pop(key)
+        return place, key[0].joined(spans)
+
     for file, entry in source.entries(settings):
-        line, record, problem, _ = entry.decoded()
+        line, record, problem, *_ = entry.decoded()
+        tracer = _tracer(record)
         try:
             if problem:
                 raise BadRecordError(problem)
-            found = list(_exchanges(record, traces, settings.score))
-        except BadRecordError as error:
-            yield Reject(str(file), line, str(error))
-        except SHAPE_ERRORS as error:
-            yield Reject(str(file), line, f"the record is not as its form has it ({error!r})")
-        else:
-            yield from (((str(file), line), exchange) for exchange in found)
+            spans = tracer.loose_spans(record) if tracer else None
+        except UNREADABLE as error:
+            yield Reject(str(file), line, cause_of(error), item=entry.item)
+            continue
+        if tracer is None or spans is None:
+            yield (str(file), line), record
+            continue
+        for trace, span in spans:
+            key = tracer, str(trace)
+            gathered[key] = gathered.pop(key, ((str(file), line), []))
+            gathered[key][1].append(span)
+        while len(gathered) > _OPEN_TRACES:
+            yield oldest()
+    while gathered:
+        yield oldest()
 
 
-def _exchanges(record: Any, traces: Traces, score: str | None) -> Iterator[Any]:
-    tracers = (tracer for tracer in TRACERS if isinstance(record, dict) and tracer.matches(record))
-    if tracer := next(tracers, None):
-        for exchange in tracer.exchanges(record, traces):
-            yield exchange | {"outcome": exchange.get("scores", {}).get(score)}
+def _tracer(record: Any) -> ModuleType | None:
+    return next((t for t in TRACERS if isinstance(record, dict) and t.matches(record)), None)
+
+
+def _exchanges(record: Any, score: str | None) -> Iterator[Any]:
+    if tracer := _tracer(record):
+        for found in tracer.exchanges(record):
+            is_exchange = isinstance(found, dict)
+            yield found | {"outcome": found.get("scores", {}).get(score)} if is_exchange else found
     elif is_traffic(record) and "kind" not in record:
         yield _from_anthropic(record) or record
     else:

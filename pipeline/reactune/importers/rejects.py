@@ -10,3 +10,5 @@ class Reject:
     cause: str
     unused: bool = False
     """Nothing is wrong with the record: it holds a reply that its client never used."""
+    item: int = 0
+    """How many records stand before it on its line."""

@@ -1,6 +1,7 @@
 """Tool schemas of a log: those that it states, else those that its calls imply."""
 
 import json
+import re
 from collections.abc import Iterable
 from functools import lru_cache
 from pathlib import Path
@@ -25,6 +26,7 @@ _TYPES = {
 }
 _ALIASES = {kind.__name__: name for kind, name in _TYPES.items()} | {"int": "integer"}
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
+_ONCE_BOOLEAN = ("required", "exclusiveMinimum", "exclusiveMaximum")
 _DATA = ("default", "enum", "const", "examples")
 
 
@@ -69,15 +71,32 @@ def read_tools_file(path: Path) -> list[ToolSpec]:
 
 
 def _standard(schema: Any) -> Any:
-    """Gemini writes types in capitals, and datasets made in Python write its names for them."""
+    """Providers accept older drafts, types in capitals and Python's names for them."""
     if isinstance(schema, list):
         return [_standard(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     fixed = {key: item if key in _DATA else _standard(item) for key, item in schema.items()}
     if isinstance(kind := schema.get("type"), str):
-        fixed["type"] = _ALIASES.get(kind.lower(), kind.lower())
-    return fixed
+        name = re.split(r"[\[, ]", kind.lower())[0]
+        fixed["type"] = _ALIASES.get(name, name)
+    if isinstance(fixed.get("items"), list):
+        fixed["prefixItems"] = fixed.pop("items")
+    if isinstance(named := schema.get("properties"), dict) and "required" not in schema:
+        marked = [k for k, v in named.items() if isinstance(v, dict) and v.get("required") is True]
+        fixed |= {"required": marked} if marked else {}
+    return {key: item for key, item in fixed.items() if _can_check(key, item)}
+
+
+def _can_check(keyword: str, value: Any) -> bool:
+    if keyword == "pattern" and isinstance(value, str):
+        try:
+            re.compile(value)
+        except re.error:  # Such as \p{L}, which Python lacks.
+            return False
+    if keyword == "type" and isinstance(value, str):
+        return value in ("integer", *_TYPES.values())
+    return not (keyword in _ONCE_BOOLEAN and isinstance(value, bool))
 
 
 @lru_cache(maxsize=1024)
@@ -94,6 +113,8 @@ class SchemaGuesser:
 
     def add(self, calls: Iterable[Call]) -> None:
         for call in calls:
+            if call.failed:  # Its tool or its arguments may be made up.
+                continue
             types = self._types.setdefault(call.tool, {})
             for name, value in call.arguments.items():
                 types.setdefault(name, set()).add(_TYPES[type(value)])

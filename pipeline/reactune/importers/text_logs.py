@@ -8,12 +8,13 @@ from reactune.store.entries import Entry, too_long
 from reactune.store.records import NO_LIMIT, bounded_lines
 from reactune.store.text import open_text, undecodable, until_damage
 
-QUESTION = re.compile(r"(?:Question|问题) ?\d{0,6}[:：][ \t]*")
-ENTERING = re.compile(r"> Entering new (\w*) ?chain\.\.\.")
+QUESTION = re.compile(r"(?:Question|Query|Task|User|Human|Q|问题|任务|用户) ?\d{0,6}[:：][ \t]*")
+ENTERING = re.compile(r"> Entering new ([\w ]{0,128}?) ?chain\.\.\.")
 FINISHED = "> Finished chain."
 STEP = re.compile(r"^(?:Action|Final Answer) ?\d{0,4}[:：]", re.MULTILINE)
 
 _ENDING = re.compile(r"Final Answer[:：]|Action ?\d{0,4}[:：] ?finish\[|Correct answer:", re.I)
+_OPENING = re.compile(r"(?:Thought|Action) ?1?[:：]")
 _BANNER = re.compile(r"[#=*-]{5}")
 
 
@@ -47,9 +48,10 @@ def split_runs(
     splitter, held, size, first = _Chains() if verbose else _Questions(), list[str](), 0, 0
     for number, line in lines:
         if splitter.starts_run(line or "-"):
+            lead = splitter.lead(held)
             if first:
                 yield first - 1, "".join(held) if size <= limit else None
-            held, size, first = splitter.lead(), 0, number + 1
+            held, size, first = lead, 0, number + 1
         size += limit + 1 if line is None else len(line)
         if line and first and size <= limit:
             held.append(line)
@@ -58,19 +60,30 @@ def split_runs(
 
 
 class _Questions:
-    """A result may quote a question, so one counts only after an ending, a gap or a banner."""
+    """A result may quote a question, so one counts only after an ending, a gap or a banner.
+
+    A question without a label is the line before a step that follows an ending and a gap.
+    """
 
     def __init__(self) -> None:
-        self._ended = self._after_gap = True
+        self._ended = self._after_gap = self._parted = True
+        self._last = self._question = ""
 
     def starts_run(self, line: str) -> bool:
-        starts = bool(QUESTION.match(line.lstrip())) and (self._ended or self._after_gap)
-        self._ended = bool(_ENDING.match(line)) or (self._ended and not starts)
+        labelled = bool(QUESTION.match(line.lstrip())) and (self._ended or self._after_gap)
+        unlabelled = self._parted and bool(_OPENING.match(line))
+        self._question = self._last if unlabelled else ""
+        self._ended = bool(_ENDING.match(line)) or (self._ended and not (labelled or unlabelled))
         self._after_gap = not line.strip() or bool(_BANNER.match(line))
-        return starts
+        self._parted = self._ended and (self._parted or self._after_gap)
+        self._last = line if self._parted and not self._after_gap else ""
+        return labelled or unlabelled
 
-    def lead(self) -> list[str]:
-        return []
+    def lead(self, before: list[str]) -> list[str]:
+        """The lines that open the run, taken from the end of the one `before`."""
+        if self._question:
+            del before[-1:]
+        return [self._question]
 
 
 class _Chains:
@@ -85,5 +98,5 @@ class _Chains:
         entering = ENTERING.search(line)
         return bool(entering and (not entering[1] or "Agent" in entering[1]))
 
-    def lead(self) -> list[str]:
+    def lead(self, before: list[str]) -> list[str]:
         return [] if FINISHED in self._before else [self._before]

@@ -30,13 +30,16 @@ _NAMES = (
 )
 SECRET_NAME = re.compile(rf"(?:{_NAMES})$", re.IGNORECASE)
 _NOT_SECRET = re.compile(r"(?:page|next|continuation|sync|cursor|[eb]os|pad)[_-]?token$", re.I)
-_VALUE = r"([A-Za-z0-9_+/@#%!~.*^-]{6,512}+={0,2})(?![(\[])"
+_VALUE = r"(?!\$)([A-Za-z0-9_+/@#$%!~.*^-]{6,512}+={0,2})(?![(\[])"
 _ASSIGNED = re.compile(
-    rf"(?:(?:{_NAMES})[\s\"']{{0,3}}(?:[:=：是为]|is\b)[\s\"']{{0,3}}(?:Bearer |Basic )?|Bearer )"
-    + _VALUE,
+    rf"(?:(?:{_NAMES})[\s\"']{{0,3}}(?:[:=：]|(?:[是为]|is\b)[:：]?)[\s\"']{{0,3}}"
+    rf"(?:Bearer |Basic )?|Bearer ){_VALUE}",
     re.IGNORECASE,
 )
-_URL_PASSWORD = re.compile(r"://[^\s:/@]{0,128}:([^\s/@]{3,128})@")
+_PASSWORD = re.compile("pass|pwd|密码", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[\w.%+~-]{0,128}:([\w.%+~!$&*;=^-]{3,128})@", re.ASCII)
+_YEARS = re.compile(r"(?:(?:19|20)\d\d[ -]?)+")
+_ROUND = "0" * 6
 _LOCAL_PART = re.compile(r"(?<![A-Za-z0-9._%+-])[A-Za-z0-9._%+-]{1,64}\Z")
 _DOMAIN = re.compile(r"@(?:[A-Za-z0-9-]{1,63}\.){1,8}(?!(?:png|jpe?g|gif|svg)\b)[A-Za-z]{2,24}")
 DIGITS = re.compile(r"\d(?:[ ()-]{0,2}\d|\.(?=\d{3,4}(?!\d))\d){6,}+[Xx]?")
@@ -50,6 +53,7 @@ _NUMBERS = re.compile(
     r"|(?P<phone>(?:(?:\+|00)?86[ -]?)?1[3-9]\d[ -]?\d{4}[ -]?\d{4}"
     r"|\+[1-9](?:[ ().-]{0,2}\d){7,14}"
     r"|(?<!\d-)(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[ .-]\d{4}(?!-\d)"
+    r"|(?<!\d )[2-9]\d\d [2-9]\d\d \d{4}(?! \d)"
     r"|\(?0\d{2,3}[ )-]{1,2}\d{3,4}[ -]?\d{4})"
     rf"){_END}"
 )
@@ -84,16 +88,21 @@ def find_keys(text: str) -> Iterator[Found]:
             yield from (Found("key", line) for line in match[1].split() if len(line) > 7)
         for match in _ASSIGNED.finditer(text):
             name = text[max(match.start() - 16, 0) : match.start() + len("token")]
-            if _looks_random(value := match[1].rstrip(".")) and not _NOT_SECRET.search(name):
+            value, quoted = match[1].rstrip("."), text[match.start(1) - 1] in "\"'"
+            certain = _PASSWORD.match(match[0]) and (quoted or value.isdigit())
+            if value and (certain or _looks_random(value)) and not _NOT_SECRET.search(name):
                 yield Found("key", value)
-    if "://" in text:
-        yield from (Found("key", match[1]) for match in _URL_PASSWORD.finditer(text))
+    for match in _URL_PASSWORD.finditer(text) if "://" in text else ():
+        # A password such as `postgres` is a secret only where it stands as one.
+        yield Found("key", match[1] if _looks_random(match[1]) else f":{match[1]}@")
 
 
-def find_emails(text: str) -> Iterator[Found]:
+def find_emails(text: str) -> Iterator[tuple[int, str]]:
+    """Each address with its offset."""
     for domain in _DOMAIN.finditer(text):
         if local := _LOCAL_PART.search(text, max(domain.start() - 64, 0), domain.start()):
-            yield Found("email", local[0].lstrip(".") + domain[0])
+            address = local[0].lstrip(".") + domain[0]
+            yield domain.end() - len(address), address
 
 
 def find_numbers(text: str) -> Iterator[Found]:
@@ -103,6 +112,8 @@ def find_numbers(text: str) -> Iterator[Found]:
             taken = True
             if match["id"]:
                 yield Found("id", match[0])
+            elif match[0].endswith(_ROUND) or _YEARS.fullmatch(match[0]):
+                continue
             elif match["phone"]:
                 yield Found("phone", match[0])
             elif match["grouped"] or luhn(match[0]):
@@ -119,7 +130,7 @@ def find_named(name: str, value: str) -> Iterator[Found]:
     """What only its field's name gives away."""
     if SECRET_NAME.search(name) and not _NOT_SECRET.search(name):
         secret = value.removeprefix("Bearer ").removeprefix("Basic ")
-        certain = "pass" in name.lower() or "密码" in name or len(secret) >= 16
+        certain = _PASSWORD.search(name) or len(secret) >= 16
         if len(secret) >= 6 and " " not in secret and (certain or _looks_random(secret)):
             yield Found("key", secret)
     elif PHONE_NAME.search(name) and (number := DIGITS.search(value)) and _is_phone(number[0]):

@@ -44,20 +44,21 @@ class Redactor:
         return replace(self, keep=self.keep | values)
 
     def finish(self, run: Trajectory) -> None:
-        """Redact a run unless an earlier stage has."""
-        if not run.redacted:
-            self.redact(run)
+        """Redact the kinds that no earlier stage has."""
+        self._left_of(run).redact(run)
 
     def line(self, run: Trajectory, counts: Counter[str], *, final: bool) -> str:
         """The run as it is stored once redacted. Most hold nothing, which their line shows."""
-        if run.redacted or not self.kinds:
+        left = self._left_of(run)
+        if not left.kinds:
             return run.to_line()
-        run.redacted = final
+        if final:
+            run.redacted = sorted({*run.redacted, *left.kinds})
         line = run.to_line()
         suspect = may_hold_keys(line) or any(key in line for key in self.keys)
         suspect = suspect or '"request_delta"' in line  # A delta may cut a value in two.
-        has_number = self.kinds != {"key"} and DIGITS.search(line.replace(run.id, "", 1))
-        if (suspect or has_number) and (found := self.redact(run)):
+        has_number = left.kinds != {"key"} and DIGITS.search(line.replace(run.id, "", 1))
+        if (suspect or has_number) and (found := left.redact(run)):
             counts.update(found)
             return run.to_line()
         return line
@@ -94,6 +95,9 @@ class Redactor:
             stand_ins.learn(found)
         return stand_ins.apply(text)
 
+    def _left_of(self, run: Trajectory) -> "Redactor":
+        return replace(self, kinds=self.kinds.difference(run.redacted)) if run.redacted else self
+
     def _find(self, value: Any) -> Iterator[Found]:
         texts: dict[str, None] = {}
         found: list[Found] = []
@@ -102,7 +106,7 @@ class Redactor:
         if "key" in self.kinds:
             found = [*find_keys(text), *found, *(Found("key", k) for k in self.keys if k in text)]
         if "email" in self.kinds and "@" in text:
-            found += find_emails(text)
+            found += (Found("email", address) for _, address in find_emails(text))
         if self.kinds & {"phone", "card", "id"}:
             found += find_numbers(text)
         return (f for f in found if f.kind in self.kinds and f.value.lower() not in self.keep)

@@ -4,14 +4,17 @@ import re
 import string
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from random import Random
 from zlib import crc32
 
-from reactune.redaction.finding import DIGITS, Found, luhn, without_escapes
+from reactune.redaction.finding import DIGITS, Found, find_emails, luhn, without_escapes
 
 _SUBSCRIBER_DIGITS = 7
 _ID_WEIGHTS = (7, 9, 10, 5, 8, 4, 2, 1, 6, 3, 7, 9, 10, 5, 8, 4, 2)
 _PROMPT_VARIANTS = 1024
+_UNMISTAKABLE = 16
+"""A shorter key may be part of a word by chance."""
 _NUMBER_LENGTHS = (19, 18, 17, 16, 15, 14, _SUBSCRIBER_DIGITS)
 
 
@@ -20,16 +23,15 @@ class StandIns:
 
     def __init__(self, seed: str) -> None:
         self._seed = seed
-        self._texts: dict[str, str] = {}
+        self._keys: dict[str, str] = {}
+        self._emails: dict[str, str] = {}
         self._numbers: dict[str, str] = {}
-        self._pattern: re.Pattern[str] | None = None
         self.counts = Counter[str]()
 
     def learn(self, found: Found, *, in_prompt: bool = False) -> None:
         """Runs that share a prompt must go on sharing it, so there the value picks the seed."""
-        is_text = found.kind in ("key", "email")
-        known = self._texts if is_text else self._numbers
-        name = found.value.lower() if is_text else _digits(found.value)
+        texts = {"key": (self._keys, found.value), "email": (self._emails, found.value.lower())}
+        known, name = texts.get(found.kind) or (self._numbers, _digits(found.value))
         name = name[-_SUBSCRIBER_DIGITS:] if found.kind == "phone" else name
         if name in known:
             return
@@ -45,15 +47,16 @@ class StandIns:
             value = found.value
             end = value.rindex(".") if found.kind == "email" else len(value)
             middle = _scrambled(value[found.keeps : end], random)
-            known[name], self._pattern = value[: found.keeps] + middle + value[end:], None
+            known[name] = value[: found.keeps] + middle + value[end:]
         self.counts[found.kind] += 1
 
     def apply(self, text: str) -> str:
-        """Replace every value that was learnt, in any case and however its digits are spaced."""
-        plain, changes = without_escapes(text), list[tuple[int, str]]()
-        if self._texts:
-            for match in self._text_pattern().finditer(text):
-                changes.append((match.start(), self._texts.get(match[0].lower(), match[0])))
+        """Replace what was learnt: an address in any case, a number however it is spaced."""
+        plain = without_escapes(text)
+        changes = list(self._key_changes(plain))
+        for start, address in find_emails(plain) if self._emails else ():
+            if new := self._emails.get(address.lower()):
+                changes.append((start, new))
         if self._numbers:
             for stretch in DIGITS.finditer(plain):
                 changes += self._digit_changes(stretch)
@@ -64,11 +67,14 @@ class StandIns:
                 at = start + len(new)
         return "".join([*parts, text[at:]])
 
-    def _text_pattern(self) -> re.Pattern[str]:
-        if self._pattern is None:
-            longest_first = sorted(self._texts, key=lambda text: -len(text))
-            self._pattern = re.compile("|".join(map(re.escape, longest_first)), re.IGNORECASE)
-        return self._pattern
+    def _key_changes(self, text: str) -> Iterator[tuple[int, str]]:
+        for key, new in self._keys.items():
+            at = -1
+            while (at := text.find(key, at + 1)) >= 0:
+                edges = text[max(at - 1, 0) : at + 1], text[at + len(key) - 1 : at + len(key) + 1]
+                joined = any(len(e) == 2 and e.isascii() and e.isalnum() for e in edges)
+                if len(key) >= _UNMISTAKABLE or not joined:
+                    yield at, new
 
     def _digit_changes(self, stretch: re.Match[str]) -> list[tuple[int, str]]:
         places = [stretch.start() + i for i, char in enumerate(stretch[0]) if char.isalnum()]

@@ -12,19 +12,21 @@ from reactune.store.entries import Entry, syntax_problem, too_long
 
 _CHUNK = 1 << 16
 _BETWEEN = re.compile(r"[\s,\ufeff\x1a]*")
-_OPENER = re.compile(r'\{\s{0,200}"[^"\n]{0,200}"')
+_OPENER = re.compile(r'(\{\s{0,200}")[^"\n]{0,200}"')
+_LONGEST_OPENER = 512
 _DECODER = json.JSONDecoder(strict=False)
 
 
 def read_document(file: TextIO, limit: int, flatten: bool) -> Iterator[Entry]:
     """With `flatten`, each item of a top-level list is a record."""
-    window, in_list = _Window(file), False
+    window, in_list, entry = _Window(file), False, Entry(0)
     while window.skip_gap():
         if flatten and window.text[window.at] == ("]" if in_list else "["):
             in_list = not in_list
             window.move(window.at + 1)
             continue
-        entry = window.take(limit)
+        last, entry = entry, window.take(limit)
+        entry = entry._replace(item=last.item + 1) if entry.line == last.line else entry
         yield entry
         if entry.problem and not window.skip_record():
             return
@@ -35,6 +37,7 @@ def read_document(file: TextIO, limit: int, flatten: bool) -> Iterator[Entry]:
 class _Window:
     def __init__(self, file: TextIO) -> None:
         self._file, self.text, self.at, self.line = file, "", 0, 1
+        self._last_good = ""
 
     def move(self, to: int) -> None:
         self.line += self.text.count("\n", self.at, to)
@@ -66,20 +69,24 @@ class _Window:
             if end - self.at > limit:
                 return Entry(self.line, problem=too_long(limit))
             entry = Entry(self.line, source=self.text[self.at : end])
+            self._last_good = self.text[self.at : min(end, self.at + _LONGEST_OPENER)]
             self.move(end)
             return entry
 
     def skip_record(self) -> bool:
-        """Move to where a record opens as this one does: with the same indent and first key."""
-        opener = _OPENER.match(self.text, self.at)
-        if not opener:
-            return False
+        """Move to where a record opens as this one does, or after junk as the last good one did:
+        with the same indent or, if it has none, with the same first key or on a new line."""
+        opener = _OPENER.match(self.text, self.at) or _OPENER.match(self._last_good)
+        if opener and "\n" in opener[1]:
+            opening = re.compile(re.escape(opener[1]))
+        else:
+            opening = re.compile(rf"(?<=\n)\{{|{re.escape(opener[0] if opener else '{')}")
         self.move(self.at + 1)
-        while (found := self.text.find(opener[0], self.at)) < 0:
-            self.move(max(self.at, len(self.text) - len(opener[0])))
+        while not (found := opening.search(self.text, self.at)):
+            self.move(max(self.at, len(self.text) - _LONGEST_OPENER))
             if not self._read_more():
                 return False
-        self.move(found)
+        self.move(found.start())
         return True
 
     def _read_more(self) -> bool:

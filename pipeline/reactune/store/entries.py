@@ -21,6 +21,8 @@ class Entry(NamedTuple):
     """Why the line holds no record."""
     source: str | None = None
     """JSON that is not decoded yet, so that a worker can do it."""
+    item: int = 0
+    """How many records stand before it on its line."""
 
     def size(self) -> int:
         """For batching. A record that came decoded is taken to be large."""

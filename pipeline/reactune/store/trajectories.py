@@ -30,7 +30,7 @@ def decode_run(entry: Entry, path: str | Path) -> Trajectory:
     if entry.source and entry.source.startswith(_CURRENT):
         with suppress(ValueError):  # The slower way below says what is wrong.
             return Trajectory.model_validate_json(entry.source)
-    line, value, problem, _ = entry.decoded()
+    line, value, problem, *_ = entry.decoded()
     if problem:
         raise InputError(f"{path}:{line}: {problem}. Fix or remove that line.")
     if not is_trajectory(value):

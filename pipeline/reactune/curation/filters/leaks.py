@@ -36,6 +36,7 @@ class HeldOut:
 def leaked_reward(run: Trajectory) -> str | None:
     steps = run.steps
     texts = [call.observation or "" for step in steps for call in step.calls] + run.user_texts
-    text = "\n".join(texts + [f"{step.thought}\n{step.answer or ''}" for step in steps])
+    # An answer may well be a verdict, as a tutor's is.
+    text = "\n".join(texts + [step.thought for step in steps])
     hinted = any(map(text.lower().__contains__, _HINTS))
     return "leaked_reward" if hinted and _VERDICT.search(text) else None

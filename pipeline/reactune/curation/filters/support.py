@@ -24,6 +24,7 @@ _JSON_KEY = re.compile(r'"\w{1,64}"\s?:')
 _CODE = re.compile(
     r"(?<![A-Za-z\d])(?=[A-Z\d]{0,16}\d)(?=[A-Z\d]{0,16}[A-Z])[A-Z\d]{5,32}(?![a-z])"
 )
+_DATE = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d")
 _COUNTING = re.compile(r"how many|number of|几|多少[个位名次种]")
 _WORKING = re.compile(r"\d[\s$¥%)]{0,3}[-+*/×x÷^][\s$¥(]{1,3}\d|\d[*+×÷^]\d|= ?[$¥]?\d")
 _BARE_WORDS, _STEM, _MAX_COUNT, _MAX_OPERANDS, _MAX_CHECKED = 8, 5, 20, 40, 20
@@ -63,6 +64,9 @@ def _supported(step: Step, told: list[str], question: str) -> bool:
         odd = [n for n in stated if not (counts and n <= _MAX_COUNT) and not _derived(n, known)]
         if 2 * len(odd) > len([n for n in stated if n > _MAX_COUNT or not counts]):
             return False
+    dates = _DATE.findall(answer)
+    if dates and _DATE.search(evidence) and not any(date in evidence for date in dates):
+        return False
     if any(fold(code) not in evidence for code in _CODE.findall(answer)):
         return False
     if not bare and (stated or _CODE.search(answer) or has_chinese(answer)):

@@ -20,10 +20,21 @@ def conversations(record: Json) -> Iterator[list[Json]]:
     listed = unwrapped(record["messages"]) if "messages" in record else _listed(record)
     if not isinstance(listed, list) or not all(isinstance(item, dict) for item in listed):
         raise BadRecordError('"messages" is not a list of objects')
-    for key in ("output", "completion"):
-        if isinstance(record.get(key), list):
-            listed = listed + record[key]
-    yield plain_messages(listed)
+    messages = plain_messages(listed)
+    replied = bool(messages) and messages[-1]["role"] == "assistant"
+    for key in ("output", "completion", "response"):
+        given = record.get(key)
+        if given and (not replied or (isinstance(given, list) and key != "response")):
+            messages, replied = plain_messages(listed + _reply(given)), True
+    yield messages
+
+
+def _reply(given: Any) -> list[Any]:
+    if isinstance(given, dict) and given.get("choices"):
+        return [given["choices"][0]["message"]]
+    if isinstance(given, dict) and given.keys() & {"content", "tool_calls"}:
+        return [{"role": "assistant"} | given]
+    return given if isinstance(given, list) else [{"role": "assistant", "content": given}]
 
 
 def _listed(record: Json) -> list[Any] | None:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from reactune.dialects.base import as_text
+from reactune.importers.messages import UNREADABLE, BadRecordError
 from reactune.importers.shapes import unwrapped
 from reactune.importers.traces import genai
-from reactune.importers.traces.stitching import Trace, Traces, usage
+from reactune.importers.traces.stitching import Trace, unreadable, usage
 from reactune.trajectory import Json
 
 NAME = "Langfuse"
@@ -20,23 +21,37 @@ def matches(record: Json) -> bool:
     return bool(is_trace or (_trace_id(record) and {"type", "input", "output"} <= record.keys()))
 
 
-def exchanges(record: Json, traces: Traces) -> Iterator[Json]:
+def loose_spans(record: Json) -> list[tuple[Any, Json]] | None:
+    listed = record.get("data") or [record]
+    if any("observations" in item for item in listed):
+        return None
+    return [(_trace_id(item), item) for item in listed]
+
+
+def joined(spans: list[Json]) -> Json:
+    return {"id": _trace_id(spans[0]), "observations": spans, "scores": _scores(spans[-1])}
+
+
+def exchanges(record: Json) -> Iterator[Json | BadRecordError]:
     if "data" in record:
-        for item in sorted(record["data"], key=_start):
-            yield from exchanges(item, traces)
+        for item in record["data"]:
+            yield from exchanges(item)
         return
     head = record.get("trace") or record
-    trace = traces[_trace_id(record) or head["id"]]
+    trace = Trace(str(_trace_id(record) or head["id"]))
     listed = (o for o in record.get("observations", [record]) if isinstance(o, dict))
     scores = {s["name"]: s.get("stringValue") or s.get("value") for s in _scores(head)}
     for observation in sorted(listed, key=_start):
         metadata = unwrapped(observation.get("metadata"))
         attributes = unwrapped(metadata.get("attributes")) if isinstance(metadata, dict) else None
-        genai.learn(attributes if isinstance(attributes, dict) else {}, trace)
-        if observation.get("type") == "GENERATION":
-            yield _generation(observation, trace) | {"scores": scores}
-        elif observation.get("type") == "TOOL":
-            trace.add_result(as_text(observation.get("output")))
+        try:
+            genai.learn(attributes if isinstance(attributes, dict) else {}, trace)
+            if observation.get("type") == "GENERATION":
+                yield _generation(observation, trace) | {"scores": scores}
+            elif observation.get("type") == "TOOL":
+                trace.add_result(as_text(observation.get("output")))
+        except UNREADABLE as error:
+            yield unreadable(observation, error)
 
 
 def _trace_id(record: Json) -> Any:

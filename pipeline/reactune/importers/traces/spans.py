@@ -1,10 +1,12 @@
 """OpenTelemetry spans: an OTLP JSON export, a list under `spans`, or one span a record."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+from reactune.importers.messages import UNREADABLE, BadRecordError
 from reactune.importers.traces import genai, openinference
-from reactune.importers.traces.stitching import Traces
+from reactune.importers.traces.stitching import Trace, unreadable
 from reactune.trajectory import Json
 
 NAME = "OpenTelemetry"
@@ -17,23 +19,35 @@ def matches(record: Json) -> bool:
     return is_span or "resourceSpans" in record
 
 
-def exchanges(record: Json, traces: Traces) -> Iterator[Json]:
+def loose_spans(record: Json) -> list[tuple[Any, Json]]:
     if "resourceSpans" in record:
         scopes = (s for r in record["resourceSpans"] for s in r.get("scopeSpans", ()))
         listed = [span for scope in scopes for span in scope.get("spans", ())]
     else:
         listed = record.get("spans") or [record]
-    spans = [(span, _attributes(span)) for span in sorted(listed, key=_end)]
-    for span, attributes in spans:  # An agent's span names the tools, and ends last.
-        if attributes.get("gen_ai.operation.name") == "invoke_agent":
-            genai.learn(attributes, traces[_trace_id(span)])
-    for span, attributes in spans:
-        trace = traces[_trace_id(span)]
-        events = [(event.get("name"), _attributes(event)) for event in span.get("events") or ()]
-        if exchange := openinference.read(attributes, trace) or genai.read(
-            attributes, events, trace
-        ):
-            yield exchange
+    return [(_trace_id(span), span) for span in listed if isinstance(span, dict)]
+
+
+def joined(spans: list[Json]) -> Json:
+    return {"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}
+
+
+def exchanges(record: Json) -> Iterator[Json | BadRecordError]:
+    spans = sorted((span for _, span in loose_spans(record)), key=_end)
+    name = _trace_id(spans[0])
+    trace = Trace(f"{name:032x}" if isinstance(name, int) else str(name))
+    for span in spans:  # An agent's span names the tools, and ends last.
+        with suppress(*UNREADABLE):
+            if (attributes := _attributes(span)).get("gen_ai.operation.name") == "invoke_agent":
+                genai.learn(attributes, trace)
+    for span in spans:
+        try:
+            attributes = _attributes(span)
+            events = [(event.get("name"), _attributes(event)) for event in span.get("events") or ()]
+            found = openinference.read(attributes, trace) or genai.read(attributes, events, trace)
+            yield from [found] if found else ()
+        except UNREADABLE as error:
+            yield unreadable(span, error)
 
 
 def _trace_id(span: Json) -> Any:

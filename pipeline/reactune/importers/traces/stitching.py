@@ -3,11 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from reactune.importers.messages import BadRecordError, cause_of
 from reactune.importers.schemas import listed_functions
 from reactune.importers.shapes import plain_messages, text_of, unwrapped
 from reactune.trajectory import Json
-
-_OPEN_TRACES = 10_000
 
 
 @dataclass
@@ -45,18 +44,8 @@ class Trace:
         return record | {"request": request, "response": response}
 
 
-class Traces:
-    """The traces seen last, for files that hold one span a line."""
-
-    def __init__(self) -> None:
-        self._open: dict[str, Trace] = {}
-
-    def __getitem__(self, trace_id: Any) -> Trace:
-        name = f"{trace_id:032x}" if isinstance(trace_id, int) else str(trace_id)
-        trace = self._open[name] = self._open.pop(name) if name in self._open else Trace(name)
-        if len(self._open) > _OPEN_TRACES:
-            del self._open[next(iter(self._open))]
-        return trace
+def unreadable(span: Json, error: Exception) -> BadRecordError:
+    return BadRecordError(f"in the span {str(span.get('name'))[:80]!r}, {cause_of(error)}")
 
 
 def usage(prompt: Any, completion: Any) -> Json:
