@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     settings = [f"collect.limit={args.runs}", f"eval.limit={args.questions}", "eval.split=dev"]
-    settings += ["eval.arms=tuned", "train.dev_share=0", *args.set]
+    settings += ["eval.arms=tuned", "eval.alone=0", "train.dev_share=0", *args.set]
     config, work, random = reactune.load_config(CONFIG, settings), args.workdir, Random(0)
     reactune.collect(config, work / "clean.jsonl")
     clean = sorted(reactune.read_trajectories(work / "clean.jsonl"), key=lambda run: run.id)

@@ -34,7 +34,14 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     common = [f"collect.limit={args.runs}", f"eval.limit={args.questions}", "train.dev_share=0"]
-    common += ["eval.split=dev", "eval.arms=tuned", *args.set]
+    common += [
+        "eval.split=dev",
+        "eval.arms=tuned",
+        "eval.alone=0",
+        "eval.concurrency=16",
+        "improve.rounds=0",
+        *args.set,
+    ]
     for name in args.only:
         config = reactune.load_config(ROOT / "configs" / "tables.yaml", [*common, *RECIPES[name]])
         report = reactune.run(config, args.workdir / name)

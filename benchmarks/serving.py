@@ -10,6 +10,7 @@ from statistics import median
 import reactune
 from reactune.agent.build import build_agent
 from reactune.agent.loop import Agent
+from reactune.agent.policies import Speaker
 from reactune.agent.student import student_endpoint, tuned_agent
 from reactune.trajectory import Json
 from reactune_serve.folder import ModelFolder
@@ -28,11 +29,11 @@ OPTIONS = {
 
 async def measure(server: Server, agent: Agent, tasks: list[reactune.Task], alone: int) -> Json:
     async with student_endpoint(server) as endpoint:
-        warm_up, *rest = tasks
-        await agent.run(endpoint, warm_up)
-        single = [await agent.run(endpoint, task) for task in rest[:alone]]
+        student, (warm_up, *rest) = Speaker(agent, endpoint, "student"), tasks
+        await student.run(warm_up)
+        single = [await student.run(task) for task in rest[:alone]]
         started = time.perf_counter()
-        together = await asyncio.gather(*(agent.run(endpoint, task) for task in rest[alone:]))
+        together = await asyncio.gather(*(student.run(task) for task in rest[alone:]))
         seconds = time.perf_counter() - started
     return {
         "seconds_alone": round(median(run.seconds or 0 for run in single), 2),

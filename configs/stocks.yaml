@@ -33,4 +33,5 @@ train:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 
 eval:
+  arms: [teacher, base, tuned]
   by: language

@@ -3,9 +3,9 @@
 agent:
   dialect: react
   instructions: Answer the question from the table. The answer is one cell, exactly as it stands.
-  max_steps: 5
+  max_steps: 6
   max_format_errors: 1
-  max_tool_errors: 1
+  max_tool_errors: 2
   max_tokens: 96
 
 environment:
@@ -33,3 +33,20 @@ format:
 
 train:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
+
+improve:
+  rounds: 1
+  tasks: 1600
+  concurrency: 64
+
+calibrate:
+  target: 0.95
+
+eval:
+  large_model: HuggingFaceTB/SmolLM2-1.7B-Instruct
+  alone: 20
+  concurrency: 32
+
+# An example price for two rented cores. Set your own.
+cost:
+  machine_usd_per_hour: 0.10

@@ -9,22 +9,12 @@ os.environ.pop("OPENAI_API_KEY", None)
 import pytest
 from hypothesis import settings
 
-from support import ROOT, STUDENT, Teacher, write_lines
+from support import ROOT, STUDENT, TOOLS, Teacher, write_lines
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
 )
 settings.load_profile("seeded")
-
-TOOLS = '''
-def price(name: str) -> float:
-    """Get a fruit's price.
-
-    Args:
-        name: the fruit
-    """
-    return {"fig": 3, "plum": 7, "kiwi": 5, "桃": 9}[name]
-'''
 
 
 @pytest.fixture

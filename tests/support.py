@@ -16,6 +16,15 @@ from reactune.trajectory import Call, Origin, Step, ToolSpec, Trajectory, UserTu
 ROOT = Path(__file__).parents[1]
 STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 REACTUNE = [sys.executable, "-m", "reactune"]
+TOOLS = '''
+def price(name: str) -> float:
+    """Get a fruit's price.
+
+    Args:
+        name: the fruit
+    """
+    return {"fig": 3, "plum": 7, "kiwi": 5, "桃": 9}[name]
+'''
 
 
 def cli(*args, stdin=""):

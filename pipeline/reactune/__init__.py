@@ -15,14 +15,17 @@ if TYPE_CHECKING:
     from reactune.curation.labelling import label
     from reactune.curation.select import curate
     from reactune.dialects import get_dialect
-    from reactune.evaluation import evaluate
+    from reactune.evaluation.calibration import calibrate
+    from reactune.evaluation.stage import evaluate
     from reactune.formatting.examples import format_runs
     from reactune.formatting.export import export
     from reactune.importers.logs import import_logs
+    from reactune.improving.stage import improve
     from reactune.reporting import write_report
     from reactune.store.records import read_records
     from reactune.store.trajectories import read_trajectories
     from reactune.switching.launch import gateway
+    from reactune.switching.releases import gate, promote, rollback
     from reactune.switching.remote import switch
     from reactune.tasks import Task, read_tasks
     from reactune.trajectory import Call, Step, ToolSpec, Trajectory, UserTurn
@@ -38,14 +41,17 @@ _MODULES = {
     "reactune.curation.labelling": ["label"],
     "reactune.curation.select": ["curate"],
     "reactune.dialects": ["get_dialect"],
-    "reactune.evaluation": ["evaluate"],
+    "reactune.evaluation.calibration": ["calibrate"],
+    "reactune.evaluation.stage": ["evaluate"],
     "reactune.formatting.examples": ["format_runs"],
     "reactune.formatting.export": ["export"],
     "reactune.importers.logs": ["import_logs"],
+    "reactune.improving.stage": ["improve"],
     "reactune.reporting": ["write_report"],
     "reactune.store.records": ["read_records"],
     "reactune.store.trajectories": ["read_trajectories"],
     "reactune.switching.launch": ["gateway"],
+    "reactune.switching.releases": ["gate", "promote", "rollback"],
     "reactune.switching.remote": ["switch"],
     "reactune.tasks": ["Task", "read_tasks"],
     "reactune.trajectory": ["Call", "Step", "ToolSpec", "Trajectory", "UserTurn"],
@@ -66,19 +72,24 @@ __all__ = [
     "Trajectory",
     "UserTurn",
     "ask",
+    "calibrate",
     "collect",
     "curate",
     "evaluate",
     "export",
     "format_runs",
+    "gate",
     "gateway",
     "get_dialect",
     "import_logs",
+    "improve",
     "label",
     "load_config",
+    "promote",
     "read_records",
     "read_tasks",
     "read_trajectories",
+    "rollback",
     "run",
     "serve",
     "switch",

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from reactune.agent.build import build_agent
+from reactune.agent.policies import Speaker
 from reactune.agent.student import require_own_dialect, student_endpoint, tuned_agent
 from reactune.collecting.teacher import live_endpoint, teacher_agent
 from reactune.config.schema import Config
@@ -30,8 +31,9 @@ def ask(
     `data` holds the task fields that the tools read.
     """
     work = Workdir(config, workdir)
+    student = tuned or not config.teacher.base_url
     with ExitStack() as stack:
-        if config.teacher.base_url and not tuned:
+        if not student:
             agent, endpoint = teacher_agent(config), live_endpoint(config.teacher)
         elif tuned or work.model.exists():
             folder = ModelFolder.open(work.model)
@@ -44,9 +46,10 @@ def ask(
         else:
             raise InputError("There is no model to ask. Set teacher.base_url, or do: reactune run")
         agent = replace(agent, environment=replace(agent.environment, checker=None))
+        speaker = Speaker(agent, endpoint, "student" if student else "teacher")
 
         async def run() -> Trajectory:
             async with endpoint:
-                return await agent.run(endpoint, Task("ask", question, data=data or {}))
+                return await speaker.run(Task("ask", question, data=data or {}))
 
         return asyncio.run(run())

@@ -7,12 +7,22 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from reactune.store.delta import apply_delta
+from reactune_serve.gateway.replies import Reply
 
 Json = dict[str, Any]
 Cause = Literal["empty", "no_action", "unknown_tool", "incomplete", "invalid_arguments"]
 Outcome = Literal["success", "failure", "unverified"]
+Role = Literal["teacher", "student"]
 Stopped = Literal[
-    "answer", "max_steps", "timeout", "format_errors", "tool_errors", "budget", "context", "error"
+    "answer",
+    "max_steps",
+    "timeout",
+    "format_errors",
+    "tool_errors",
+    "budget",
+    "context",
+    "crashed",
+    "error",
 ]
 
 
@@ -31,6 +41,8 @@ class ToolSpec(Record):
 class Usage(Record):
     prompt_tokens: int
     completion_tokens: int
+    cached_tokens: int = 0
+    """The part of the prompt that the provider had cached."""
 
 
 class Call(Record):
@@ -91,6 +103,11 @@ class Step(Record):
     invented_observation: bool = False
     masked: str | None = None
     """Why this step is context only and no training target."""
+    by: Role | None = None
+    model: str | None = None
+    """Where the run's origin does not name it."""
+    confidence: float | None = None
+    """The log-probability of the least likely token of its action."""
     usage: Usage | None = None
     seconds: float | None = None
     exchange: Exchange | None = None
@@ -109,7 +126,7 @@ Turn = Annotated[UserTurn | Step, Field(discriminator="kind")]
 
 
 class Origin(Record):
-    kind: Literal["model", "reference", "import", "recording"]
+    kind: Literal["model", "reference", "import", "recording", "command"]
     name: str
     """The model's name, or the imported file's."""
     dialect: str | None = None
@@ -136,11 +153,17 @@ class Trajectory(Record):
     judge: str | None = None
     """The model whose opinion the outcome is, where no label or checker gave one."""
     stopped: Stopped | None = None
+    started: float | None = None
+    """Unix time."""
     seconds: float | None = None
     origin: Origin
     framing: Framing | None = None
     ambiguous: list[str] = Field(default_factory=list)
     """What the recording left open about this run."""
+    output: str | None = None
+    """The answer as a user's own agent printed it."""
+    divergence: Json | None = None
+    """In a replay: the first step that differs from the log's, counted from 1, and how."""
     redacted: list[str] = Field(default_factory=list)
     """The kinds of value that curation has replaced. Keys are also replaced on import."""
 
@@ -163,6 +186,8 @@ class Trajectory(Record):
     @property
     def answer(self) -> str | None:
         last = self.turns[-1] if self.turns else None
+        if self.origin.kind == "command":
+            return self.output
         return last.answer if isinstance(last, Step) else None
 
     @property
@@ -193,4 +218,13 @@ def total_usage(usages: Iterable[Usage | None]) -> Usage | None:
             return None
         total.prompt_tokens += usage.prompt_tokens
         total.completion_tokens += usage.completion_tokens
+        total.cached_tokens += usage.cached_tokens
     return total
+
+
+def usage_of(reply: Reply) -> Usage | None:
+    if not (used := reply.usage):
+        return None
+    return Usage(
+        prompt_tokens=used.prompt, completion_tokens=used.completion, cached_tokens=used.cached
+    )

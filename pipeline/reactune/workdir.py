@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # The command line imports this module before it needs any se
 
 class Workdir:
     def __init__(self, config: "Config", path: str | Path | None = None) -> None:
+        self._config = config
         self.path = Path(path) if path else Path("runs") / config.name
         self.collected = self.path / "collected.jsonl"
         """Every run ever collected here, under any settings."""
@@ -21,6 +22,16 @@ class Workdir:
         self.model = self.path / "model"
         self.evaluation = self.path / "eval" / "arms.json"
         self.report = self.path / "report.json"
+        self.rounds = self.path / "rounds"
+        self.releases = self.path / "releases"
+
+    def round(self, number: int) -> "Workdir":
+        """A round of `improve` has the same stages."""
+        return Workdir(self._config, self.rounds / str(number))
+
+    def last(self, name: str) -> Path:
+        """An arm's runs in the last evaluation."""
+        return self.path / "eval" / "last" / f"{name}.jsonl"
 
     def arm(self, name: str) -> Path:
         return self.path / "eval" / f"{name}.jsonl"

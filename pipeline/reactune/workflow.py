@@ -10,15 +10,20 @@ from reactune.collecting.teacher import collect_runs, has_teacher
 from reactune.config.schema import RECORDED, Config
 from reactune.curation.labelling import can_label, labelled
 from reactune.curation.select import select
-from reactune.curation.split import hold_out
-from reactune.evaluation import evaluate
-from reactune.evaluation.arms import held_out_tasks
+from reactune.evaluation.arms import can_ask_teacher
+from reactune.evaluation.calibration import calibrate_in
+from reactune.evaluation.command import CommandTasks
+from reactune.evaluation.held_out import held_out_logs, held_out_tasks
+from reactune.evaluation.stage import evaluate_in
+from reactune.evaluation.trial import Trial
 from reactune.formatting.examples import format_runs, share_one_prompt
 from reactune.importers.logs import import_logs
+from reactune.improving.stage import improve_in
 from reactune.reporting import write_report
 from reactune.store.manifest import describe, read_summary
 from reactune.store.trajectories import exclusive, read_trajectories, write_trajectories
-from reactune.tasks import Task, read_tasks
+from reactune.switching.thresholds import set_by_hand
+from reactune.tasks import read_tasks
 from reactune.trajectory import Json
 from reactune.verifying import require_identity
 from reactune.workdir import Workdir
@@ -33,10 +38,14 @@ def run(config: Config, workdir: str | Path | None = None) -> Json:
     """Do every stage that is not done yet, and return the report."""
     work = Workdir(config, workdir)
     _check_ahead(config)
-    with exclusive(work.report):
+    with exclusive(work.report), Trial(config, work) as trial:
         prepare_examples(config, work)
         train(work.examples, work.model, config)
-        evaluate(config, work.path)
+        if config.improve.rounds:
+            improve_in(trial, config.improve.rounds)
+        if _calibrates(config):
+            calibrate_in(trial)
+        evaluate_in(trial)
         return write_report(config, work.path)
 
 
@@ -49,10 +58,7 @@ def prepare_examples(config: Config, work: Workdir) -> None:
     collected = collect_runs(config, work.collected) if collects else []
     runs = chain(collected, imported)
     write_trajectories(work.runs, labelled(runs, config, work.path) if can_label(config) else runs)
-    held_out = []
-    if not held_out_tasks(config):
-        splits = hold_out(work.runs, config.logs.held_out, config.curate.keep_unverified)
-        held_out = [Task(r.id, r.question, group=r.group) for r in chain(*splits.values())]
+    held_out = held_out_logs(config, work)
     _report("curate", select(work.runs, work.curated, config, held_out, label=False))
     if config.format.prompt is None and share_one_prompt(work.curated, config):
         dropping = config.format.model_copy(update={"prompt": "drop"})
@@ -89,11 +95,20 @@ def _check_ahead(config: Config) -> None:
     if config.format.dialect == RECORDED and not config.logs.files:
         raise InputError("format.dialect=recorded needs a recording. Name it in logs.files.")
     held_out_tasks(config)
+    if config.improve.rounds:
+        held_out_tasks(config, "dev")
+    if config.eval.command:
+        CommandTasks(config, [])
     for path in filter(None, (config.tasks.train, config.tasks.dev, config.tasks.test)):
         read_tasks(path)
     build_agent(config)
     launch.check_recipe(config.train)
     choose_engine(config.serve)
+
+
+def _calibrates(config: Config) -> bool:
+    wanted = "cascade" in config.eval.arms and not set_by_hand(config.gateway)
+    return bool(wanted and config.tasks.dev and held_out_tasks(config) and can_ask_teacher(config))
 
 
 def _report(stage: str, summary: Json) -> None:

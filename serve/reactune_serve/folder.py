@@ -5,9 +5,12 @@ chat_template.jinja   the template that training used, which every server is giv
 adapter/              the PEFT adapter
 merged/               the base model with the adapter merged in, and its tokenizer
 probes.json           a few training steps with their tokens and scores, for `reactune verify`
+calibration.json      the cascade's threshold, once it has been calibrated
 README.md             the model card
 """
 
+import os
+import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,11 +18,13 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+from reactune_serve.atomic import atomic_folder
 from reactune_serve.errors import InputError
 
 MANIFEST = "reactune.json"
 TEMPLATE = "chat_template.jinja"
 PROBES = "probes.json"
+CALIBRATION = "calibration.json"
 
 
 class Manifest(BaseModel):
@@ -32,6 +37,11 @@ class Manifest(BaseModel):
     """How to talk to the model: its dialect and the prompts that it absorbed. Opaque here."""
     recipe: dict[str, Any] = {}
     training: dict[str, Any] = {}
+
+    @property
+    def root(self) -> dict[str, Any]:
+        """The recipe of the first training, for a model that was trained further."""
+        return dict(self.recipe.get("root", self.recipe))
 
 
 class Probe(BaseModel):
@@ -88,6 +98,19 @@ class ModelFolder:
             return Probes.model_validate_json((self.path / PROBES).read_bytes()).probes
         except (OSError, ValidationError):
             raise InputError(f"{self.path / PROBES} is missing or damaged. Train again.") from None
+
+    def copy_to(self, path: Path) -> "ModelFolder":
+        """Files are replaced and never rewritten, so a hard link is as good as a copy."""
+
+        def link(source: str, target: str) -> None:
+            try:
+                os.link(source, target)
+            except OSError:
+                shutil.copy2(source, target)
+
+        with atomic_folder(path) as partial:
+            shutil.copytree(self.path, partial, copy_function=link, dirs_exist_ok=True)
+        return ModelFolder.open(path)
 
     def base(self) -> Servable:
         manifest = self.manifest

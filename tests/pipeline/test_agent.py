@@ -7,6 +7,7 @@ import pytest
 from reactune import Environment, InputError, Task
 from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent
+from reactune.agent.policies import Speaker
 from reactune.agent.tools import Tool
 from reactune.config.schema import AgentSettings
 from support import cli, cli_json, completion, failure
@@ -24,7 +25,7 @@ def play(teacher, tools=(price,), task=TASK, agent=None, **settings):
 
     async def run():
         async with Endpoint(teacher.url, "paid", retries=0) as endpoint:
-            return await agent.run(endpoint, task)
+            return await Speaker(agent, endpoint).run(task)
 
     return asyncio.run(run())
 

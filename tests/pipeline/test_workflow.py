@@ -1,14 +1,12 @@
 """The whole loop, with real training and a real server."""
 
 import json
-from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
 
 import reactune
 from reactune.evaluation.metrics import summarise, wilson
-from reactune.reporting.report import render_html
 from reactune.trajectory import Usage
 from support import cli, cli_json, fruit_run, read_lines, refusal, write_lines
 
@@ -23,27 +21,14 @@ def quick(tiny_model):
     return [*settings, "serve.engine=embedded", "agent.max_tokens=48"]
 
 
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.text = set(), ""
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-
-    def handle_data(self, data):
-        self.text += data
-
-
 def test_run_goes_from_tasks_to_a_report_and_a_rerun_repeats_nothing(project, teacher, quick):
     flags = ["-c", project, *(f"--set={setting}" for setting in quick)]
     report = cli_json("run", *flags)
     work = Path("runs/fruit")
     assert report == json.loads((work / "report.json").read_text())
-    assert list(report["arms"]) == ["teacher", "base", "tuned"]
+    assert list(report["arms"]) == ["teacher", "base", "tuned", "cascade"]
     assert all(set(arm) >= ARM_KEYS and arm["tasks"] == 1 for arm in report["arms"].values())
-    paid, base, tuned = report["arms"].values()
+    paid, base, tuned, _ = report["arms"].values()
     assert (paid["successes"], paid["prompt_tokens"], tuned["engine"]) == (1, 200, "embedded")
     assert (base["format_errors"] > 0, base["successes"]) == (True, 0)
     assert (report["training"]["examples"], report["training"]["seconds"] > 0) == (3, True)
@@ -61,11 +46,6 @@ def test_run_goes_from_tasks_to_a_report_and_a_rerun_repeats_nothing(project, te
     assert cli_json("report", *flags) == report
     assert cli_json("ask", *flags, "--tuned", "Price of plum")["answer"] == "7"
 
-    report["name"] = report["arms"]["teacher"]["model"] = "<script>alert(1)</script>"
-    page = Page(render_html(report))
-    assert (report["name"] in page.text, "script" in page.tags) == (True, False)
-    assert "1/1 (100%)" in Page((work / "report.html").read_text(encoding="utf-8")).text
-
 
 def test_logs_alone_are_judged_on_held_out_steps(tmp_path, quick):
     def logged(i):
@@ -80,6 +60,13 @@ def test_logs_alone_are_judged_on_held_out_steps(tmp_path, quick):
     counts = [tuned[key] for key in ("tasks", "valid_format", "same_tool", "same_arguments")]
     assert (report["mode"], counts) == ("steps", [8, 8, 8, 4])
     assert report["data"]["dropped"] == {"test_overlap": 8}
+    assert report["verdict"]["verdict"] == "withheld"
+
+    config = reactune.load_config(None, [*quick, *settings, "eval.mode=replay"])
+    tuned = reactune.evaluate(config, tmp_path / "work")["arms"]["tuned"]
+    assert (tuned["tasks"], tuned["coverage"], tuned["diverged"]) == (4, 1, {"answer": 4})
+    assert {each["step"] for each in tuned["divergences"]} == {2}
+    assert reactune.write_report(config, tmp_path / "work")["mode"] == "replay"
 
 
 def test_a_teacher_without_successes_stops_the_run_and_keeps_its_runs(project, teacher):

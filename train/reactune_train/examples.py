@@ -29,6 +29,8 @@ class Example(BaseModel):
     tools: list[dict[str, Any]] | None = None
     thoughts: list[str] = []
     """For each assistant turn, the part of its content that is the thought."""
+    rejected: Message | None = None
+    """For preference training: a worse reply in place of the last turn."""
 
     def targets(self) -> list[int]:
         """The positions of the turns that are trained on."""

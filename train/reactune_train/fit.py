@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from transformers import EarlyStoppingCallback, PrinterCallback, TrainingArguments
-from trl import SFTConfig
+from trl import DPOConfig, SFTConfig
 
 from reactune_serve.models import quiet
 from reactune_serve.progress import note
@@ -16,6 +16,7 @@ from reactune_train.job import Job
 from reactune_train.lora import add_adapter, load_base, placement
 from reactune_train.monitor import Monitor, last_checkpoint
 from reactune_train.packing import Collator
+from reactune_train.preference import PairTrainer, prepare_pairs
 from reactune_train.save import write_folder
 from reactune_train.settings import TrainSettings
 from reactune_train.trainer import PackingTrainer
@@ -34,7 +35,9 @@ def fit(job: Job) -> None:
     settings = job.settings
     device, dtype = placement(settings)
     tokenizer = load_tokenizer(settings)
-    data = prepare(job.examples, tokenizer, settings)
+    data = (prepare_pairs if settings.method == "dpo" else prepare)(
+        job.examples, tokenizer, settings
+    )
     # TensorBoard's logs must outlive the checkpoints.
     os.environ.setdefault("TENSORBOARD_LOGGING_DIR", f"{job.output}-tensorboard")
     trainer = build_trainer(
@@ -54,7 +57,7 @@ def fit(job: Job) -> None:
     summary |= {
         "steps": trainer.state.global_step,
         "stopped_early": trainer.state.global_step < trainer.state.max_steps,
-        "shared_prefixes": trainer.data_collator.share_prefixes,
+        "shared_prefixes": getattr(trainer.data_collator, "share_prefixes", False),
         "device": torch.cuda.get_device_name() if device == "cuda" else "cpu",
         "dtype": str(dtype).removeprefix("torch."),
         "loss": [[log["step"], round(log["loss"], 4)] for log in history if "loss" in log],
@@ -69,18 +72,41 @@ def fit(job: Job) -> None:
 
 def build_trainer(
     model: Any, tokenizer: Any, data: Data, settings: TrainSettings, checkpoints: Path
-) -> PackingTrainer:
+) -> Any:
+    arguments = _arguments(settings, data, checkpoints)
+    kind: Any
+    if settings.method == "dpo":
+        kind, options = PairTrainer, {"args": DPOConfig(**arguments)}
+    else:
+        inexact = enable_sharing(model, data.longest) if settings.share_prefixes else None
+        if inexact:
+            note(f"train: this model gets plain rows and no shared prefixes, because {inexact}.")
+        collator = Collator(settings.pack_tokens, settings.share_prefixes and not inexact)
+        args = SFTConfig(**arguments, dataset_kwargs={"skip_prepare_dataset": True})
+        kind, options = PackingTrainer, {"args": args, "data_collator": collator}
+    trainer = kind(
+        model=add_adapter(model, settings),
+        train_dataset=data.train,
+        eval_dataset=data.dev,
+        processing_class=tokenizer,
+        callbacks=[EarlyStoppingCallback(settings.patience)] if settings.patience else [],
+        **options,
+    )
+    trainer.remove_callback(PrinterCallback)
+    return trainer
+
+
+def _arguments(settings: TrainSettings, data: Data, checkpoints: Path) -> dict[str, Any]:
     device, dtype = placement(settings)
-    inexact = enable_sharing(model, data.longest) if settings.share_prefixes else None
-    if inexact:
-        note(f"train: this model gets plain rows and no shared prefixes, because {inexact}.")
-    args = SFTConfig(
+    steps = len(data.train) * settings.epochs / settings.batch_runs
+    return dict(
         output_dir=str(checkpoints),
         per_device_train_batch_size=settings.batch_runs // settings.processes,
         per_device_eval_batch_size=len(data.dev) if data.dev else 1,
         num_train_epochs=settings.epochs,
         learning_rate=settings.learning_rate,
-        warmup_steps=_WARMUP_SHARE,
+        # A warm-up's first step has a rate of zero, which a short job cannot spare.
+        warmup_steps=_WARMUP_SHARE if steps * _WARMUP_SHARE >= 1 else 0,
         optim="adamw_torch_fused",
         seed=settings.seed,
         data_seed=settings.seed,
@@ -91,7 +117,6 @@ def build_trainer(
         ddp_find_unused_parameters=False,
         ddp_broadcast_buffers=False,  # It would be a collective call in every forward pass.
         dataloader_pin_memory=False,
-        dataset_kwargs={"skip_prepare_dataset": True},
         remove_unused_columns=False,
         max_length=None,
         logging_steps=1,
@@ -106,14 +131,3 @@ def build_trainer(
         report_to=list(settings.report_to),
         disable_tqdm=True,
     )
-    trainer = PackingTrainer(
-        model=add_adapter(model, settings),
-        args=args,
-        train_dataset=data.train,
-        eval_dataset=data.dev,
-        processing_class=tokenizer,
-        data_collator=Collator(settings.pack_tokens, settings.share_prefixes and not inexact),
-        callbacks=[EarlyStoppingCallback(settings.patience)] if settings.patience else [],
-    )
-    trainer.remove_callback(PrinterCallback)
-    return trainer

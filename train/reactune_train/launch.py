@@ -21,7 +21,8 @@ from reactune_train.worker import ERROR_FILE
 
 # Huge pages spare the page faults of activations, which are freed and allocated at every step.
 _ENVIRONMENT = {"THP_MEM_ALLOC_ENABLE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-_NO_EFFECT_ON_WEIGHTS = {"pack_tokens", "gradient_checkpointing", "report_to"}
+_NO_EFFECT_ON_WEIGHTS = {"pack_tokens", "gradient_checkpointing", "report_to", "start_from"}
+_OF_THE_ADAPTER = ("model", "chat_template", "rank", "alpha", "target_modules")
 
 
 def check_recipe(settings: TrainSettings) -> None:
@@ -38,14 +39,20 @@ def check_recipe(settings: TrainSettings) -> None:
 
 def train(examples: Path, output: Path, settings: TrainSettings, agent: Json) -> ModelFolder:
     """Write a model folder to `output`. A finished job is skipped, and a killed one resumed."""
+    parent = ModelFolder.open(settings.start_from) if settings.start_from else None
+    if parent:
+        settings = _continuing(parent, settings)
     check_recipe(settings)
     recipe = _recipe(examples, settings)
+    if parent:
+        recipe |= {"parent": parent.manifest.weights_hash, "root": parent.manifest.root}
     job = Job(
         examples=examples, output=output.absolute(), settings=settings, agent=agent, recipe=recipe
     )
     if (output / MANIFEST).exists():
         folder = ModelFolder.open(output)
-        if (folder.manifest.recipe, folder.manifest.agent) == (recipe, agent):
+        stored = folder.manifest  # One that was trained further from this recipe stays.
+        if recipe in (stored.recipe, stored.root) and stored.agent == agent:
             note(f"{output} is up to date.")
             return folder
     elif output.is_file() or (output.exists() and any(output.iterdir())):
@@ -56,6 +63,11 @@ def train(examples: Path, output: Path, settings: TrainSettings, agent: Json) ->
         _run(job_file, settings.processes)
     shutil.rmtree(job.checkpoints.parent, ignore_errors=True)
     return ModelFolder.open(output)
+
+
+def _continuing(parent: ModelFolder, settings: TrainSettings) -> TrainSettings:
+    theirs = parent.manifest.recipe["settings"]
+    return settings.model_copy(update={key: theirs[key] for key in _OF_THE_ADAPTER})
 
 
 def _recipe(examples: Path, settings: TrainSettings) -> Json:

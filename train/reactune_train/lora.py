@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model, prepare_model_for_kbit_training
+from peft import (
+    LoraConfig,
+    PeftModel,
+    get_peft_model,
+    load_peft_weights,
+    prepare_model_for_kbit_training,
+    set_peft_model_state_dict,
+)
 from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, set_seed
@@ -73,7 +80,10 @@ def add_adapter(model: Any, settings: TrainSettings) -> Any:
         task_type="CAUSAL_LM",
     )
     tuned = get_peft_model(model, config)
-    for layer in tuned.modules():
+    if settings.start_from:
+        set_peft_model_state_dict(tuned, load_peft_weights(str(settings.start_from / "adapter")))
+    # DPO switches to a second adapter as its reference, which the fused layer would not see.
+    for layer in tuned.modules() if settings.method == "sft" else ():
         base = layer.base_layer if type(layer) is LoraLinear else None
         if (
             type(base) is torch.nn.Linear

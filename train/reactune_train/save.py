@@ -23,7 +23,9 @@ def write_folder(job: Job, model: Any, reader: Tokenizer, summary: Json) -> None
     if not all(math.isfinite(loss) for _, loss in summary["loss"]):
         raise ReactuneError("The loss stopped being a number. Lower train.learning_rate.")
     with atomic_folder(job.output) as folder:
-        model.save_pretrained(folder / "adapter", save_embedding_layers=False)
+        model.save_pretrained(
+            folder / "adapter", save_embedding_layers=False, selected_adapters=["default"]
+        )
         (folder / "adapter" / "README.md").unlink(missing_ok=True)  # PEFT's blank form.
         base, probes = fresh_base(job.settings), choose_probes(read_examples(job.examples), reader)
         for probe in probes:

@@ -11,6 +11,10 @@ class TrainSettings(BaseModel):
 
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """The instruct model to tune: a Hugging Face name or a folder."""
+    start_from: Path | None = None
+    """A model folder whose adapter is trained further. Its base, rank and template apply."""
+    method: Literal["sft", "dpo"] = "sft"
+    """`dpo` takes examples whose last turn has a `rejected` rival."""
     chat_template: str | None = None
     """A Jinja file that replaces the model's template, or `chatml-tools` for the bundled one."""
     rank: int = Field(default=16, ge=1)

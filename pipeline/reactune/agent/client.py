@@ -5,8 +5,8 @@ import json
 import random
 import re
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 from urllib.parse import quote
@@ -15,8 +15,9 @@ import httpx2
 
 from reactune.agent.quirks import Quirks
 from reactune.dialects.base import message_text
-from reactune.trajectory import Json, Usage, total_usage
+from reactune.trajectory import Json, Usage, total_usage, usage_of
 from reactune_serve.errors import InputError
+from reactune_serve.gateway.replies import read_reply
 from reactune_serve.secrets import read_key, scrub
 from reactune_serve.urls import is_loopback_url
 
@@ -50,6 +51,7 @@ class Reply:
     message: Json
     finish_reason: str | None
     usage: Usage | None
+    logprobs: Sequence[tuple[str, float]] = ()
 
 
 class Endpoint:
@@ -109,12 +111,12 @@ class Endpoint:
             headers = {TASK_HEADER: quote(task_id)} if task_id else {}
             response = await self._send("POST", "/chat/completions", body, headers, lost)
             if response.is_success:
-                message, finish_reason, usage = self._read(response)
+                reply = self._read(body, response)
                 stopped_in_thought = "stop" in body and "stop" in self._quirks.dropped
-                if stopped_in_thought and not _said_something(message):
-                    wasted.append(usage)
+                if stopped_in_thought and not _said_something(reply.message):
+                    wasted.append(reply.usage)
                     continue
-                return Reply(body, message, finish_reason, total_usage([*wasted, usage]))
+                return replace(reply, usage=total_usage([*wasted, reply.usage]))
             param, text = _error(response)
             if _CONTEXT.search(response.text):
                 raise ContextFullError(text)
@@ -123,17 +125,17 @@ class Endpoint:
                 break
         raise RequestError(f"HTTP {response.status_code}: {_error(response)[1]}")
 
-    def _read(self, response: httpx2.Response) -> tuple[Json, str | None, Usage | None]:
+    def _read(self, body: Json, response: httpx2.Response) -> Reply:
         payload = _json(response)
         try:
             choice = payload["choices"][0]
             message, usage = dict(choice["message"]), dict(payload.get("usage") or {})
+            read = read_reply(payload)
         except (LookupError, TypeError, ValueError):
             raise RequestError(f"the reply is no chat completion: {_error(response)[1]}") from None
         self._quirks.learn_from_reply(message, usage)
-        counts = {key: usage.get(key) for key in Usage.model_fields}
-        known = all(isinstance(count, int) for count in counts.values()) and any(counts.values())
-        return message, choice.get("finish_reason"), Usage.model_validate(counts) if known else None
+        used, scores = (usage_of(read), read.logprobs) if read else (None, ())
+        return Reply(body, message, choice.get("finish_reason"), used, scores)
 
     async def _send(
         self,

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
-from reactune.agent.client import ContextFullError, Endpoint, Reply, RequestError
+from reactune.agent.client import ContextFullError, RequestError
 from reactune.agent.environment import Environment
 from reactune.agent.quirks import with_provider_fields
 from reactune.agent.tools import Tool, in_thread
@@ -13,34 +14,36 @@ from reactune.config.schema import AgentSettings
 from reactune.dialects import get_dialect
 from reactune.dialects.base import dump
 from reactune.dialects.conversation import preamble, write_turns
-from reactune.store.delta import make_delta
+from reactune.dialects.thoughts import with_thought
 from reactune.tasks import Task
-from reactune.trajectory import (
-    Exchange,
-    Json,
-    Origin,
-    Step,
-    Stopped,
-    ToolSpec,
-    Trajectory,
-    UserTurn,
-)
+from reactune.trajectory import Json, Origin, Role, Step, Stopped, ToolSpec, Trajectory, UserTurn
 from reactune_serve.control_tokens import unescape
 from reactune_serve.errors import InputError
 from reactune_serve.secrets import scrub
 
+Lost = Callable[[float], None]
+"""Hears of the seconds that a failed request and the wait after it cost."""
+
 _BYTES_PER_TOKEN = 3  # Only for a budget, where the endpoint reports no usage.
+
+
+class Policy(Protocol):
+    """Whoever writes the steps: one model, or a student with a teacher behind it."""
+
+    async def step(self, run: Trajectory, lost: Lost) -> Step: ...
 
 
 @dataclass
 class Agent:
-    """Everything about an agent but its model, so that any endpoint can play it."""
+    """Everything about an agent but its model, so that any policy can play it."""
 
     environment: Environment
     settings: AgentSettings = field(default_factory=AgentSettings)
     examples: Sequence[Trajectory] = ()
     send_prompt: bool = True
     """False for a student that has absorbed the instructions and the tool prompt."""
+    thoughts: str = "full"
+    """How much of an earlier step's thought a student was trained to see."""
     sampling: Json = field(default_factory=lambda: {"temperature": 0})
     task_tokens: int | None = None
 
@@ -57,32 +60,48 @@ class Agent:
         return self.request(self.settings.instructions, self.specs, ())
 
     def request(
-        self, instructions: str, tools: Sequence[ToolSpec], turns: Sequence[UserTurn | Step]
+        self,
+        instructions: str,
+        tools: Sequence[ToolSpec],
+        turns: Sequence[UserTurn | Step],
+        to: Role | None = None,
     ) -> Json:
-        """The request for the step that follows `turns`."""
+        """The request for the step after `turns`. `to` gets its own steps' opaque fields back."""
         request: Json = {"messages": []}
         if self.send_prompt:
             request = preamble(self.dialect, instructions, tools)
-        shown = [*(turn for example in self.examples for turn in example.turns), *turns]
-        request["messages"] += [w.message for w in write_turns(self.dialect, shown, tools)]
+        shown, calls = [*(turn for example in self.examples for turn in example.turns), *turns], 0
+        for turn in shown:
+            written = write_turns(self.dialect, [with_thought(turn, self.thoughts)], tools, calls)
+            said, *results = (each.message for each in written)
+            if isinstance(turn, Step):
+                calls += len(turn.calls)
+                if to and turn.exchange and turn.by == to:
+                    said = with_provider_fields(said, turn.exchange.reply)
+            request["messages"] += [said, *results]
         stop = {"stop": list(self.dialect.stop)} if self.dialect.stop else {}
         return request | {"max_tokens": self.settings.max_tokens} | stop | self.sampling
 
-    async def run(self, endpoint: Endpoint, task: Task) -> Trajectory:
-        """Run one task to its end and check the answer. Only `EndpointError` escapes."""
+    async def run(self, policy: Policy, task: Task, history: Sequence[Step] = ()) -> Trajectory:
+        """Run one task to its end and check the answer. Only `EndpointError` escapes.
+
+        `history` is steps that are already taken. They do not count towards the limits.
+        """
         run = Trajectory(
             id=task.id,
             task_id=task.id,
             group=task.group,
             instructions=self.settings.instructions,
             tools=self.specs,
-            turns=[UserTurn(text=task.question)],
-            origin=Origin(kind="model", name=endpoint.model or "", dialect=self.dialect.name),
+            turns=[UserTurn(text=task.question), *(step.model_copy(deep=True) for step in history)],
+            origin=Origin(kind="model", name="", dialect=self.dialect.name),
         )
+        for step in run.steps:
+            self._give_feedback(step)
         started = time.perf_counter()
         try:
             async with asyncio.timeout(self.settings.timeout_s) as deadline:
-                run.stopped = await self._loop(endpoint, task, run, deadline)
+                run.stopped = await self._loop(policy, task, run, deadline)
         except TimeoutError:
             run.stopped = "timeout"
         except ContextFullError:
@@ -94,53 +113,34 @@ class Agent:
         return run
 
     async def _loop(
-        self, endpoint: Endpoint, task: Task, run: Trajectory, deadline: asyncio.Timeout
+        self, policy: Policy, task: Task, run: Trajectory, deadline: asyncio.Timeout
     ) -> Stopped:
         def postpone(seconds: float) -> None:
             deadline.reschedule((deadline.when() or 0) + seconds)
 
-        request, sent = self.request(run.instructions, self.specs, run.turns), Json()
-        history = request["messages"]
-        calls = sum(len(example.calls) for example in self.examples)
-        tokens = format_errors = tool_errors = 0
+        format_errors = tool_errors = 0
         for _ in range(self.settings.max_steps):
-            if self.task_tokens and tokens >= self.task_tokens:
+            if self.task_tokens and _tokens(run) >= self.task_tokens:
                 return "budget"
-            asked = time.perf_counter()
-            reply = await endpoint.complete(request | {"messages": history}, task.id, postpone)
-            step = self._step(reply, sent, time.perf_counter() - asked)
+            step = await policy.step(run, postpone)
             run.turns.append(step)
-            sent, tokens = reply.request, tokens + _tokens(reply)
             if step.answer is not None:
                 step.answer = unescape(step.answer)
                 return "answer"
-            if step.malformed:
-                format_errors += 1
-                if format_errors > self.settings.max_format_errors:
-                    return "format_errors"
-                step.malformed.feedback = f"Error: {step.malformed.detail} {self.dialect.reminder}"
+            format_errors += bool(step.malformed)
+            if format_errors > self.settings.max_format_errors:
+                return "format_errors"
+            self._give_feedback(step)
             for call in step.calls:
                 await self._tools[call.tool].run(call, task, self.settings.tool_timeout_s)
             tool_errors += any(call.failed for call in step.calls)
             if tool_errors > self.settings.max_tool_errors:
                 return "tool_errors"
-            said, *results = (
-                w.message for w in write_turns(self.dialect, [step], self.specs, calls)
-            )
-            history = [*history, with_provider_fields(said, reply.message), *results]
-            calls += len(step.calls)
         return "max_steps"
 
-    def _step(self, reply: Reply, last_request: Json, seconds: float) -> Step:
-        cut_off = reply.finish_reason == "length"
-        step = self.dialect.parse(reply.message, self.specs, cut_off=cut_off)
-        step.usage, step.seconds = reply.usage, round(seconds, 4)
-        step.exchange = Exchange(
-            request_delta=make_delta(last_request, reply.request),
-            reply=reply.message,
-            finish_reason=reply.finish_reason,
-        )
-        return step
+    def _give_feedback(self, step: Step) -> None:
+        if step.malformed:
+            step.malformed.feedback = f"Error: {step.malformed.detail} {self.dialect.reminder}"
 
 
 def judge(run: Trajectory, task: Task, environment: Environment) -> None:
@@ -158,7 +158,10 @@ def judge(run: Trajectory, task: Task, environment: Environment) -> None:
         run.outcome = "unverified" if verdict is None else "success" if verdict else "failure"
 
 
-def _tokens(reply: Reply) -> int:
-    if reply.usage:
-        return reply.usage.prompt_tokens + reply.usage.completion_tokens
-    return len(dump([reply.request, reply.message]).encode()) // _BYTES_PER_TOKEN
+def _tokens(run: Trajectory) -> int:
+    return sum(
+        step.usage.prompt_tokens + step.usage.completion_tokens
+        if step.usage
+        else len(dump(exchange).encode()) // _BYTES_PER_TOKEN
+        for step, exchange in zip(run.steps, run.exchanges(), strict=True)
+    )

@@ -32,7 +32,9 @@ def base_agent(
 def tuned_agent(agent: Agent, config: Config, folder: ModelFolder) -> Agent:
     """What the model was trained on: no examples, and no prompt if it absorbed that."""
     kept = folder.manifest.agent.get("prompt", config.format.prompt) != "drop"
-    return replace(base_agent(agent, config, folder, ()), examples=(), send_prompt=kept)
+    thoughts = folder.manifest.agent.get("thoughts", "full")
+    agent = base_agent(agent, config, folder, ())
+    return replace(agent, examples=(), send_prompt=kept, thoughts=thoughts)
 
 
 def require_own_dialect(folder: ModelFolder) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from reactune.cli import data, gateway, inspect, model
+from reactune.cli import data, gateway, inspect, judging, model
 from reactune_serve.errors import InputError, ReactuneError
 
 app = typer.Typer(
@@ -30,8 +30,13 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "verify": model.verify,
     "gateway": gateway.gateway,
     "switch": gateway.switch,
-    "eval": model.eval_,
-    "report": model.report,
+    "eval": judging.eval_,
+    "report": judging.report,
+    "gate": judging.gate,
+    "calibrate": judging.calibrate,
+    "improve": judging.improve,
+    "promote": judging.promote,
+    "rollback": judging.rollback,
     "ask": inspect.ask,
     "parse": inspect.parse,
     "show": inspect.show,

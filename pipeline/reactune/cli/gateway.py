@@ -3,7 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -12,6 +12,7 @@ from reactune.cli.options import AsJson, ConfigFile, Overrides, WorkFolder, prin
 
 _MODES = "teacher, shadow, canary, cascade or student."
 Share = Annotated[float | None, typer.Option(help="The canary's share of runs, from 0 to 1.")]
+GatewayUrl = Annotated[str | None, typer.Option(help="Default: gateway.host and .port.")]
 Models = Annotated[list[Path] | None, typer.Option("--model", help="A student's model folder.")]
 Replicas = Annotated[
     list[str] | None, typer.Option("--replica", help="The base URL of a server that runs it.")
@@ -54,7 +55,7 @@ def switch(
     models: Models = None,
     replicas: Replicas = None,
     back: Annotated[bool, typer.Option("--back", help="Undo the last switch.")] = False,
-    url: Annotated[str | None, typer.Option(help="Default: gateway.host and .port.")] = None,
+    url: GatewayUrl = None,
     config: ConfigFile = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
@@ -64,11 +65,15 @@ def switch(
         mode,
         share=share,
         models=models or (),
-        replicas=replicas or (),
+        replicas=replicas or None,
         back=back,
         url=url,
         config=reactune.load_config(config, overrides or ()),
     )
+    print_route(route, as_json)
+
+
+def print_route(route: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(route)
     else:

@@ -1,13 +1,13 @@
-"""Commands that train, serve and judge a model."""
+"""Commands that train and serve a model."""
 
-import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import reactune
+from reactune.cli.judging import print_report
 from reactune.cli.options import (
     AsJson,
     ConfigFile,
@@ -15,7 +15,6 @@ from reactune.cli.options import (
     WorkFolder,
     print_json,
     print_summary,
-    print_table,
 )
 from reactune.workdir import Workdir
 
@@ -28,7 +27,7 @@ def run(
 ) -> None:
     """Do every stage, ending in report.json and report.html. Run it again to resume."""
     settings = reactune.load_config(config, overrides or ())
-    _print_report(reactune.run(settings, workdir), Workdir(settings, workdir), as_json)
+    print_report(reactune.run(settings, workdir), Workdir(settings, workdir), as_json)
 
 
 def train(
@@ -86,35 +85,3 @@ def verify(
         for name, check in result["checks"].items():
             print(f"{'ok' if check['passed'] else 'FAILED':7}{name}: {check['detail']}")
     raise typer.Exit(0 if result["passed"] else 1)
-
-
-def eval_(
-    config: ConfigFile = None,
-    overrides: Overrides = None,
-    workdir: WorkFolder = None,
-    as_json: AsJson = False,
-) -> None:
-    """Run the teacher, the base and the tuned model on held-out work, and write the report."""
-    reactune.evaluate(reactune.load_config(config, overrides or ()), workdir)
-    report(config, overrides, workdir, as_json)
-
-
-def report(
-    config: ConfigFile = None,
-    overrides: Overrides = None,
-    workdir: WorkFolder = None,
-    as_json: AsJson = False,
-) -> None:
-    """Write report.json and report.html from the last evaluation."""
-    settings = reactune.load_config(config, overrides or ())
-    _print_report(reactune.write_report(settings, workdir), Workdir(settings, workdir), as_json)
-
-
-def _print_report(result: dict[str, Any], work: Workdir, as_json: bool) -> None:
-    from reactune.reporting.table import comparison, footnotes
-
-    print_table(["", *result["arms"]], comparison(result), stderr=as_json)
-    for line in (*footnotes(result), f"Report: {work.report.with_suffix('.html')}"):
-        print(line, file=sys.stderr if as_json else sys.stdout)
-    if as_json:
-        print_json(result)

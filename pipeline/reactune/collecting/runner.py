@@ -1,11 +1,12 @@
 """Plays many runs at once and stores each as it ends, so that a kill loses no finished one."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from reactune.agent.client import Endpoint, EndpointError
+from reactune.agent.client import EndpointError
 from reactune.agent.loop import Agent
 from reactune.store.manifest import fingerprint
 from reactune.store.trajectories import appending, read_trajectories
@@ -39,9 +40,11 @@ def finished(path: Path) -> dict[str, Trajectory]:
     return {run.id: run for run in runs if run.outcome is not None}
 
 
-def player(agent: Agent, endpoint: Endpoint) -> Callable[[Sample], Awaitable[Trajectory]]:
+def player(
+    run_task: Callable[[Task], Awaitable[Trajectory]],
+) -> Callable[[Sample], Awaitable[Trajectory]]:
     async def play(sample: Sample) -> Trajectory:
-        run = await agent.run(endpoint, sample[0])
+        run = await run_task(sample[0])
         run.sample = sample[1]
         return run
 
@@ -53,9 +56,10 @@ async def run_planned(
     play: Callable[[Job], Awaitable[Trajectory]],
     output: Path,
     origin: Origin,
+    label: str | None = None,
 ) -> list[Trajectory]:
     """Append the planned runs that `output` lacks, and return all of them in the plan's order."""
-    label = origin.name
+    label = label or origin.name
     with appending(output) as append:
         runs = {key: run for key, run in finished(output).items() if key in planned}
         if runs:
@@ -65,8 +69,8 @@ async def run_planned(
 
         async def run_one(key: str) -> None:
             nonlocal right, errors_in_a_row
-            run = await play(planned[key])
-            run.id, run.origin = key, origin
+            started, run = round(time.time(), 3), await play(planned[key])
+            run.id, run.origin, run.started = key, origin, started
             append(run)
             runs[key] = run
             right += run.outcome == "success"

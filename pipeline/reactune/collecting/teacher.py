@@ -7,6 +7,7 @@ from pathlib import Path
 from reactune.agent.build import build_agent
 from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent, judge
+from reactune.agent.policies import Speaker
 from reactune.collecting import reference
 from reactune.collecting.runner import plan, player, run_planned
 from reactune.config.schema import Config, TeacherSettings
@@ -31,10 +32,10 @@ def collect_runs(config: Config, output: Path) -> list[Trajectory]:
             "There are no tasks to collect on. Set tasks.train to a JSONL or CSV file."
         )
     tasks = read_tasks(config.tasks.train)[: config.collect.limit]
-    samples, concurrency = config.collect.samples, config.collect.concurrency
+    samples = config.collect.samples
     agent = teacher_agent(config, samples)
     if not replays(config.teacher):
-        return run_teacher(config, agent, tasks, output, samples, concurrency)
+        return _run_teacher(config, agent, tasks, output, samples)
     runs = replayed(config.teacher, agent, tasks)
     with appending(output) as append:
         stored = {run.id for run in read_trajectories(output)}
@@ -45,7 +46,7 @@ def collect_runs(config: Config, output: Path) -> list[Trajectory]:
     note(f"collect: replayed {len(runs)} recorded runs, which solve {len(solved)} tasks.")
     if config.teacher.reference:
         unsolved = [task for task in tasks if task.id not in solved]
-        runs += run_teacher(config, agent, unsolved, output, 1, concurrency)
+        runs += _run_teacher(config, agent, unsolved, output, 1)
     return runs
 
 
@@ -100,30 +101,40 @@ def live_endpoint(settings: TeacherSettings) -> Endpoint:
     )
 
 
-def run_teacher(
-    config: Config,
-    agent: Agent,
-    tasks: Sequence[Task],
-    output: Path,
-    samples: int,
-    concurrency: int,
+def scripted(settings: TeacherSettings) -> bool:
+    return settings.reference and not settings.base_url
+
+
+def teacher_endpoint(settings: TeacherSettings, agent: Agent, tasks: Sequence[Task]) -> Endpoint:
+    if scripted(settings):
+        return reference.reference_endpoint(agent, tasks)
+    return live_endpoint(settings)
+
+
+def teacher_name(settings: TeacherSettings) -> str:
+    async def ask() -> str:
+        async with live_endpoint(settings) as endpoint:
+            return await endpoint.model_name()
+
+    return reference.NAME if scripted(settings) else settings.model or asyncio.run(ask())
+
+
+def _run_teacher(
+    config: Config, agent: Agent, tasks: Sequence[Task], output: Path, samples: int
 ) -> list[Trajectory]:
-    scripted = config.teacher.reference and not config.teacher.base_url
-    endpoint = (
-        reference.reference_endpoint(agent, tasks) if scripted else live_endpoint(config.teacher)
-    )
+    endpoint = teacher_endpoint(config.teacher, agent, tasks)
 
     async def run() -> list[Trajectory]:
         async with endpoint:
             name = await endpoint.model_name()
             origin = Origin(
-                kind="reference" if scripted else "model",
+                kind="reference" if scripted(config.teacher) else "model",
                 name=name,
                 dialect=agent.dialect.name,
-                concurrency=concurrency,
+                concurrency=config.collect.concurrency,
             )
             planned = plan(agent, name, tasks, samples)
-            return await run_planned(planned, player(agent, endpoint), output, origin)
+            return await run_planned(planned, player(Speaker(agent, endpoint).run), output, origin)
 
     runs = asyncio.run(run())
     by_id = {task.id: task for task in tasks}

@@ -17,7 +17,7 @@ from reactune.store.text import read_text
 from reactune_serve.errors import InputError
 
 _Given = dict[str, tuple[Any, Source]]
-_NAME_OR_PATH = ("train.model", "train.chat_template", "serve.command")
+_NAME_OR_PATH = ("train.model", "train.chat_template", "serve.command", "eval.large_model")
 
 
 def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:

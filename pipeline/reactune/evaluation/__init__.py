@@ -1,5 +1,1 @@
-"""Runs the teacher, the base model and the tuned model on the same held-out work."""
-
-from reactune.evaluation.arms import evaluate
-
-__all__ = ["evaluate"]
+"""Runs the teacher, the base model and the student on the same held-out work, and judges them."""

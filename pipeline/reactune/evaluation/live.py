@@ -1,34 +1,59 @@
-"""Evaluation on held-out tasks, with the tools running."""
+"""Evaluation on tasks in Reactune's own loop, with the tools running."""
 
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 
-from reactune.agent.client import Endpoint
-from reactune.agent.loop import Agent, judge
+from reactune.agent.client import Reply
+from reactune.agent.environment import load_environment
+from reactune.agent.loop import judge
+from reactune.agent.policies import Cascade, Speaker
+from reactune.agent.student import require_own_dialect, student_endpoint
 from reactune.collecting.runner import Sample, plan, player
+from reactune.collecting.teacher import teacher_agent, teacher_endpoint
+from reactune.config.schema import Config
+from reactune.evaluation.arms import Arm
 from reactune.evaluation.metrics import success
+from reactune.evaluation.trial import Play
 from reactune.tasks import Task
 from reactune.trajectory import Json, Trajectory
+from reactune_serve.server import Server
 
 
 class LiveTasks:
     mode = "tasks"
 
-    def __init__(self, tasks: Sequence[Task], by: str | None) -> None:
-        self.tasks, self._by = tasks, by
+    def __init__(self, config: Config, tasks: Sequence[Task], samples: int = 1) -> None:
+        self.config, self.tasks, self.samples = config, tasks, samples
+        self.environment = load_environment(config)
+        self.memory: dict[str, Reply] | None = None
         self._by_id = {task.id: task for task in tasks}
 
-    def plan(self, agent: Agent, model: str) -> dict[str, Sample]:
-        return plan(agent, model, self.tasks)
+    def plan(self, arm: Arm, model: str) -> dict[str, Sample]:
+        if arm.folder:
+            require_own_dialect(arm.folder)
+        return plan(arm.agent, model, self.tasks, self.samples)
 
-    def player(self, agent: Agent, endpoint: Endpoint) -> Callable[[Sample], Awaitable[Trajectory]]:
-        return player(agent, endpoint)
+    @asynccontextmanager
+    async def playing(self, arm: Arm, server: Server | None) -> AsyncIterator[Play]:
+        async with AsyncExitStack() as stack:
+            speakers = []
+            if server:
+                endpoint = await stack.enter_async_context(student_endpoint(server))
+                speakers.append(Speaker(arm.agent, endpoint, "student", self.memory))
+            if arm.cascade or not server:
+                agent = teacher_agent(self.config) if server else arm.agent
+                endpoint = teacher_endpoint(self.config.teacher, agent, self.tasks)
+                await stack.enter_async_context(endpoint)
+                speakers.append(Speaker(agent, endpoint, "teacher", self.memory))
+            policy = Cascade(speakers[0], speakers[1], arm.cascade) if arm.cascade else speakers[0]
+            yield player(policy.run)
 
-    def score(self, agent: Agent, runs: Sequence[Trajectory]) -> Json:
+    def score(self, runs: Sequence[Trajectory]) -> Json:
         slices: defaultdict[str, list[Trajectory]] = defaultdict(list)
         for run in runs:
             task = self._by_id[str(run.task_id)]
-            judge(run, task, agent.environment)  # The checker may have changed since.
-            if self._by:
-                slices[str(task.data.get(self._by, getattr(task, self._by, None)))].append(run)
+            judge(run, task, self.environment)  # The checker may have changed since.
+            if (field := self.config.eval.by) and not run.sample:
+                slices[str(task.data.get(field, getattr(task, field, None)))].append(run)
         return {"by": {name: success(slices[name]) for name in sorted(slices)}} if slices else {}

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from reactune.trajectory import Json, Trajectory, total_usage
@@ -25,26 +25,75 @@ def success(runs: Sequence[Trajectory]) -> Json:
 
 
 def summarise(runs: Sequence[Trajectory], *, scripted: bool) -> Json:
-    """A scripted teacher gets no latency or tokens, which would say nothing about a model."""
-    played = [run for run in runs if run.outcome is not None]
+    """Each task counts once, by its first sample, but for pass^k and the timings.
+
+    A scripted teacher gets no latency or tokens, which would say nothing about a model.
+    """
+    first = [run for run in runs if not run.sample]
+    played = [run for run in first if run.outcome is not None]
     steps = [step for run in played for step in run.steps]
-    seconds = [] if scripted else [run.seconds for run in played if run.seconds is not None]
     usage = total_usage(run.usage for run in played) if played and not scripted else None
-    tokens = usage.model_dump() if usage else dict.fromkeys(("prompt_tokens", "completion_tokens"))
+    tokens = {key: usage and getattr(usage, key) for key in ("prompt_tokens", "completion_tokens")}
     return {
-        **success(runs),
+        **success(first),
+        "pass_k": pass_k(runs),
         "steps": len(steps),
         "steps_per_task": round(len(steps) / len(played), 2) if played else None,
         "format_errors": sum(step.malformed is not None for step in steps),
         "invented_observations": sum(step.invented_observation for step in steps),
-        "stopped": dict(Counter(run.stopped for run in runs if run.stopped)),
-        "latency_p50_s": percentile(seconds, 50),
-        "latency_p95_s": percentile(seconds, 95),
+        "stopped": dict(Counter(run.stopped for run in first if run.stopped)),
+        **escalations(played),
+        **_timings([] if scripted else [run for run in runs if run.outcome is not None]),
         **tokens,
         **{
             f"{k}_per_task": n if n is None else round(n / len(played), 1)
             for k, n in tokens.items()
         },
+    }
+
+
+def escalations(runs: Sequence[Trajectory]) -> Json:
+    sent = [
+        [s.exchange.escalation["reason"] for s in run.steps if s.exchange and s.exchange.escalation]
+        for run in runs
+    ]
+    return {
+        "escalated_steps": sum(map(len, sent)),
+        "escalated_runs": sum(map(bool, sent)),
+        "escalations": dict(Counter(reason for run in sent for reason in run).most_common()),
+    }
+
+
+def pass_k(runs: Sequence[Trajectory]) -> dict[str, float]:
+    """For each k, the chance that k tries of a task all succeed, without bias."""
+    tries: defaultdict[str | None, list[bool]] = defaultdict(list)
+    for run in runs:
+        if run.outcome in ("success", "failure"):
+            tries[run.task_id].append(run.outcome == "success")
+
+    def chance(k: int) -> float:
+        enough = (each for each in tries.values() if len(each) >= k)
+        return statistics.fmean(math.comb(sum(e), k) / math.comb(len(e), k) for e in enough)
+
+    most = max(map(len, tries.values()), default=0)
+    return {str(k): round(chance(k), 4) for k in range(1, most + 1)}
+
+
+def _timings(runs: Sequence[Trajectory]) -> Json:
+    alone = [run.seconds for run in runs if run.seconds and run.origin.concurrency == 1]
+    loaded = [run for run in runs if run.origin.concurrency != 1] or runs
+    seconds = [run.seconds for run in loaded if run.seconds is not None]
+    spans = sorted((r.started, r.started + r.seconds) for r in loaded if r.started and r.seconds)
+    busy = until = 0.0
+    for start, end in spans:  # Their union, which leaves out the pause before a resume.
+        busy, until = busy + max(end - max(start, until), 0), max(until, end)
+    return {
+        "latency_p50_s": percentile(seconds, 50),
+        "latency_p95_s": percentile(seconds, 95),
+        "tasks_alone": len(alone),
+        "latency_alone_p50_s": percentile(alone, 50),
+        "latency_alone_p95_s": percentile(alone, 95),
+        "tasks_per_hour": round(3600 * len(spans) / busy, 1) if busy else None,
     }
 
 

@@ -20,6 +20,7 @@ from reactune.traffic.prompts import Prompt
 from reactune.trajectory import Json, Trajectory
 
 MAX_PROMPTS = 16
+BRANCH = "#"
 
 Rewrite = Callable[[Json], Iterable[Json]]
 
@@ -60,7 +61,7 @@ class Formatter:
             if self.dialect != RECORDED and last != (last := (run.instructions, run.tools)):
                 noted, opening = False, preamble(get_dialect(self.dialect), *last)
             try:
-                rows = self._rows(run, opening)
+                rows = self.rows(run, opening)
                 written = (
                     [new for row in rows for new in self.rewrite(row)] if self.rewrite else rows
                 )
@@ -78,11 +79,13 @@ class Formatter:
                 done.note_prompt(own_prompt(run, get_dialect(self.dialect)))
         return done
 
-    def _rows(self, run: Trajectory, opening: Json) -> list[Json]:
+    def rows(self, run: Trajectory, opening: Json) -> list[Json]:
         if self.dialect == RECORDED:
             prompt = prompt_of(run)
             rows = recorded_rows(run, prompt if self.settings.prompt == "drop" else None)
         else:
             rows = [to_row(run, get_dialect(self.dialect), self.settings, opening)]
         group = run.group or fingerprint(question_key(run.question))
-        return [{"version": 1, "id": run.id, "group": group} | row for row in rows]
+        # The branches of one attempt share an id, and so a batch in which their start is shared.
+        name = run.id.partition(BRANCH)[0]
+        return [{"version": 1, "id": name, "group": group} | row for row in rows]

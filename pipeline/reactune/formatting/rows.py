@@ -1,16 +1,13 @@
 """Writes each run as one row of chat messages, in the student's dialect."""
 
-import re
-
 from reactune.config.schema import FormatSettings
 from reactune.dialects import Dialect, UnrepresentableError
 from reactune.dialects.conversation import preamble, write_turns
+from reactune.dialects.thoughts import with_thought
 from reactune.importers.messages import breaks_schema
 from reactune.traffic.prompts import Prompt
 from reactune.trajectory import Framing, Json, Step, Trajectory
 from reactune_serve.gateway.requests import CHAT, as_chat
-
-_SENTENCE_END = re.compile(r"(?<=[^\sA-Z]{2}[.!?])\s+(?=[A-Z\d\"'])|(?<=[。！？])|\n")
 
 
 def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings, opening: Json) -> Json:
@@ -21,7 +18,7 @@ def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings, opening:
         raise UnrepresentableError("missing_observation")
     row: Json = {"messages": []} if settings.prompt == "drop" else opening
     turns = [
-        _with_thought(turn, settings.thoughts) if isinstance(turn, Step) else turn
+        with_thought(turn, settings.thoughts)
         for turn in run.turns
         # A malformed reply that got no feedback was simply asked for again.
         if not (isinstance(turn, Step) and turn.malformed and turn.malformed.feedback is None)
@@ -52,10 +49,3 @@ def own_prompt(run: Trajectory, dialect: Dialect) -> Prompt:
     asked = {"messages": [*static["messages"], {"role": "user", "content": ""}]}
     framing = Framing(messages=len(static["messages"]))
     return Prompt.of(as_chat(CHAT, static | asked), framing, dialect=dialect.name, specs=run.tools)
-
-
-def _with_thought(step: Step, length: str) -> Step:
-    if length == "full":
-        return step
-    thought = _SENTENCE_END.split(step.thought, maxsplit=1)[0] if length == "short" else ""
-    return step.model_copy(update={"thought": thought})

@@ -1,62 +1,112 @@
-"""Joins the stages' summaries into the report."""
+"""Joins the stages' results into the report. Gates and costs follow today's settings."""
 
 import json
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from reactune.config.schema import Config
-from reactune.reporting.table import comparison, footnotes
+from reactune.evaluation.arms import STUDENTS
+from reactune.evaluation.cost import costs
+from reactune.evaluation.gate import compare, decide
+from reactune.evaluation.stage import LOG
+from reactune.improving.rounds import read_rounds
+from reactune.reporting.browser import browser
+from reactune.reporting.page import render_html
+from reactune.reporting.verdict import verdict
 from reactune.store.manifest import read_summary
 from reactune.store.text import read_text
-from reactune.trajectory import Json
+from reactune.store.trajectories import read_trajectories
+from reactune.switching.thresholds import read_calibration
+from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
 from reactune_serve.atomic import write_text
 from reactune_serve.errors import InputError
 from reactune_serve.folder import ModelFolder
 
-_CHART = (600, 160)
+Runs = Mapping[str, Sequence[Trajectory]]
 
 
 def write_report(config: Config, workdir: str | Path | None = None) -> Json:
     """Write `report.json` and `report.html` from the work folder's last evaluation."""
     work = Workdir(config, workdir)
-    if not work.evaluation.exists():
-        raise InputError(f"{work.path} holds no evaluation. Make one with: reactune eval")
-    try:
-        evaluation = json.loads(read_text(work.evaluation))
-    except ValueError:
-        raise InputError(
-            f"{work.evaluation} is damaged. Write it again with: reactune eval"
-        ) from None
-    report = {**evaluation, "name": config.name, "reactune": version("reactune"), "training": None}
-    if work.model.exists():
-        folder = ModelFolder.open(work.model)
-        if evaluation["arms"].get("tuned", {}).get("model") not in (None, folder.tuned().name):
-            raise InputError(f"{work.model} has changed since its evaluation. Run: reactune eval")
-        report["training"] = {"base_model": folder.manifest.base_model, **folder.manifest.training}
-    report["data"] = read_summary(work.curated)
+    report = _evaluation(work) | {"name": config.name, "reactune": version("reactune")}
+    arms, on_tasks = report["arms"], report["mode"] in ("tasks", "command")
+    names = [*arms, *([] if on_tasks else [LOG])]
+    runs = {name: list(read_trajectories(work.last(name))) for name in names}
+    report |= _student(work, arms) | {"data": read_summary(work.curated)}
+    students = [name for name in STUDENTS if name in arms]
+    report["differences"] = {
+        name: {other: compare(runs[name], runs[other]) for other in arms if other not in students}
+        for name in students
+    }
+    report["gates"] = {name: _gate(config, report, runs, name) for name in students}
+    report["cost"] = _cost(config, work, report, runs) if on_tasks else None
+    report["verdict"] = verdict(report)
     write_text(work.report, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
-    write_text(work.report.with_suffix(".html"), render_html(report))
+    write_text(work.report.with_suffix(".html"), render_html(report, browser(runs, config)))
     return report
 
 
-def render_html(report: Json) -> str:
-    pages = Environment(
-        loader=PackageLoader(__package__, ""), autoescape=True, undefined=StrictUndefined
-    )
-    loss = (report["training"] or {}).get("loss", [])
-    return pages.get_template("report.html.jinja").render(
-        report=report,
-        rows=comparison(report),
-        notes=footnotes(report),
-        loss=loss,
-        curve=_curve(loss),
-    )
+def _evaluation(work: Workdir) -> Json:
+    if not work.evaluation.exists():
+        raise InputError(f"{work.path} holds no evaluation. Make one with: reactune eval")
+    try:
+        evaluation: Json = json.loads(read_text(work.evaluation))
+        if evaluation["version"] == 1:
+            return evaluation
+    except (ValueError, LookupError, TypeError):
+        pass
+    raise InputError(f"{work.evaluation} cannot be read. Write it again with: reactune eval")
 
 
-def _curve(loss: list[list[float]]) -> str:
-    last, top = max((s for s, _ in loss), default=1), max((v for _, v in loss), default=1) or 1
-    width, height = _CHART
-    return " ".join(f"{s / last * width:.1f},{height - v / top * height:.1f}" for s, v in loss)
+def _student(work: Workdir, arms: Json) -> Json:
+    """`training` counts every round, kept or not. Its loss is that of the rounds that were."""
+    if not work.model.exists():
+        return {"training": None, "rounds": [], "calibration": None}
+    folder, rounds = ModelFolder.open(work.model), read_rounds(work)
+    if any(arms[name]["model"] != folder.tuned().name for name in STUDENTS if name in arms):
+        raise InputError(f"{work.model} has changed since its evaluation. Run: reactune eval")
+    first = (ModelFolder.open(work.round(0).model) if rounds else folder).manifest.training
+    training = {"base_model": folder.manifest.base_model, **first}
+    training["first"] = {key: first[key] for key in ("examples", "seconds")}
+    for record in rounds:
+        phases = record.pop("training")
+        if record["kept"]:
+            start = training["loss"][-1][0]
+            training["loss"] = training["loss"] + [[start + s, v] for s, v in phases[0]["loss"]]
+        for key in ("examples", "seconds", "steps", "tokens", "tokens_computed"):
+            training[key] = round(training[key] + sum(phase[key] for phase in phases), 1)
+    calibration = read_calibration(folder)
+    return {
+        "training": training,
+        "rounds": rounds,
+        "calibration": calibration and calibration.model_dump(),
+    }
+
+
+def _gate(config: Config, report: Json, runs: Runs, name: str) -> Json:
+    against, idle, objection = config.gate.against, report["idle"], None
+    if idle is None:
+        objection = (
+            "Following a log shows imitation, not success. Set eval.command to your agent and "
+            f"tasks.{report['split']} to questions with answers."
+        )
+    elif against not in runs:
+        objection = f"There is no {against} arm to compare with. Set one up, or set gate.against."
+    elif idle["successes"] > config.gate.max_idle * idle["tasks"]:
+        objection = (
+            f"An agent that does nothing passes {idle['successes']} of {idle['tasks']} tasks. "
+            "Mend the checker, or raise gate.max_idle."
+        )
+    elif name == "cascade" and report["split"] == "dev" and report["calibration"]:
+        objection = "The cascade was calibrated on these tasks. Set eval.split=test."
+    return decide(runs[name], runs.get(against, ()), config.gate, against, objection)
+
+
+def _cost(config: Config, work: Workdir, report: Json, runs: Runs) -> Json:
+    files = [work.runs, *(work.round(each["round"]).collected for each in report["rounds"])]
+    stored = (run for path in files if path.exists() for run in read_trajectories(path))
+    taught = (run for run in stored if run.origin.kind in ("model", "reference"))
+    seconds = (report["training"] or {}).get("seconds", 0)
+    return costs(config, report["arms"], runs, seconds, taught)

@@ -51,10 +51,18 @@ def fault(
     settings: GatewaySettings,
 ) -> str | None:
     step = client.parse(unescape(reply.message), reply.finish_reason == "length")
-    if step.malformed:
-        return "breaks_schema" if breaks_schema(step) else "does_not_parse"
-    if reply.finish_reason == "length" or not _plainly_written(reply, step, prompt):
+    loose = not step.malformed and not _plainly_written(reply, step, prompt)
+    if loose or (reply.finish_reason == "length" and not step.malformed):
         return "does_not_parse"
+    step.confidence = confidence(reply.logprobs)
+    return step_fault(step, turns, settings)
+
+
+def step_fault(
+    step: Step, turns: Sequence[UserTurn | Step], settings: GatewaySettings
+) -> str | None:
+    if step.malformed or step.invented_observation:
+        return "breaks_schema" if breaks_schema(step) else "does_not_parse"
     this_turn = takewhile(lambda turn: isinstance(turn, Step), reversed(turns))
     made = [_key(c) for turn in this_turn if isinstance(turn, Step) for c in turn.calls]
     wanted = [_key(call) for call in step.calls]
@@ -62,9 +70,11 @@ def fault(
         return "repeats_itself"
     if any(call.tool in settings.risky_tools for call in step.calls):
         return "risky_tool"
-    if settings.min_logprob is not None and _least_likely(reply) < settings.min_logprob:
-        return "low_confidence"
-    return None
+    return "low_confidence" if unsure(step, settings.min_logprob) else None
+
+
+def unsure(step: Step, min_logprob: float | None) -> bool:
+    return min_logprob is not None and (step.confidence or 0) < min_logprob
 
 
 def for_client(reply: Reply, client: Client) -> Json:
@@ -90,22 +100,20 @@ def _key(call: Call) -> str:
     return json.dumps([call.tool, call.arguments], sort_keys=True)
 
 
-def _least_likely(reply: Reply) -> float:
+def confidence(logprobs: Sequence[tuple[str, float]]) -> float | None:
     """A thought can be worded in many ways, so only the tokens from the action on count."""
-    action = _ACTION.search("".join(token for token, _ in reply.logprobs))
+    action = _ACTION.search("".join(token for token, _ in logprobs))
     at, scores = 0, []
-    for token, score in reply.logprobs:
+    for token, score in logprobs:
         at += len(token)
         if not action or at > action.start():
             scores.append(score)
-    return min(scores, default=0)
+    return round(min(scores), 4) if scores else None
 
 
 def _plainly_written(reply: Reply, step: Step, prompt: Prompt) -> bool:
     """Our parsers forgive much that a client's does not."""
     text = message_text(reply.message).strip()
-    if step.invented_observation:
-        return False
     if prompt.dialect == "json":
         return _is_json(text.removeprefix("```json").strip("`"))
     if prompt.dialect != "react":

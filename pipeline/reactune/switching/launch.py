@@ -1,11 +1,12 @@
 """Starts the gateway, with a server for its students if it is given none."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reactune.config.schema import Config
+from reactune.servers import Servers
 from reactune.store.trajectories import exclusive
 from reactune.workdir import Workdir
 from reactune_serve.errors import InputError, require_extra
@@ -13,7 +14,7 @@ from reactune_serve.folder import ModelFolder, together
 from reactune_serve.gateway import state
 from reactune_serve.progress import note
 from reactune_serve.secrets import read_key
-from reactune_serve.server import listen, start_server
+from reactune_serve.server import listen
 
 if TYPE_CHECKING:
     from reactune_serve.gateway.running import RunningGateway
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 @contextmanager
 def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["RunningGateway"]:
     """Run the gateway while the block runs. The result has `base_url`."""
-    require_extra("gateway", "aiohttp", "genai_prices", "prometheus_client", "starlette", "uvloop")
+    require_extra("gateway", "aiohttp", "prometheus_client", "starlette", "uvloop")
     from reactune.switching.prices import ListPrices
     from reactune.switching.students import Enrolment
     from reactune_serve.gateway.access import Access
@@ -48,13 +49,16 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
         if saved.routes[-1] != configured:
             note(f"gateway: staying in {saved.routes[-1].mode} mode, as it was last switched.")
         listener = stack.enter_context(listen(settings.host, settings.port, "gateway"))
-        own_server = None
-        if configured.models and not configured.replicas:
-            model = together([ModelFolder.open(p) for p in configured.models], config.serve.weights)
-            private = config.serve.model_copy(update={"host": "127.0.0.1", "port": 0})
-            server = stack.enter_context(start_server(model, private, work.log("student")))
-            own_server = server.base_url
-        switchboard = Switchboard(folder, saved, Enrolment(config), own_server)
+        # Two, so that the last student serves while the next starts, and going back is instant.
+        servers = stack.enter_context(Servers(config.serve, work, keep=2))
+
+        def host(models: Sequence[Path]) -> str:
+            folders = [ModelFolder.open(path) for path in models]
+            return servers.get(together(folders, config.serve.weights)).base_url
+
+        if (route := saved.routes[-1]).models and not route.replicas and route == configured:
+            host(route.models)  # Ready for the first switch.
+        switchboard = Switchboard(folder, saved, Enrolment(config), host)
         # Clients that prove themselves to the gateway do not send the teacher's key.
         key = (read_key(config.teacher.api_key_env) or "") if access.keys else None
         setup = Setup(settings, switchboard, access, ListPrices(upstream), upstream, key)

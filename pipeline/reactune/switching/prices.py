@@ -10,7 +10,7 @@ from reactune_serve.gateway.replies import Usage
 
 @dataclass(frozen=True)
 class ListPrices:
-    base_url: str
+    base_url: str | None
 
     def __call__(self, model: str, usage: Usage) -> float | None:
         """The price of the provider at `base_url` if that is a known one, else of the maker."""

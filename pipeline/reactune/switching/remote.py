@@ -18,17 +18,20 @@ def switch(
     *,
     share: float | None = None,
     models: Sequence[str | Path] = (),
-    replicas: Sequence[str] = (),
+    replicas: Sequence[str] | None = None,
     back: bool = False,
     url: str | None = None,
     config: Config | None = None,
 ) -> Json:
-    """Change what is given, or go `back` one switch. Returns the route that is then in force."""
+    """Change what is given, or go `back` one switch. Returns the route that is then in force.
+
+    With no replicas, as after `replicas=[]`, the gateway starts the student's server itself.
+    """
     settings = (config or Config()).gateway
     root = (url or base_url_of(settings.host, settings.port)).rstrip("/").removesuffix("/v1")
     paths = [str(Path(model).absolute()) for model in models]
-    given = {"mode": mode, "share": share, "models": paths, "replicas": list(replicas)}
-    changes = {name: value for name, value in given.items() if value not in (None, [])}
+    given = {"mode": mode, "share": share, "models": paths or None, "replicas": replicas}
+    changes = {name: value for name, value in given.items() if value is not None}
     if back and changes:
         raise InputError("Give either --back or what to switch to.")
     key = read_key(settings.admin_key_env) or (read_key(settings.keys_env) or "").split(",")[0]
@@ -38,7 +41,7 @@ def switch(
             f"{root}/admin/{'rollback' if back else 'route'}",
             json=changes or None,
             headers={"Authorization": f"Bearer {key.strip()}"} if key else {},
-            timeout=600,
+            timeout=httpx2.Timeout(None, connect=10),  # It may have a server to start.
             trust_env=not is_loopback_url(root),
         )
         route: Json = response.json()
@@ -50,3 +53,13 @@ def switch(
     if route.get("saved") is False:
         note("The gateway could not write its state, so a restart would undo this switch.")
     return route
+
+
+def served_model(config: Config) -> Path:
+    try:
+        route = switch(config=config)
+    except InputError:
+        route = {}
+    if not route.get("students"):
+        raise InputError("No gateway serves a student. Set eval.current to a model folder.")
+    return Path(route["models"][0])

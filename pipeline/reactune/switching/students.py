@@ -7,9 +7,11 @@ from pathlib import Path
 
 from reactune.config.schema import RECORDED, Config
 from reactune.dialects.constraints import constraint
+from reactune.dialects.thoughts import message_with_thought
 from reactune.formatting.recorded import student_request
 from reactune.store.manifest import fingerprint
 from reactune.switching import judging
+from reactune.switching.thresholds import calibrated
 from reactune.traffic.clients import Client, client_of
 from reactune.traffic.listing import listed_tools
 from reactune.traffic.prompts import Prompt, find_head, leading_system
@@ -55,6 +57,7 @@ class TunedStudent:
         self._config, self._absorbed = config, agent.get("prompt") == "drop"
         prompts = (Prompt.model_validate(prompt) for prompt in agent.get("prompts", ()))
         self._prompts = sorted(prompts, key=lambda prompt: -len(prompt.key()))
+        self._settings, self._thoughts = calibrated(config.gateway, folder), agent.get("thoughts")
         self._dialect = agent.get("speaks", config.agent.dialect)
 
     def assign(self, chat: Json) -> "StudentStep | None":
@@ -71,9 +74,13 @@ class TunedStudent:
         if not (prompt and messages and request):
             return None
         client = client_of(prompt)
+        request["messages"] = [
+            message_with_thought(message, self._thoughts or "full", client.dialect, client.tools)
+            for message in request["messages"]
+        ]
         if self._config.serve.constrain and prompt.inputs != "blob":
             request |= constraint(client.dialect, client.tools, bare_input=client.raw_inputs)
-        return StudentStep(request, prompt, client, client.turns(messages), self._config.gateway)
+        return StudentStep(request, prompt, client, client.turns(messages), self._settings)
 
     def _read_prompt(self, chat: Json) -> Prompt:
         messages = chat["messages"]
@@ -106,7 +113,7 @@ class StudentStep:
     def judge(self, reply: Reply) -> Verdict:
         message = judging.for_client(reply, self._client)
         fault = judging.fault(reply, self._client, self._prompt, self._turns, self._settings)
-        return Verdict(message, fault)
+        return Verdict(message, fault, judging.confidence(reply.logprobs))
 
     def agrees(self, student: Json, teacher: Json) -> bool:
         ours, theirs = (self._client.parse(message) for message in (student, teacher))

@@ -25,7 +25,16 @@ from reactune.traffic.listing import listed_tools
 from reactune.traffic.openings import Openings
 from reactune.traffic.prompts import Prompt
 from reactune.traffic.records import Labels, Place, Seen, chained_ids, read_traffic
-from reactune.trajectory import Exchange, Json, Origin, Step, ToolSpec, Trajectory, Usage, UserTurn
+from reactune.trajectory import (
+    Exchange,
+    Json,
+    Origin,
+    Step,
+    ToolSpec,
+    Trajectory,
+    UserTurn,
+    usage_of,
+)
 from reactune_serve.progress import counting
 
 Source = Callable[[], Iterable[tuple[Place, Any] | Reject]]
@@ -168,9 +177,9 @@ def _step(
         step.masked = "rejected_by_client"
     elif seen.record.get("served_by") == "student":
         step.masked = "students_own"
-    if usage := seen.reply.usage:
-        step.usage = Usage(prompt_tokens=usage.prompt, completion_tokens=usage.completion)
-    step.seconds = seen.record.get("seconds")
+    step.by = "student" if seen.record.get("served_by") == "student" else None
+    step.usage, step.seconds = usage_of(seen.reply), seen.record.get("seconds")
+    step.confidence = seen.record.get("confidence")
     return turns
 
 

@@ -59,6 +59,7 @@ def create_app(gateway: Gateway, access: Access) -> Starlette:
     routes = [
         Route("/v1/feedback", operator.feedback, methods=["POST"]),
         Route("/v1/{path:path}", proxy),
+        Route("/sessions/{session}/v1/{path:path}", proxy),
         *(
             Route(f"/{p}", proxy)
             for p in ("chat/completions", "completions", "responses", "models")

@@ -14,6 +14,7 @@ class Verdict:
     message: Json
     """The student's message as the client is to get it."""
     fault: str | None = None
+    confidence: float | None = None
 
 
 class Assignment(Protocol):
@@ -49,6 +50,11 @@ class Enrol(Protocol):
         self, models: Sequence[Path], replicas: Sequence[str], *, must_be_up: bool
     ) -> list[Student]:
         """Open model folders, and raise `ReactuneError` if a replica runs something else."""
+
+
+class Host(Protocol):
+    def __call__(self, models: Sequence[Path]) -> str:
+        """The base URL of a server that runs these model folders, started if need be."""
 
 
 class Price(Protocol):

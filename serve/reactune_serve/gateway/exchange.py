@@ -27,6 +27,7 @@ class Exchange:
     started: float = field(default_factory=time.perf_counter)
     served_by: str = "teacher"
     student: str | None = None
+    confidence: float | None = None
     escalation: Json | None = None
     status: int | None = None
     response: bytearray = field(default_factory=bytearray)
@@ -58,6 +59,7 @@ class Exchange:
             "session": self.session,
             "served_by": self.served_by,
             "student": self.student,
+            "confidence": self.confidence if self.served_by == "student" else None,
             "escalation": self.escalation,
         }
         bodies = body_field("request", self.raw) | body_field("response", bytes(self.response))

@@ -64,7 +64,7 @@ class Proxy:
             headers=request.headers.items(),
             raw=raw,
             body=json_object(raw) if path in PATHS and request.method == "POST" else {},
-            session=session_of(request.headers),
+            session=request.path_params.get("session") or session_of(request.headers),
             keys=[*secret_keys(request.headers), *self._access.keys, teachers_key or ""],
             send=send,
         )

@@ -40,7 +40,7 @@ class GatewaySettings(BaseModel):
     any_prompt: bool = False
     """Send a changed prompt to a student that was trained with its prompt kept."""
     min_logprob: float | None = Field(default=-1.5, le=0)
-    """Escalate a step whose action holds a less likely token than this."""
+    """Escalate a step whose action holds a less likely token. Set, it overrides calibration."""
     risky_tools: Annotated[list[str], _ONE_OR_MANY] = []
     """Escalate a step that calls one of these."""
     escalate_after: str | None = None

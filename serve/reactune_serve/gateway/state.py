@@ -20,7 +20,7 @@ class Route(BaseModel):
     share: float = Field(default=0.1, ge=0, le=1)
     models: tuple[Path, ...] = ()
     replicas: tuple[BaseUrl, ...] = ()
-    """Empty stands for the server that the gateway started."""
+    """Empty stands for a server that the gateway starts."""
 
 
 class Spend(BaseModel):

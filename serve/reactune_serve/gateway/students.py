@@ -84,6 +84,7 @@ class Roster:
         except NoReplyError as error:
             raise EscalationError(error.reason, detail=str(error)) from None
         verdict = assignment.judge(reply)
+        exchange.confidence = verdict.confidence
         return Attempt(reply, verdict.message, verdict.fault, _breach(body, verdict.message))
 
 

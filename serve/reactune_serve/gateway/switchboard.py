@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reactune_serve.chat import Json
 from reactune_serve.errors import InputError
-from reactune_serve.gateway.contracts import Enrol
+from reactune_serve.gateway.contracts import Enrol, Host
 from reactune_serve.gateway.state import Route, State, save
 from reactune_serve.gateway.students import Roster
 
@@ -14,9 +14,9 @@ _KEPT_ROUTES = 20
 
 
 class Switchboard:
-    def __init__(self, folder: Path, state: State, enrol: Enrol, own_server: str | None) -> None:
+    def __init__(self, folder: Path, state: State, enrol: Enrol, host: Host) -> None:
         self.folder, self.state = folder, state
-        self._enrol, self._own = enrol, (own_server,) if own_server else ()
+        self._enrol, self._host = enrol, host
         self._switching, self._saving = asyncio.Lock(), asyncio.Lock()
         self._saved = ""
         self.roster = self._open(state.routes[-1])
@@ -57,14 +57,9 @@ class Switchboard:
             return True
 
     def _open(self, route: Route, *, must_be_up: bool = False) -> Roster:
-        urls = route.replicas or self._own
         if route.mode == "teacher":  # The way back must not depend on any student.
-            return Roster(route, [], urls)
+            return Roster(route, [], ())
         if not route.models:
             raise InputError(f"The {route.mode} mode needs a student. Give --model MODEL_FOLDER.")
-        if not urls:
-            raise InputError(
-                "No server runs that student. Start one with `reactune serve`, and give its URL "
-                "as --replica."
-            )
+        urls = route.replicas or (self._host(route.models),)
         return Roster(route, self._enrol(route.models, urls, must_be_up=must_be_up), urls)

@@ -1,0 +1,77 @@
+"""What a round of corrections buys over as many minutes of plain traces, and what DPO adds to it.
+
+It starts from a work folder of the tables example that has done a round. The teacher is the
+gold-following reference script, and every student is judged on dev.
+"""
+
+import argparse
+import json
+from pathlib import Path
+
+import reactune
+from reactune.evaluation.arms import student_arm
+from reactune.evaluation.gate import compare
+from reactune.evaluation.held_out import choose_bench
+from reactune.evaluation.metrics import success
+from reactune.evaluation.trial import Trial
+from reactune.improving.pairs import write_pairs
+from reactune.workdir import Workdir
+from reactune_serve.folder import ModelFolder
+
+CONFIG = Path(__file__).parents[1] / "configs" / "tables.yaml"
+
+
+def further(config: reactune.Config, work: Workdir, start: Path, **changes: object) -> None:
+    recipe = config.train.model_copy(update={"start_from": start, "dev_share": 0} | changes)
+    reactune.train(work.examples, work.model, config.model_copy(update={"train": recipe}))
+
+
+def plain_traces(config: reactune.Config, work: Workdir, output: Workdir) -> None:
+    """The teacher's runs of the tasks that follow the first student's, at the round's rate."""
+    first, corrected = (ModelFolder.open(work.round(n).model).manifest for n in (0, 1))
+    tokens_a_run = first.training["tokens_computed"] / first.training["examples"]
+    count, seen = round(corrected.training["tokens_computed"] / tokens_a_run), config.collect.limit
+    more = config.model_copy(deep=True)
+    more.collect.limit = (seen or 0) + count
+    reactune.collect(more, output.collected)
+    old = reactune.read_tasks(str(config.tasks.train))[:seen]
+    held_out = [reactune.Task(task.id, task.question) for task in old]
+    reactune.curate(output.collected, output.curated, config, held_out)
+    reactune.format_runs(output.curated, output.examples, config)
+    rate = corrected.recipe["settings"]["learning_rate"]
+    further(config, output, work.round(0).model, learning_rate=rate)
+
+
+def preference(config: reactune.Config, work: Workdir, output: Workdir) -> None:
+    write_pairs(work.round(1).curated, output.examples, config)
+    rate = config.improve.preference_learning_rate
+    further(config, output, work.round(1).model, method="dpo", learning_rate=rate)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workdir", type=Path)
+    parser.add_argument("--only", nargs="+", choices=["plain", "dpo"], default=["plain", "dpo"])
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    args = parser.parse_args()
+    config = reactune.load_config(CONFIG, args.set)
+    work = Workdir(config, args.workdir)
+    models = {"corrections": work.round(1).model, "first": work.round(0).model}
+    for name in args.only:
+        output = Workdir(config, work.path / "variants" / name)
+        {"plain": plain_traces, "dpo": preference}[name](config, work, output)
+        models[name] = output.model
+    dev, runs = choose_bench(config, work, "dev"), {}
+    with Trial(config, work) as trial:
+        for name, path in models.items():
+            folder = ModelFolder.open(path)
+            training = folder.manifest.training
+            runs[name] = trial.play(student_arm(config, folder), dev)
+            figures = {key: training[key] for key in ("examples", "seconds", "tokens_computed")}
+            figures |= success(runs[name])
+            figures["against_corrections"] = compare(runs[name], runs["corrections"])
+            print(json.dumps({name: figures}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Who writes a run's steps: one model, or the gateway's cascade played inside the loop."""
+
+import time
+from dataclasses import dataclass
+
+from reactune.agent.client import ContextFullError, Endpoint, Reply
+from reactune.agent.loop import Agent, Lost
+from reactune.store.delta import make_delta
+from reactune.store.manifest import fingerprint
+from reactune.switching.judging import caution, confidence, step_fault
+from reactune.tasks import Task
+from reactune.trajectory import Exchange, Json, Role, Step, Trajectory
+from reactune_serve.gateway.settings import GatewaySettings
+
+
+@dataclass(frozen=True)
+class Speaker:
+    agent: Agent
+    endpoint: Endpoint
+    role: Role = "teacher"
+    memory: dict[str, Reply] | None = None
+    """If given, a task's request is sent once, however often it is played."""
+
+    async def run(self, task: Task) -> Trajectory:
+        run = await self.agent.run(self, task)
+        run.origin.name = self.endpoint.model or ""
+        return run
+
+    async def step(self, run: Trajectory, lost: Lost) -> Step:
+        request = self.agent.request(run.instructions, run.tools, run.turns, self.role)
+        asked = time.perf_counter()
+        reply = await self._reply(request, str(run.task_id), lost)
+        cut_off = reply.finish_reason == "length"
+        step = self.agent.dialect.parse(reply.message, run.tools, cut_off=cut_off)
+        step.by, step.usage, step.confidence = self.role, reply.usage, confidence(reply.logprobs)
+        step.seconds = round(time.perf_counter() - asked, 4)
+        *_, before = Json(), *(request for request, _ in run.exchanges())
+        step.exchange = Exchange(
+            request_delta=make_delta(before, reply.request),
+            reply=reply.message,
+            finish_reason=reply.finish_reason,
+        )
+        return step
+
+    async def _reply(self, request: Json, task_id: str, lost: Lost) -> Reply:
+        if self.memory is None:
+            return await self.endpoint.complete(request, task_id, lost)
+        key = fingerprint([self.role, task_id, request])
+        if key not in self.memory:
+            self.memory[key] = await self.endpoint.complete(request, task_id, lost)
+        return self.memory[key]
+
+
+@dataclass(frozen=True)
+class Cascade:
+    """A student that is down is an infrastructure error here, so that it cannot pass as right."""
+
+    student: Speaker
+    teacher: Speaker
+    settings: GatewaySettings
+
+    async def run(self, task: Task) -> Trajectory:
+        return await self.teacher.agent.run(self, task)
+
+    async def step(self, run: Trajectory, lost: Lost) -> Step:
+        escalation: Json = {"reason": caution(run.turns, self.settings)}
+        if not escalation["reason"]:
+            try:
+                attempt = await self.student.step(run, lost)
+            except ContextFullError:
+                escalation = {"reason": "student_refused"}
+            else:
+                if not (fault := step_fault(attempt, run.turns, self.settings)):
+                    return attempt
+                assert attempt.exchange
+                escalation = {"reason": fault, "student_reply": attempt.exchange.reply}
+        step = await self.teacher.step(run, lost)
+        assert step.exchange
+        step.exchange.escalation = escalation
+        return step

@@ -1,0 +1,56 @@
+"""Asks a model for a step of a logged run, and compares its reply with the log's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from reactune.agent.client import Reply
+from reactune.agent.loop import Agent
+from reactune.checkers import tokens
+from reactune.formatting.recorded import prompt_of, recorded_steps, student_request
+from reactune.traffic.clients import client_of
+from reactune.trajectory import Json, Step, Trajectory, UserTurn
+
+
+def request_after(
+    agent: Agent, logged: Trajectory, history: Sequence[UserTurn | Step], recorded: bool
+) -> Json:
+    """A recorded run's request is sent as the gateway would send it."""
+    if not recorded:
+        return agent.request(logged.instructions, logged.tools, history)
+    chat = next(c for step, c, _ in recorded_steps(logged) if step is logged.turns[len(history)])
+    absorbed = None if agent.send_prompt else prompt_of(logged)
+    request = student_request(chat, absorbed) or student_request(chat, None) or {}
+    stop = next(logged.exchanges())[0].get("stop")
+    limits = {"max_tokens": agent.settings.max_tokens} | ({"stop": stop} if stop else {})
+    return request | limits | agent.sampling
+
+
+def parse_reply(agent: Agent, logged: Trajectory, reply: Reply, recorded: bool) -> Step:
+    cut_off = reply.finish_reason == "length"
+    if recorded:
+        step = client_of(prompt_of(logged)).parse(reply.message, cut_off)
+    else:
+        step = agent.dialect.parse(reply.message, logged.tools, cut_off=cut_off)
+    step.by, step.usage = "student", reply.usage
+    return step
+
+
+def difference(step: Step, other: Step) -> str | None:
+    """How `step` differs from `other`, if it does: format, tool, arguments or answer."""
+    if step.malformed:
+        return "format"
+    wanted = other.calls[: max(len(step.calls), 1)]  # A text dialect says one call at a time.
+    if [call.tool for call in step.calls] != [call.tool for call in wanted]:
+        return "tool"
+    if normal([c.arguments for c in step.calls]) != normal([c.arguments for c in wanted]):
+        return "arguments"
+    return None if normal(step.answer) == normal(other.answer) else "answer"
+
+
+def normal(value: Any) -> Any:
+    """Text by the rules of the `exact` checker."""
+    if isinstance(value, dict):
+        return {key: normal(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [normal(item) for item in value]
+    return tokens(value) if isinstance(value, str) else value

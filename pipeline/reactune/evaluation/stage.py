@@ -1,0 +1,128 @@
+"""The eval stage: play every arm, sum each up, and keep its runs for the report."""
+
+import json
+from pathlib import Path
+from typing import get_args
+
+from reactune.collecting import teacher
+from reactune.config.schema import ArmName, Config
+from reactune.evaluation.arms import Arm, build_arm, can_ask_teacher
+from reactune.evaluation.causes import count_causes
+from reactune.evaluation.held_out import choose_bench
+from reactune.evaluation.live import LiveTasks
+from reactune.evaluation.metrics import summarise
+from reactune.evaluation.trial import Bench, Trial
+from reactune.store.trajectories import exclusive, write_trajectories
+from reactune.tasks import Task
+from reactune.trajectory import Json, Trajectory
+from reactune.workdir import Workdir
+from reactune_serve.atomic import write_text
+from reactune_serve.errors import InputError
+from reactune_serve.progress import note
+
+LOG = "log"
+"""Names the logged runs, which stand for the teacher where its tools cannot be run."""
+
+_NON_ANSWERS = ("", "I don't know.")
+
+
+def evaluate(config: Config, workdir: str | Path | None = None) -> Json:
+    """Evaluate the work folder's model. Every run is stored, so a rerun does only what is new."""
+    with Trial(config, Workdir(config, workdir)) as trial:
+        return evaluate_in(trial)
+
+
+def evaluate_in(trial: Trial) -> Json:
+    config, work = trial.config, trial.work
+    bench = choose_bench(config, work, config.eval.split, config.eval.samples)
+    # Before any arm runs, since a checker may look at what the tools have changed.
+    idle = _idle_agent(bench) if isinstance(bench, LiveTasks) else None
+    runs = {} if isinstance(bench, LiveTasks) else {LOG: bench.logged()}
+    arms: Json = {}
+    with exclusive(work.evaluation):
+        for name in _wanted(config, bench):
+            arm = build_arm(name, config, work)
+            if name == "teacher" and bench.mode == "tasks" and teacher.replays(config.teacher):
+                assert isinstance(bench, LiveTasks)
+                played = _replayed(config, arm, bench)
+            else:
+                played = trial.play(arm, bench, alone=config.eval.alone)
+            if played:
+                runs[name] = played
+                arms[name] = _figures(config, arm, played) | bench.score(played)
+        if not arms:
+            raise InputError("No arm can run. Set teacher.base_url, or add tuned to eval.arms.")
+        arms = {name: arms[name] for name in get_args(ArmName) if name in arms}
+        for name in arms:
+            first = [run for run in runs[name] if not run.sample]
+            arms[name]["failures"] = count_causes(first, runs.get("teacher") or runs.get(LOG, ()))
+        work.evaluation.unlink(missing_ok=True)  # It must never stand beside other runs.
+        for name, played in runs.items():
+            write_trajectories(work.last(name), played)
+        result = {"version": 1, "mode": bench.mode, "split": config.eval.split, "idle": idle}
+        result["arms"] = arms
+        write_text(work.evaluation, json.dumps(result, indent=2, ensure_ascii=False) + "\n")
+    return result
+
+
+def _wanted(config: Config, bench: Bench) -> list[ArmName]:
+    """Students first, whose server may be running already."""
+    runs_agent, own_loop = isinstance(bench, LiveTasks), bench.mode != "command"
+    can_ask = runs_agent and can_ask_teacher(config)
+    possible: dict[ArmName, bool] = {
+        "teacher": can_ask or (bench.mode == "tasks" and teacher.has_teacher(config.teacher)),
+        "tuned": True,
+        "cascade": can_ask,
+        "current": True,
+        "base": own_loop,
+        "no_tools": bench.mode == "tasks",
+        "large": own_loop and bool(config.eval.large_model),
+    }
+    named = {*config.eval.arms, *({config.gate.against} - {"teacher"})}
+    return [name for name, can in possible.items() if can and name in named]
+
+
+def _replayed(config: Config, arm: Arm, bench: LiveTasks) -> list[Trajectory]:
+    runs = teacher.replayed(config.teacher, arm.agent, bench.tasks)
+    runs = list({run.task_id: run for run in reversed(runs)}.values())
+    if len(runs) == len(bench.tasks):
+        return [run.model_copy(update={"sample": 0}) for run in reversed(runs)]
+    note(
+        f"eval: no teacher arm, since {config.teacher.replay} lacks "
+        f"{len(bench.tasks) - len(runs)} of the {len(bench.tasks)} tasks."
+    )
+    return []
+
+
+def _figures(config: Config, arm: Arm, runs: list[Trajectory]) -> Json:
+    origin, scripted = runs[-1].origin, any(run.origin.kind == "reference" for run in runs)
+    replayed = arm.name == "teacher" and origin.kind == "model" and teacher.replays(config.teacher)
+    engine = "replay" if replayed else origin.engine or ("reference" if scripted else "api")
+    figures = {
+        "model": arm.model.weights if arm.model and not arm.folder else origin.name,
+        "engine": engine,
+        "basis": "scripted" if scripted else "replayed" if replayed else "measured",
+        "concurrency": origin.concurrency,
+        **summarise(runs, scripted=scripted),
+    }
+    if arm.model:
+        figures["constrained"] = "structured_outputs" in arm.agent.sampling
+        figures["prefix_caching"] = config.serve.prefix_caching and engine == "vllm"
+        figures["examples"] = len(arm.agent.examples)
+    return figures | ({"min_logprob": arm.cascade.min_logprob} if arm.cascade else {})
+
+
+def _idle_agent(bench: LiveTasks) -> Json:
+    """The tasks that an agent passes by calling no tool and giving no real answer."""
+
+    def passes(answer: str, task: Task) -> bool:
+        try:
+            return bool(checker and checker(answer, task))
+        except Exception:
+            return False
+
+    checker = bench.environment.checker
+    passed = [t.id for t in bench.tasks if any(passes(answer, t) for answer in _NON_ANSWERS)]
+    if passed:
+        note(f"eval: doing nothing passes {len(passed)} tasks, such as {passed[0]}.")
+    return {"tasks": len(bench.tasks), "successes": len(passed), "passed": passed[:20]}

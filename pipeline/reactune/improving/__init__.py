@@ -1,0 +1,1 @@
+"""Trains a student further on the teacher's corrections of its own mistakes."""

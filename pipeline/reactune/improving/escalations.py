@@ -1,0 +1,32 @@
+"""The runs of a recording in which the teacher stepped in for a student."""
+
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from reactune.config.schema import Config
+from reactune.importers.logs import import_logs
+from reactune.improving.mistakes import is_rehearsed, mask_mistakes
+from reactune.store.trajectories import read_trajectories
+from reactune.trajectory import Trajectory
+from reactune_serve.gateway.recording import PATTERN
+
+_NOT_ITS_JOB = "prompt_changed"
+
+
+def lessons_in(
+    folders: Collection[Path], config: Config, output: Path, learnt: Collection[str]
+) -> Iterator[tuple[str, Trajectory]]:
+    """Each run with its kind, but for those whose ids are `learnt`."""
+    recorded = [folder for folder in folders if any(folder.glob(PATTERN))]
+    if not recorded:
+        return
+    import_logs(recorded, output, config)
+    for run in read_trajectories(output):
+        sent = [step.exchange.escalation for step in run.steps if step.exchange]
+        reasons = {escalation["reason"] for escalation in sent if escalation}
+        if run.id in learnt or _NOT_ITS_JOB in reasons:
+            continue
+        if reasons:
+            yield "escalations", mask_mistakes(run, config)
+        elif any(step.by == "student" for step in run.steps) and is_rehearsed(run, config):
+            yield "rehearsed", mask_mistakes(run, config)

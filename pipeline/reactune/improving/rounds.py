@@ -1,0 +1,52 @@
+"""The rounds of a work folder. `rounds/0/model` is the first student, from which the rest stem."""
+
+import json
+
+from reactune.store.text import read_text
+from reactune.trajectory import Json
+from reactune.workdir import Workdir
+from reactune_serve.atomic import write_text
+from reactune_serve.errors import InputError
+from reactune_serve.folder import MANIFEST, ModelFolder
+
+_RECORD = "round.json"
+
+
+def read_rounds(work: Workdir) -> list[Json]:
+    """The finished rounds that stem from the same first student as the work folder's model."""
+    first, model = work.round(0).model, ModelFolder.open(work.model).manifest
+    if not (first / MANIFEST).exists():
+        return []
+    root = ModelFolder.open(first).manifest.weights_hash
+    rounds: list[Json] = []
+    while (path := work.round(len(rounds) + 1).path / _RECORD).exists():
+        try:
+            record = json.loads(read_text(path))
+            if record["version"] != 1:
+                raise ValueError
+        except (ValueError, LookupError, TypeError):
+            raise InputError(
+                f"{path} is damaged or of a newer version. Delete it to do that round again."
+            ) from None
+        if record["root"] != root:
+            break
+        rounds.append(record)
+    return rounds if model.weights_hash in (root, *(each["weights"] for each in rounds)) else []
+
+
+def write_round(work: Workdir, number: int, record: Json) -> None:
+    root = ModelFolder.open(work.round(0).model).manifest.weights_hash
+    stored = {"version": 1, "round": number, "root": root} | record
+    write_text(work.round(number).path / _RECORD, json.dumps(stored, indent=2) + "\n")
+
+
+def best_student(work: Workdir) -> ModelFolder:
+    """Make the last student that was kept the work folder's model, and return its own folder."""
+    rounds, model = read_rounds(work), ModelFolder.open(work.model)
+    if not rounds:
+        return model.copy_to(work.round(0).model)
+    kept = max((each["round"] for each in rounds if each["kept"]), default=0)
+    best = ModelFolder.open(work.round(kept).model)
+    if best.manifest.weights_hash != model.manifest.weights_hash:
+        best.copy_to(work.model)
+    return best

@@ -1,0 +1,204 @@
+"""A tiny student, really trained and served, is judged, improved and put on duty.
+
+It knows three fruits by heart and no rule, so by itself it fails every held-out task.
+"""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import httpx2
+import pytest
+from playwright.sync_api import sync_playwright
+
+import reactune
+from reactune_serve.folder import ModelFolder
+from support import TOOLS, Teacher, cli, cli_json, read_lines, refusal, write_lines
+
+HOSTILE = "<img src=x onerror=alert(1)></script>"
+AGENT = """
+import json, os, sys, urllib.request
+
+task = json.load(sys.stdin)
+assert "answer" not in task
+if "Then" in task["question"]:
+    os.environ["OPENAI_BASE_URL"] = "nowhere"
+messages = [json.load(open("prompt.json")), {"role": "user", "content": task["question"]}]
+for _ in range(3):
+    body = json.dumps({"model": "gpt-4o", "messages": messages}).encode()
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+    reply = json.load(urllib.request.urlopen(request))["choices"][0]["message"]
+    if "Final Answer: " in reply["content"]:
+        print("thinking")
+        print(json.dumps({"answer": reply["content"].split("Final Answer: ")[1]}))
+        break
+    result = "5" if "kiwi" in reply["content"] else "Error: no such fruit"
+    messages += [reply, {"role": "user", "content": f"Observation: {result}"}]
+else:
+    sys.exit("gave up")
+"""
+
+
+def asking(*openings):
+    return [{"question": f"{opening} kiwi", "answer": 5} for opening in openings]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory, tiny_model):
+    folder = tmp_path_factory.mktemp("evidence")
+    (folder / "tools.py").write_text(TOOLS, encoding="utf-8")
+    prices = {"fig": 3, "plum": 7, "桃": 9, "kiwi": 5}
+    tasks = [{"question": f"Price of {k}", "answer": v} for k, v in prices.items()]
+    write_lines(folder / "train.jsonl", tasks)
+    write_lines(folder / "dev.jsonl", asking("Look up", "Done", "What is", "And", "So", "My"))
+    write_lines(folder / "test.jsonl", asking(HOSTILE, "Tell ann@corp.com of", "Then", "猕猴桃"))
+    with Teacher() as teacher:
+        settings = {
+            "agent": {"max_tokens": 48},
+            "environment": {"tools": "tools.py:price"},
+            "tasks": {name: f"{name}.jsonl" for name in ("train", "dev", "test")},
+            "teacher": {"base_url": teacher.url, "model": "gpt-4o"},
+            "collect": {"limit": 3},
+            "train": {"model": tiny_model, "learning_rate": 0.01, "epochs": 150},
+            "serve": {"engine": "embedded"},
+            "eval": {"arms": ["teacher", "tuned", "cascade"], "samples": 2},
+            "calibrate": {"target": 1, "thresholds": [-5, 0]},
+            "cost": {"machine_usd_per_hour": 1, "tasks_per_day": 10},
+            "improve": {"tasks": 4, "own_share": 1, "learning_rate": 0.01},
+        }
+        (folder / "fruit.yaml").write_text(json.dumps(settings))
+        reactune.run(reactune.load_config(folder / "fruit.yaml"), folder / "runs" / "fruit")
+        yield folder
+
+
+@pytest.fixture
+def load(trained, tmp_path, monkeypatch):
+    """Works in a copy of the trained project, and loads its config."""
+    shutil.copytree(trained, tmp_path / "copy")
+    monkeypatch.chdir(tmp_path / "copy")
+    return lambda *settings: reactune.load_config("fruit.yaml", settings)
+
+
+def test_the_calibrated_cascade_makes_up_for_the_student(load):
+    report = reactune.write_report(load())
+    teacher, tuned, cascade = report["arms"].values()
+    assert [arm["pass_k"]["2"] for arm in (teacher, tuned, cascade)] == [1, 0, 1]
+    assert (sum(tuned["failures"].values()), tuned["tasks_alone"]) == (4, 4)
+    assert (cascade["escalated_runs"], tuned["escalated_runs"]) == (4, 0)
+    calibration = report["calibration"]
+    assert calibration["reached"] and calibration["curve"][-1]["escalated_steps"] == 1
+    assert cascade["min_logprob"] == calibration["chosen"]["min_logprob"]
+    assert [gate["verdict"] for gate in report["gates"].values()] == ["fail", "too_few_tasks"]
+    assert report["cost"]["arms"]["cascade"]["teacher_usd_per_task"] > 0
+    assert "does not pay" in " ".join(report["verdict"]["reasons"])
+
+
+def test_the_gate_has_an_exit_code_and_distrusts_a_checker_that_passes_anything(load):
+    result = cli("gate", "-c", "fruit.yaml")
+    assert result.returncode == 1 and "Too few tasks; about" in result.stdout
+    assert cli_json("gate", "-c", "fruit.yaml", "--set=gate.margin=0.5")["arm"] == "cascade"
+    Path("lax.py").write_text("def check(answer, task): return True")
+    verdict = reactune.gate(load("gate.margin=0.5", "checker.name=lax.py:check"))
+    assert verdict["verdict"] == "withheld" and "does nothing passes 4 of 4" in verdict["why"]
+
+
+def test_tasks_that_were_trained_on_are_refused(load):
+    message = refusal("eval", "-c", "fruit.yaml", "--set=tasks.test=train.jsonl")
+    assert "train.jsonl has a question or group that is trained on" in message
+
+
+def test_a_users_own_agent_is_run_as_a_command(load):
+    (run, *_) = reactune.read_trajectories("runs/fruit/collected.jsonl")
+    Path("prompt.json").write_text(json.dumps(next(run.exchanges())[0]["messages"][0]))
+    Path("agent.py").write_text(AGENT)
+    config = load(f"eval.command={sys.executable} agent.py", "eval.samples=1")
+    config.gateway.min_logprob = 0
+    reactune.evaluate(config)
+    report = reactune.write_report(config)
+    teacher, tuned, cascade = report["arms"].values()
+    assert [(a["successes"], a["errors"]) for a in (teacher, tuned, cascade)] == [
+        (3, 1),
+        (0, 1),
+        (3, 1),
+    ]
+    assert (teacher["prompt_tokens"], cascade["escalated_steps"]) == (600, 6)
+    assert report["cost"]["arms"]["teacher"]["usd_per_task"] == pytest.approx(0.0007)
+    assert report["verdict"]["verdict"] == "withheld"
+    errors = [run.get("error", "") for run in read_lines("runs/fruit/eval/last/teacher.jsonl")]
+    assert any("sent nothing to its base URL" in error for error in errors)
+    assert "not a program" in refusal("eval", "-c", "fruit.yaml", "--command", "./missing")
+
+
+def test_a_round_teaches_what_the_student_got_wrong_and_survives_a_rerun(load):
+    first = ModelFolder.open(Path("runs/fruit/model")).tuned().name
+    result = reactune.improve(load("gate.margin=0.5"))
+    (record,) = result["rounds"]
+    assert (record["kept"], record["attempts"]["successes"]) == (True, 3)
+    assert (record["lessons"]["corrections"], record["lessons"]["rehearsed"]) == (1, 3)
+    assert reactune.ask(load(), "Price of kiwi", tuned=True).answer == "5"
+    training = reactune.train("runs/fruit/examples.jsonl", "runs/fruit/model", load())
+    assert training["examples"] > 3 and result["model"] != first
+    assert "has changed since its evaluation" in refusal("report", "-c", "fruit.yaml")
+
+
+def test_a_round_with_dpo_that_the_gate_cannot_vouch_for_is_not_kept(load):
+    first = ModelFolder.open(Path("runs/fruit/model")).tuned().name
+    result = reactune.improve(load("improve.preference=dpo", "train.epochs=1"))
+    assert (result["kept"], result["model"]) == (0, first)
+    (pair,) = read_lines("runs/fruit/rounds/1/pairs.jsonl")
+    assert "kiwi" in pair["messages"][-1]["content"] != pair["rejected"]["content"]
+    before, after = (
+        ModelFolder.open(Path("runs/fruit/rounds/1", name)).manifest
+        for name in ("before-preference", "model")
+    )
+    assert after.recipe["parent"] == before.weights_hash != after.weights_hash
+    assert after.training["loss"][0][1] == pytest.approx(0.6931, abs=1e-3)  # Its own reference.
+    report = reactune.write_report(load())
+    assert report["training"]["seconds"] > report["training"]["first"]["seconds"]
+
+
+def test_promote_respects_the_gate_and_escalations_feed_the_next_round(load):
+    with reactune.gateway(load("gateway.port=0", "gateway.shutdown_s=1")) as gateway:
+        flags = ["-c", "fruit.yaml", "--url", gateway.base_url]
+        assert "Not promoted" in refusal("promote", *flags, status=1)
+        assert "Not promoted" in refusal("promote", *flags, "--mode=student", status=1)
+        route = cli_json("promote", *flags, "--set=gate.margin=0.5")
+        assert (route["mode"], Path(route["models"][0]).parent.name) == ("cascade", "releases")
+        live = load(f"teacher.base_url={gateway.base_url}")
+        assert reactune.ask(live, "Cost of kiwi").answer == "5"
+        stats = httpx2.get(gateway.base_url.removesuffix("v1") + "stats", trust_env=False).json()
+        assert stats["escalations"] and "prompt_changed" not in stats["escalations"]
+        assert cli_json("rollback", *flags)["mode"] == "teacher"
+    settings = ["improve.tasks=0", "curate.keep_unverified=true", "train.epochs=1"]
+    assert reactune.improve(load(*settings))["rounds"][0]["lessons"] == {"escalations": 1}
+    (row,) = read_lines("runs/fruit/rounds/1/examples.jsonl")
+    assert row["messages"][0] == {"role": "user", "content": "Cost of kiwi"}
+
+
+def test_the_report_in_chromium(trained):
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        (pytest.fail if "REACTUNE_TEST_VLLM" in os.environ else pytest.skip)("no Chromium")
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
+        page, seen = browser.new_page(viewport={"width": 360, "height": 740}, offline=True), []
+        for event in ("dialog", "console", "pageerror", "request"):
+            page.on(event, lambda what: seen.append(what))
+        page.goto((trained / "runs" / "fruit" / "report.html").as_uri())
+        assert page.locator("h1").inner_text().startswith("Too few tasks")
+        assert page.locator("svg").count() == 4
+        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert "ann@corp.com" not in page.content()
+        page.fill("#search", "ONERROR")
+        task = page.locator("#runs details:visible")
+        task.locator("summary").click()
+        assert HOSTILE in task.inner_text() and not page.locator("img").count()
+        assert task.locator(".side:visible").count() == 2
+        page.select_option("#right", "cascade")
+        page.select_option("#only", "wrong")
+        assert page.inner_text("#count") == "0 of 4 tasks match."
+        assert len(seen) == 1  # The file itself.
+        browser.close()

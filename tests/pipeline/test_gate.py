@@ -1,0 +1,99 @@
+"""The paired test, and the figures that stand beside it."""
+
+from random import Random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reactune import Call, Config, Step
+from reactune.evaluation.causes import cause
+from reactune.evaluation.gate import decide
+from reactune.evaluation.metrics import pass_k, summarise, wilson
+from reactune.evaluation.paired import Pairs
+from reactune.trajectory import Malformed, Origin
+from support import fruit_run
+
+OUTCOMES = {"+": "success", "-": "failure", "!": None}
+
+
+def arm(outcomes):
+    return [fruit_run(task_id=str(i), outcome=OUTCOMES[o]) for i, o in enumerate(outcomes)]
+
+
+def test_without_gains_the_lower_bound_is_wilsons():
+    assert Pairs(100, 0, 5).interval()[0] == pytest.approx(-wilson(5, 100)[1], abs=1e-4)
+
+
+@given(st.integers(0, 60), st.integers(0, 60), st.integers(1, 300), st.floats(0.01, 0.5))
+def test_the_verdict_agrees_with_the_interval(gains, losses, ties, margin):
+    pairs = Pairs(gains + losses + ties, gains, losses)
+    low, high = pairs.interval()
+    assert -1 <= low < pairs.difference < high <= 1
+    assert Pairs(pairs.tasks, losses, gains).interval() == pytest.approx((-high, -low))
+    assert (pairs.verdict(margin) == "pass") == (low > -margin)
+    assert pairs.verdict(margin) != "too_few_tasks" or pairs.needed(margin) > pairs.tasks
+
+
+def test_a_worse_student_rarely_passes_and_an_equal_one_mostly_does():
+    random, tasks = Random(0), Pairs(50, 3, 3).needed(0.1)
+
+    def passes(losses):
+        drawn = random.choices("gl=", [0.06, losses, 0.94 - losses], k=tasks)
+        return Pairs(tasks, drawn.count("g"), drawn.count("l")).verdict(0.1) == "pass"
+
+    assert sum(passes(0.16) for _ in range(500)) <= 30
+    assert sum(passes(0.06) for _ in range(500)) >= 400
+
+
+@pytest.mark.parametrize(
+    ("student", "teacher", "verdict"),
+    [
+        ("+" * 100, "+" * 100, "pass"),
+        ("+" * 20, "+" * 20, "too_few_tasks"),
+        ("+" * 60 + "-" * 40, "+" * 100, "fail"),
+        ("+" * 100, "+" * 90 + "!" * 10, "withheld"),
+    ],
+)
+def test_verdicts(student, teacher, verdict):
+    result = decide(arm(student), arm(teacher), Config().gate, "teacher")
+    assert (result["verdict"], result["gains"]) == (verdict, 0)
+    assert (f"about {result['tasks_needed']} needed" in result["why"]) == ("few" in verdict)
+
+
+def test_pass_k_is_the_chance_that_all_k_tries_succeed():
+    runs = [*arm("++"), *arm("+-"), *arm("+-")]
+    assert pass_k(runs) == {"1": 0.6667, "2": 0.5, "3": 0.5}
+
+
+def test_latency_alone_stays_apart_and_a_pause_is_not_in_the_throughput():
+    def timed(started, seconds, load):
+        origin = Origin(kind="model", name="m", concurrency=load)
+        return fruit_run(started=started, seconds=seconds, origin=origin)
+
+    runs = [timed(1, 1, 1), timed(10, 6, 2), timed(10, 6, 2), timed(900, 6, 2)]
+    figures = summarise(runs, scripted=False)
+    assert (figures["latency_alone_p50_s"], figures["latency_p50_s"]) == (1, 6)
+    assert figures["tasks_per_hour"] == 900
+
+
+def calling(tool="price", name="fig", **fields):
+    return Step(calls=[Call(tool=tool, arguments={"name": name}, **fields)])
+
+
+@pytest.mark.parametrize(
+    ("steps", "wanted"),
+    [
+        ([Step(malformed=Malformed(cause="no_action", detail=""))], "format"),
+        ([Step(malformed=Malformed(cause="unknown_tool", detail=""))], "tool"),
+        ([Step(answer="4")], "tool"),
+        ([calling(name="yam", failed=True)], "arguments"),
+        ([calling(name="plum", observation="7"), Step(answer="7")], "arguments"),
+        ([calling(observation="3"), calling(observation="3")], "loop"),
+        ([calling(observation="3"), Step(answer="4")], "answer"),
+    ],
+)
+def test_a_failures_cause(steps, wanted):
+    run = fruit_run(outcome="failure")
+    run.turns[1:] = steps
+    assert cause(run, fruit_run()) == wanted
