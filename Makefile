@@ -10,7 +10,7 @@ demo: .venv/.train
 test: lint
 	$(BIN)/python -c "from huggingface_hub import snapshot_download as fetch; \
 	fetch('HuggingFaceTB/SmolLM2-135M-Instruct', allow_patterns=['*.json', '*.txt', '*.safetensors'])"
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

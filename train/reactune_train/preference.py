@@ -11,7 +11,7 @@ from reactune_serve.chat import Json
 from reactune_serve.errors import InputError
 from reactune_train.data import Data
 from reactune_train.examples import Example, read_examples
-from reactune_train.sequences import Tokenizer
+from reactune_train.sequences import Tokenizer, TokenSequence
 from reactune_train.settings import TrainSettings
 
 
@@ -45,7 +45,7 @@ def _pair(example: Example, tokenizer: Tokenizer) -> Iterator[Json]:
         tokenizer.counts["no_rival"] += 1
         return
     history = [message.model_copy(update={"weight": 0}) for message in example.messages[:-1]]
-    steps = []
+    steps: list[tuple[list[int], TokenSequence]] = []
     for last in (example.messages[-1], example.rejected):
         side = example.model_copy(update={"messages": [*history, last]})
         if not tokenizer.sequences(side):  # It counts the reason.

@@ -118,7 +118,9 @@ def rollback(
     url: GatewayUrl = None,
     config: ConfigFile = None,
     overrides: Overrides = None,
-    workdir: Annotated[str | None, typer.Option(hidden=True)] = None,
+    workdir: Annotated[
+        str | None, typer.Option(hidden=True)  # So that it takes the flags of `promote`.
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Have the running gateway serve what it did before the last promotion or switch."""

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from reactune.config.schema import GateSettings
 from reactune.evaluation.paired import Pairs
-from reactune.trajectory import Json, Trajectory
+from reactune.trajectory import Json, Outcome, Trajectory
 
-_JUDGED = ("success", "failure")
+_JUDGED: tuple[Outcome, Outcome] = ("success", "failure")
 
 
 def pair_up(candidate: Sequence[Trajectory], reference: Sequence[Trajectory]) -> Pairs:

@@ -33,7 +33,7 @@ def summarise(runs: Sequence[Trajectory], *, scripted: bool) -> Json:
     played = [run for run in first if run.outcome is not None]
     steps = [step for run in played for step in run.steps]
     usage = total_usage(run.usage for run in played) if played and not scripted else None
-    tokens = {key: usage and getattr(usage, key) for key in ("prompt_tokens", "completion_tokens")}
+    tokens = {key: getattr(usage, key, None) for key in ("prompt_tokens", "completion_tokens")}
     return {
         **success(first),
         "pass_k": pass_k(runs),

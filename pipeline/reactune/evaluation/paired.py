@@ -42,7 +42,9 @@ class Pairs:
             tasks + 1
         )
         at_margin = _variance(share / 2, share / 2, -margin)
-        return math.ceil(((_Z95 * at_margin**0.5 + _Z_POWER * share**0.5) / margin) ** 2)
+        return math.ceil(
+            ((_Z95 * math.sqrt(at_margin) + _Z_POWER * math.sqrt(share)) / margin) ** 2
+        )
 
     def _score(self, difference: float) -> float:
         variance = _variance(self.gains / self.tasks, self.losses / self.tasks, difference)

@@ -40,8 +40,9 @@ def evaluate_in(trial: Trial) -> Json:
     runs = {} if isinstance(bench, LiveTasks) else {LOG: bench.logged()}
     arms: Json = {}
     with exclusive(work.evaluation):
-        for name in _wanted(config, bench):
-            arm = build_arm(name, config, work)
+        for wanted in _wanted(config, bench):
+            arm = build_arm(wanted, config, work)
+            name = arm.name
             if name == "teacher" and bench.mode == "tasks" and teacher.replays(config.teacher):
                 assert isinstance(bench, LiveTasks)
                 played = _replayed(config, arm, bench)

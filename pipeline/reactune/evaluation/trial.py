@@ -106,7 +106,7 @@ class Trial:
             kind="command" if self.config.eval.command else "reference" if by_script else "model",
             name=server.model if server else self._teacher(),
             dialect=arm.agent.dialect.name,
-            engine=server and server.engine,
+            engine=server.engine if server else None,
             concurrency=concurrency,
         )
         label = f"{arm.name}, alone" if concurrency == 1 else arm.name

@@ -59,7 +59,8 @@ class Formatter:
             run = decode_run(entry, self.path)
             self.redactor.finish(run)
             if self.dialect != RECORDED and last != (last := (run.instructions, run.tools)):
-                noted, opening = False, preamble(get_dialect(self.dialect), *last)
+                noted = False
+                opening = preamble(get_dialect(self.dialect), run.instructions, run.tools)
             try:
                 rows = self.rows(run, opening)
                 written = (

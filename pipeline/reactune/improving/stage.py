@@ -136,7 +136,7 @@ def _tasks(config: Config, number: int) -> list[Task]:
 def _train(config: Config, here: Workdir, student: ModelFolder) -> list[ModelFolder]:
     """The model after each phase. The last is `here.model`."""
     agent, settings = student.manifest.agent, config.improve
-    form = {key: agent[key] for key in ("dialect", "prompt", "thoughts") if key in agent}
+    form: Json = {key: agent[key] for key in ("dialect", "prompt", "thoughts") if key in agent}
     config = config.model_copy(update={"format": config.format.model_copy(update=form)})
     format_runs(here.curated, here.examples, config)
     rate = settings.learning_rate or config.train.learning_rate / 2

@@ -54,7 +54,8 @@ def _lines(run: Trajectory) -> Iterator[tuple[str, str | None]]:
         for call in turn.calls:
             yield "call", f"{call.tool} {dump(call.arguments)}"
             yield "error" if call.failed else "result", call.observation
-        yield "malformed", turn.malformed and (turn.malformed.text or "(empty)")
+        if turn.malformed:
+            yield "malformed", turn.malformed.text or "(empty)"
         yield "answer", turn.answer
     yield "printed", run.output
     yield "stopped", None if run.stopped == "answer" else run.stopped

@@ -30,7 +30,7 @@ Runs = Mapping[str, Sequence[Trajectory]]
 def write_report(config: Config, workdir: str | Path | None = None) -> Json:
     """Write `report.json` and `report.html` from the work folder's last evaluation."""
     work = Workdir(config, workdir)
-    report = _evaluation(work) | {"name": config.name, "reactune": version("reactune")}
+    report: Json = _evaluation(work) | {"name": config.name, "reactune": version("reactune")}
     arms, on_tasks = report["arms"], report["mode"] in ("tasks", "command")
     names = [*arms, *([] if on_tasks else [LOG])]
     runs = {name: list(read_trajectories(work.last(name))) for name in names}

@@ -66,7 +66,8 @@ def _attributes(owner: Json) -> Json:
 
 
 def _value(typed: Json) -> Any:
-    kind, value = next(iter(typed.items()), ("", Json()))
+    kind = next(iter(typed), "")
+    value: Any = typed.get(kind, {})
     if kind == "kvlistValue":
         return {pair["key"]: _value(pair.get("value", {})) for pair in value.get("values", ())}
     if kind == "arrayValue":
