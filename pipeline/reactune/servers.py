@@ -1,5 +1,6 @@
 """Starts a model's server when it is first needed, and keeps it for the next use."""
 
+from collections.abc import Collection
 from contextlib import ExitStack
 from typing import Self
 
@@ -23,8 +24,13 @@ class Servers:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def get(self, model: Servable) -> Server:
-        """A tuned model's name stands for its weights, wherever a copy of them lies."""
+    def get(self, model: Servable, in_use: Collection[str] = ()) -> Server:
+        """A tuned model's name stands for its weights, wherever a copy of them lies.
+
+        The servers at the URLs `in_use` are the last to make room.
+        """
+        ordered = sorted(self._running.items(), key=lambda item: item[1][0].base_url in in_use)
+        self._running = dict(ordered)
         key = tuple(each.name for each in (model, *model.beside))
         server, stack = self._running.pop(key, (None, ExitStack()))
         if server is None or server.process.poll() is not None:

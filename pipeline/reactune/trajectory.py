@@ -150,6 +150,8 @@ class Trajectory(Record):
     outcome: Outcome | None = "unverified"
     """None when the infrastructure failed; `error` then says how."""
     error: str | None = None
+    checked: str | None = None
+    """In an evaluation: a hash of the checker and the answer that gave the outcome."""
     judge: str | None = None
     """The model whose opinion the outcome is, where no label or checker gave one."""
     stopped: Stopped | None = None

@@ -22,6 +22,8 @@ class Workdir:
         self.model = self.path / "model"
         self.evaluation = self.path / "eval" / "arms.json"
         self.report = self.path / "report.json"
+        self.attempts = self.path / "attempts.jsonl"
+        """In a round: the student's own runs of training tasks."""
         self.rounds = self.path / "rounds"
         self.releases = self.path / "releases"
 

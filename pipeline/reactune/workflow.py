@@ -6,12 +6,12 @@ from itertools import chain
 from pathlib import Path
 
 from reactune.agent.build import build_agent
-from reactune.collecting.teacher import collect_runs, has_teacher
+from reactune.collecting.teacher import collect_runs, has_teacher, replays
 from reactune.config.schema import RECORDED, Config
 from reactune.curation.labelling import can_label, labelled
 from reactune.curation.select import select
 from reactune.evaluation.arms import can_ask_teacher
-from reactune.evaluation.calibration import calibrate_in
+from reactune.evaluation.calibration import UnjudgedError, calibrate_in
 from reactune.evaluation.command import CommandTasks
 from reactune.evaluation.held_out import held_out_logs, held_out_tasks
 from reactune.evaluation.stage import evaluate_in
@@ -44,7 +44,10 @@ def run(config: Config, workdir: str | Path | None = None) -> Json:
         if config.improve.rounds:
             improve_in(trial, config.improve.rounds)
         if _calibrates(config):
-            calibrate_in(trial)
+            try:
+                calibrate_in(trial)
+            except UnjudgedError as error:
+                note(f"calibrate: skipped. {error}")
         evaluate_in(trial)
         return write_report(config, work.path)
 
@@ -97,6 +100,8 @@ def _check_ahead(config: Config) -> None:
     held_out_tasks(config)
     if config.improve.rounds:
         held_out_tasks(config, "dev")
+        if config.tasks.train and config.improve.tasks and not can_ask_teacher(config):
+            raise InputError("improve.rounds needs a live teacher. Set teacher.base_url.")
     if config.eval.command:
         CommandTasks(config, [])
     for path in filter(None, (config.tasks.train, config.tasks.dev, config.tasks.test)):
@@ -108,6 +113,7 @@ def _check_ahead(config: Config) -> None:
 
 def _calibrates(config: Config) -> bool:
     wanted = "cascade" in config.eval.arms and not set_by_hand(config.gateway)
+    wanted = wanted and not replays(config.teacher)
     return bool(wanted and config.tasks.dev and held_out_tasks(config) and can_ask_teacher(config))
 
 

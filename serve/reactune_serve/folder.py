@@ -40,7 +40,7 @@ class Manifest(BaseModel):
 
     @property
     def root(self) -> dict[str, Any]:
-        """The recipe of the first training, for a model that was trained further."""
+        """The recipe of the first training, for a model that later rounds have improved."""
         return dict(self.recipe.get("root", self.recipe))
 
 

@@ -86,7 +86,7 @@ def test_the_calibrated_cascade_makes_up_for_the_student(load):
     report = reactune.write_report(load())
     teacher, tuned, cascade = report["arms"].values()
     assert [arm["pass_k"]["2"] for arm in (teacher, tuned, cascade)] == [1, 0, 1]
-    assert (sum(tuned["failures"].values()), tuned["tasks_alone"]) == (4, 4)
+    assert (sum(tuned["failures"].values()), tuned["tasks_alone"]) == (4, 2)
     assert (cascade["escalated_runs"], tuned["escalated_runs"]) == (4, 0)
     calibration = report["calibration"]
     assert calibration["reached"] and calibration["curve"][-1]["escalated_steps"] == 1
@@ -103,6 +103,12 @@ def test_the_gate_has_an_exit_code_and_distrusts_a_checker_that_passes_anything(
     Path("lax.py").write_text("def check(answer, task): return True")
     verdict = reactune.gate(load("gate.margin=0.5", "checker.name=lax.py:check"))
     assert verdict["verdict"] == "withheld" and "does nothing passes 4 of 4" in verdict["why"]
+
+
+def test_two_arms_that_get_nothing_right_are_no_pass(load):
+    Path("strict.py").write_text("def check(answer, task): return False")
+    verdict = reactune.gate(load("gate.margin=0.5", "checker.name=strict.py:check"))
+    assert verdict["verdict"] == "withheld" and "next to nothing" in verdict["why"]
 
 
 def test_tasks_that_were_trained_on_are_refused(load):
@@ -129,6 +135,10 @@ def test_a_users_own_agent_is_run_as_a_command(load):
     assert report["verdict"]["verdict"] == "withheld"
     errors = [run.get("error", "") for run in read_lines("runs/fruit/eval/last/teacher.jsonl")]
     assert any("sent nothing to its base URL" in error for error in errors)
+    Path("prompt.json").write_text(json.dumps({"role": "system", "content": "Another prompt."}))
+    config.gate.max_errors = 0.5
+    reactune.evaluate(config, fresh=True)
+    assert "to the teacher, as prompt_changed" in reactune.gate(config, arm="tuned")["why"]
     assert "not a program" in refusal("eval", "-c", "fruit.yaml", "--command", "./missing")
 
 
@@ -142,6 +152,9 @@ def test_a_round_teaches_what_the_student_got_wrong_and_survives_a_rerun(load):
     training = reactune.train("runs/fruit/examples.jsonl", "runs/fruit/model", load())
     assert training["examples"] > 3 and result["model"] != first
     assert "has changed since its evaluation" in refusal("report", "-c", "fruit.yaml")
+    Path("runs/fruit/rounds/1/round.json").unlink()
+    assert reactune.improve(load("gate.margin=0.5")) == result
+    assert ModelFolder.open(Path("runs/fruit/rounds/0/model")).tuned().name == first
 
 
 def test_a_round_with_dpo_that_the_gate_cannot_vouch_for_is_not_kept(load):

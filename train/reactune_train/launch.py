@@ -37,21 +37,27 @@ def check_recipe(settings: TrainSettings) -> None:
             raise InputError(f"train.report_to names {tool}. Run: pip install {tool}")
 
 
-def train(examples: Path, output: Path, settings: TrainSettings, agent: Json) -> ModelFolder:
-    """Write a model folder to `output`. A finished job is skipped, and a killed one resumed."""
+def train(
+    examples: Path, output: Path, settings: TrainSettings, agent: Json, *, succeeds: bool = False
+) -> ModelFolder:
+    """Write a model folder to `output`. A finished job is skipped, and a killed one resumed.
+
+    A model that `succeeds` the one that it starts from is as up to date as that one was.
+    """
     parent = ModelFolder.open(settings.start_from) if settings.start_from else None
     if parent:
         settings = _continuing(parent, settings)
     check_recipe(settings)
     recipe = _recipe(examples, settings)
     if parent:
-        recipe |= {"parent": parent.manifest.weights_hash, "root": parent.manifest.root}
+        recipe["parent"] = parent.manifest.weights_hash
+        recipe |= {"root": parent.manifest.root} if succeeds else {}
     job = Job(
         examples=examples, output=output.absolute(), settings=settings, agent=agent, recipe=recipe
     )
     if (output / MANIFEST).exists():
         folder = ModelFolder.open(output)
-        stored = folder.manifest  # One that was trained further from this recipe stays.
+        stored = folder.manifest
         if recipe in (stored.recipe, stored.root) and stored.agent == agent:
             note(f"{output} is up to date.")
             return folder

@@ -70,9 +70,10 @@ class Cascade:
             except ContextFullError:
                 escalation = {"reason": "student_refused"}
             else:
-                if not (fault := step_fault(attempt, run.turns, self.settings)):
-                    return attempt
                 assert attempt.exchange
+                cut_off = "does_not_parse" if attempt.exchange.finish_reason == "length" else None
+                if not (fault := cut_off or step_fault(attempt, run.turns, self.settings)):
+                    return attempt
                 escalation = {"reason": fault, "student_reply": attempt.exchange.reply}
         step = await self.teacher.step(run, lost)
         assert step.exchange

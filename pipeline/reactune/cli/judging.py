@@ -13,6 +13,7 @@ from reactune.workdir import Workdir
 
 def eval_(
     command: Annotated[str | None, typer.Option(help="Your own agent, to run each task.")] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Discard the stored runs.")] = False,
     config: ConfigFile = None,
     overrides: Overrides = None,
     workdir: WorkFolder = None,
@@ -20,7 +21,7 @@ def eval_(
 ) -> None:
     """Run the teacher, the base model and the student on held-out work, and write the report."""
     overrides = [*(overrides or ()), *([f"eval.command={command}"] if command else [])]
-    reactune.evaluate(reactune.load_config(config, overrides), workdir)
+    reactune.evaluate(reactune.load_config(config, overrides), workdir, fresh=fresh)
     report(config, overrides, workdir, as_json)
 
 

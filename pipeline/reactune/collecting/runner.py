@@ -64,8 +64,9 @@ async def run_planned(
         runs = {key: run for key, run in finished(output).items() if key in planned}
         if runs:
             note(f"{label}: {len(runs)} of {len(planned)} runs are already in {output}.")
-        right = sum(run.outcome == "success" for run in runs.values())
-        errors_in_a_row = 0
+        had, right = len(runs), sum(run.outcome == "success" for run in runs.values())
+        # What failed before, as a task that a content filter refuses will, shows no new outage.
+        errors_in_a_row, tried = 0, {run.id for run in read_trajectories(output)}
 
         async def run_one(key: str) -> None:
             nonlocal right, errors_in_a_row
@@ -75,7 +76,9 @@ async def run_planned(
             runs[key] = run
             right += run.outcome == "success"
             progress.advance(f"{right} right")
-            errors_in_a_row = errors_in_a_row + 1 if run.outcome is None else 0
+            errors_in_a_row = (
+                errors_in_a_row + (key not in tried or not had) if run.outcome is None else 0
+            )
             if errors_in_a_row >= min(_ERRORS_IN_A_ROW, len(planned)):
                 raise EndpointError(f"{label} fails every request: {run.error}.")
 

@@ -43,6 +43,10 @@ _FIXES = {
 }
 
 
+class NothingLeftError(InputError):
+    """No run passed the filters."""
+
+
 def curate(
     runs: str | Path,
     output: str | Path,
@@ -90,7 +94,7 @@ def select(
             _write(held, output, reasons, sides, empty=not cards)
         dropped = Counter(reasons.values())
         if not cards:
-            raise InputError(_nothing_left(runs, beside(output, "rejects"), dropped))
+            raise NothingLeftError(_nothing_left(runs, beside(output, "rejects"), dropped))
         if count := redacted.pop(IN_PROMPT, 0):
             note(
                 f"curate: the prompt of {count:,} runs was redacted, so the gateway will not "

@@ -9,7 +9,7 @@ from reactune.agent.student import base_agent, tuned_agent
 from reactune.collecting.teacher import scripted, teacher_agent
 from reactune.config.schema import ArmName, Config
 from reactune.store.trajectories import read_trajectories
-from reactune.switching.remote import served_model
+from reactune.switching.remote import on_duty
 from reactune.switching.thresholds import calibrated
 from reactune.trajectory import Trajectory
 from reactune.workdir import Workdir
@@ -37,8 +37,10 @@ def build_arm(name: ArmName, config: Config, work: Workdir) -> Arm:
     if name == "no_tools":
         return _without_tools(config, work)
     if name == "current":
-        folder = ModelFolder.open(config.eval.current or served_model(config))
-        return replace(student_arm(config, folder), name=name)
+        path, mode = (config.eval.current, "student") if config.eval.current else on_duty(config)
+        folder, guarded = ModelFolder.open(path), mode != "student" and can_ask_teacher(config)
+        cascade = calibrated(config.gateway, folder) if guarded else None
+        return replace(student_arm(config, folder, cascade), name=name)
     folder = ModelFolder.open(work.model)
     if name in STUDENTS:
         cascade = calibrated(config.gateway, folder) if name == "cascade" else None

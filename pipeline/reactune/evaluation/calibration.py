@@ -19,6 +19,10 @@ from reactune_serve.folder import ModelFolder
 from reactune_serve.progress import note
 
 
+class UnjudgedError(InputError):
+    pass
+
+
 def calibrate(config: Config, workdir: str | Path | None = None) -> Json:
     """Store the threshold with the work folder's model, and return it with the whole curve."""
     with Trial(config, Workdir(config, workdir)) as trial:
@@ -34,7 +38,8 @@ def calibrate_in(trial: Trial) -> Json:
             "eval.command if the agent is your own."
         )
     teachers = trial.play(build_arm("teacher", config, trial.work), bench)
-    target = config.calibrate.target or _point(None, teachers).success_rate - config.gate.margin / 2
+    usual = max(_point(None, teachers).success_rate - config.gate.margin / 2, 0)
+    target = config.calibrate.target or usual
     tasks, bench.memory = bench.tasks, {}
     runs, curve = dict[str | None, Trajectory](), list[Point]()
     for threshold in [None, *sorted(set(config.calibrate.thresholds))]:
@@ -73,7 +78,7 @@ def _changes(run: Trajectory, threshold: float | None) -> bool:
 def _point(threshold: float | None, runs: list[Trajectory]) -> Point:
     scores, sent = success(runs), escalations(runs)
     if scores["success_rate"] is None:
-        raise InputError("No dev task could be judged. Give the tasks answers, or set a checker.")
+        raise UnjudgedError("The dev tasks cannot be judged. Give them answers, or set a checker.")
     return Point(
         min_logprob=threshold,
         success_rate=scores["success_rate"],

@@ -3,9 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from reactune.evaluation.logged import normal
-from reactune.store.manifest import fingerprint
-from reactune.trajectory import Call, Trajectory
+from reactune.evaluation.logged import call_key
+from reactune.trajectory import Trajectory
 
 CAUSES = ("format", "tool", "arguments", "loop", "answer")
 
@@ -23,7 +22,7 @@ def cause(run: Trajectory, right: Trajectory | None) -> str:
     last, calls = run.steps[-1] if run.steps else None, run.calls
     if last and last.malformed:
         return _MALFORMED.get(last.malformed.cause, "format")
-    made = [_key(call) for call in calls]
+    made = [call_key(call) for call in calls]
     if run.answer is None and len(set(made)) < len(made):
         return "loop"
     if calls and calls[-1].failed:
@@ -34,9 +33,5 @@ def cause(run: Trajectory, right: Trajectory | None) -> str:
     if not {call.tool for call in needed} <= {call.tool for call in calls}:
         return "tool"
     results = {call.observation for call in calls}
-    missed = any(_key(call) not in made and call.observation not in results for call in needed)
+    missed = any(call_key(call) not in made and call.observation not in results for call in needed)
     return "arguments" if missed else "answer"
-
-
-def _key(call: Call) -> str:
-    return fingerprint([call.tool, normal(call.arguments)])

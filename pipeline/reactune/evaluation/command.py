@@ -17,10 +17,10 @@ import httpx2
 
 from reactune.agent.loop import judge
 from reactune.agent.tools import in_thread
-from reactune.collecting.runner import Sample, player
+from reactune.collecting.runner import Sample
 from reactune.config.schema import Config
 from reactune.dialects.base import as_text, dump
-from reactune.evaluation.arms import Arm
+from reactune.evaluation.arms import Arm, can_ask_teacher
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.sessions import Sessions
 from reactune.evaluation.trial import Play
@@ -33,6 +33,7 @@ from reactune_serve.secrets import scrub
 from reactune_serve.server import Server
 
 _URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "REACTUNE_BASE_URL")
+_SERVING = {"student_temperature", "student_max_tokens", "any_prompt"}
 _UNSET = "REACTUNE_NO_SUCH_KEY"
 
 
@@ -46,6 +47,8 @@ class CommandTasks(LiveTasks):
         super().__init__(config, tasks, samples)
         self._record, source = record, config.source("eval.command")
         self._folder = source.folder.absolute()
+        if not can_ask_teacher(config):
+            raise InputError("Your agent runs behind a gateway. Set teacher.base_url for that.")
         try:
             self._words = shlex.split(str(config.eval.command))
             program = self._words[0]
@@ -57,10 +60,11 @@ class CommandTasks(LiveTasks):
     def plan(self, arm: Arm, model: str) -> dict[str, Sample]:
         named = (self._folder / word for word in self._words if len(word) < 255)
         setup = [model, self._words, [file_hash(path) for path in named if path.is_file()]]
+        setup.append(self.config.gateway.model_dump(include=_SERVING) if arm.model else {})
         return {
             fingerprint([setup, task.id, task.question, task.data, sample]): (task, sample)
-            for task in self.tasks
             for sample in range(self.samples)
+            for task in self.tasks
         }
 
     @asynccontextmanager
@@ -79,7 +83,7 @@ class CommandTasks(LiveTasks):
             )
             with gateway(self.config.model_copy(update={"gateway": settings})) as running:
                 root, sessions = running.base_url.removesuffix("/v1"), Sessions(folder)
-                yield player(lambda task: self._run(task, root, sessions))
+                yield self._player(lambda task: self._run(task, root, sessions))
 
     async def _run(self, task: Task, root: str, sessions: Sessions) -> Trajectory:
         run = Trajectory(

@@ -12,6 +12,7 @@ from reactune.evaluation.replay import Replay
 from reactune.evaluation.steps import LoggedSteps
 from reactune.importers.recordings import holds_exchanges
 from reactune.importers.sources import find_sources
+from reactune.improving.rounds import trained_on
 from reactune.store.trajectories import read_trajectories
 from reactune.tasks import Task, read_tasks
 from reactune.workdir import Workdir
@@ -61,10 +62,10 @@ def choose_bench(
 
 
 def _refuse_overlap(held_out: HeldOut, source: Path, work: Workdir) -> None:
-    for trained in (work.curated, *work.rounds.glob(f"*/{work.curated.name}")):
-        runs = read_trajectories(trained) if trained.exists() else ()
-        if leaked := next(filter(held_out.overlap, runs), None):
+    for trained in trained_on(work):
+        if leaked := next(filter(held_out.overlap, read_trajectories(trained)), None):
+            again = "reactune run" if trained == work.curated else "a new --workdir"
             raise InputError(
                 f"{source} has a question or group that is trained on in {trained}: "
-                f"{leaked.question[:80]!r}. Use other tasks, or train again with: reactune run"
+                f"{leaked.question[:80]!r}. Use other tasks, or train again with {again}."
             )

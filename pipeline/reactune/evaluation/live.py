@@ -1,7 +1,8 @@
 """Evaluation on tasks in Reactune's own loop, with the tools running."""
 
+import inspect
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from reactune.agent.client import Reply
@@ -15,6 +16,7 @@ from reactune.config.schema import Config
 from reactune.evaluation.arms import Arm
 from reactune.evaluation.metrics import success
 from reactune.evaluation.trial import Play
+from reactune.store.manifest import fingerprint
 from reactune.tasks import Task
 from reactune.trajectory import Json, Trajectory
 from reactune_serve.server import Server
@@ -27,12 +29,14 @@ class LiveTasks:
         self.config, self.tasks, self.samples = config, tasks, samples
         self.environment = load_environment(config)
         self.memory: dict[str, Reply] | None = None
+        self._checker = [config.checker.model_dump(), _source(self.environment.checker)]
         self._by_id = {task.id: task for task in tasks}
 
     def plan(self, arm: Arm, model: str) -> dict[str, Sample]:
         if arm.folder:
             require_own_dialect(arm.folder)
-        return plan(arm.agent, model, self.tasks, self.samples)
+        planned = plan(arm.agent, model, self.tasks, self.samples)
+        return dict(sorted(planned.items(), key=lambda item: item[1][1]))
 
     @asynccontextmanager
     async def playing(self, arm: Arm, server: Server | None) -> AsyncIterator[Play]:
@@ -47,13 +51,32 @@ class LiveTasks:
                 await stack.enter_async_context(endpoint)
                 speakers.append(Speaker(agent, endpoint, "teacher", self.memory))
             policy = Cascade(speakers[0], speakers[1], arm.cascade) if arm.cascade else speakers[0]
-            yield player(policy.run)
+            yield self._player(policy.run)
 
     def score(self, runs: Sequence[Trajectory]) -> Json:
         slices: defaultdict[str, list[Trajectory]] = defaultdict(list)
         for run in runs:
             task = self._by_id[str(run.task_id)]
-            judge(run, task, self.environment)  # The checker may have changed since.
+            # Only after a change, since a checker may look at what the tools left at the time.
+            if run.checked != self._checking(task):
+                judge(run, task, self.environment)
             if (field := self.config.eval.by) and not run.sample:
                 slices[str(task.data.get(field, getattr(task, field, None)))].append(run)
         return {"by": {name: success(slices[name]) for name in sorted(slices)}} if slices else {}
+
+    def _player(self, run_task: Callable[[Task], Awaitable[Trajectory]]) -> Play:
+        async def checked(task: Task) -> Trajectory:
+            return (await run_task(task)).model_copy(update={"checked": self._checking(task)})
+
+        return player(checked)
+
+    def _checking(self, task: Task) -> str:
+        return fingerprint([self._checker, task.answer, task.gold])
+
+
+def _source(checker: object) -> str:
+    try:
+        module = inspect.getmodule(checker)
+        return inspect.getsource(module) if module else ""
+    except (OSError, TypeError):
+        return ""

@@ -1,14 +1,19 @@
 """Asks a model for a step of a logged run, and compares its reply with the log's."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from reactune.agent.client import Reply
 from reactune.agent.loop import Agent
 from reactune.checkers import tokens
+from reactune.dialects.base import dump
 from reactune.formatting.recorded import prompt_of, recorded_steps, student_request
+from reactune.store.manifest import fingerprint
 from reactune.traffic.clients import client_of
-from reactune.trajectory import Json, Step, Trajectory, UserTurn
+from reactune.trajectory import Call, Json, Step, Trajectory, UserTurn
+
+_OPERATOR = re.compile(r"[+*/<>=%^|]|!=| - ")
 
 
 def request_after(
@@ -42,9 +47,14 @@ def difference(step: Step, other: Step) -> str | None:
     wanted = other.calls[: max(len(step.calls), 1)]  # A text dialect says one call at a time.
     if [call.tool for call in step.calls] != [call.tool for call in wanted]:
         return "tool"
-    if normal([c.arguments for c in step.calls]) != normal([c.arguments for c in wanted]):
+    if [*map(call_key, step.calls)] != [*map(call_key, wanted)]:
         return "arguments"
     return None if normal(step.answer) == normal(other.answer) else "answer"
+
+
+def call_key(call: Call) -> str:
+    operators = _OPERATOR.findall(dump(dict(sorted(call.arguments.items()))))
+    return fingerprint([call.tool, normal(call.arguments), operators])
 
 
 def normal(value: Any) -> Any:

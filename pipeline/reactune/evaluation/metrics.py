@@ -14,6 +14,8 @@ def success(runs: Sequence[Trajectory]) -> Json:
     """Infrastructure errors and unverified runs are counted apart, and are not in the rate."""
     outcomes = Counter(run.outcome for run in runs)
     judged = outcomes["success"] + outcomes["failure"]
+    if not outcomes["success"] and outcomes["unverified"] > judged:
+        judged = 0  # Only a run without an answer can fail then, which would read as 0% right.
     return {
         "tasks": len(runs),
         "successes": outcomes["success"],
@@ -25,7 +27,7 @@ def success(runs: Sequence[Trajectory]) -> Json:
 
 
 def summarise(runs: Sequence[Trajectory], *, scripted: bool) -> Json:
-    """Each task counts once, by its first sample, but for pass^k and the timings.
+    """Each task counts once, by its first sample, but for pass^k.
 
     A scripted teacher gets no latency or tokens, which would say nothing about a model.
     """
@@ -43,7 +45,7 @@ def summarise(runs: Sequence[Trajectory], *, scripted: bool) -> Json:
         "invented_observations": sum(step.invented_observation for step in steps),
         "stopped": dict(Counter(run.stopped for run in first if run.stopped)),
         **escalations(played),
-        **_timings([] if scripted else [run for run in runs if run.outcome is not None]),
+        **_timings([] if scripted else played),
         **tokens,
         **{
             f"{k}_per_task": n if n is None else round(n / len(played), 1)

@@ -12,15 +12,15 @@ from reactune.agent.client import ContextFullError, Endpoint, RequestError
 from reactune.agent.student import student_endpoint
 from reactune.dialects.base import dump
 from reactune.evaluation.arms import Arm
-from reactune.evaluation.logged import difference, normal, parse_reply, request_after
+from reactune.evaluation.logged import call_key, difference, normal, parse_reply, request_after
 from reactune.evaluation.trial import Play
 from reactune.store.manifest import fingerprint
-from reactune.trajectory import Call, Json, Step, Trajectory, UserTurn
+from reactune.trajectory import Json, Step, Trajectory, UserTurn
 from reactune_serve.server import Server
 
 
 class Replay:
-    mode = "replay"
+    mode, samples = "replay", 1
 
     def __init__(self, runs: Sequence[Trajectory], recorded: bool) -> None:
         self.runs, self._recorded = runs, recorded
@@ -112,11 +112,11 @@ class Replay:
 
     def _answer_calls(self, step: Step, logged: Sequence[Step]) -> bool:
         """A call that the model repeats gets the result that it got before."""
-        known = {_key(call): call for each in reversed(logged) for call in each.calls}
+        known = {call_key(call): call for each in reversed(logged) for call in each.calls}
         for call in step.calls:
-            if found := known.get(_key(call)):
+            if found := known.get(call_key(call)):
                 call.observation, call.failed = found.observation, found.failed
-        return all(_key(call) in known for call in step.calls)
+        return all(call_key(call) in known for call in step.calls)
 
     def _without(
         self, turn: UserTurn | Step, step: Step, logged: Sequence[Step]
@@ -126,14 +126,10 @@ class Replay:
             return [turn]
         if self._recorded:
             return [] if turn is logged[0] else [turn]
-        made = set(map(_key, step.calls))
-        first = {_key(call): each for each in reversed(logged) for call in each.calls}
-        left = [c for c in turn.calls if not (_key(c) in made and first[_key(c)] is turn)]
+        made = set(map(call_key, step.calls))
+        first = {call_key(call): each for each in reversed(logged) for call in each.calls}
+        left = [c for c in turn.calls if not (call_key(c) in made and first[call_key(c)] is turn)]
         return [turn.model_copy(update={"calls": left})] if left else []
-
-
-def _key(call: Call) -> str:
-    return fingerprint([call.tool, normal(call.arguments)])
 
 
 def _gist(step: Step) -> str:

@@ -26,9 +26,11 @@ LOG = "log"
 _NON_ANSWERS = ("", "I don't know.")
 
 
-def evaluate(config: Config, workdir: str | Path | None = None) -> Json:
-    """Evaluate the work folder's model. Every run is stored, so a rerun does only what is new."""
-    with Trial(config, Workdir(config, workdir)) as trial:
+def evaluate(config: Config, workdir: str | Path | None = None, *, fresh: bool = False) -> Json:
+    """Evaluate the work folder's model. Unless `fresh`, only runs that are not stored are made."""
+    with Trial(config, work := Workdir(config, workdir)) as trial:
+        for name in (*config.eval.arms, "calibration") if fresh else ():
+            work.arm(name).unlink(missing_ok=True)
         return evaluate_in(trial)
 
 
@@ -73,7 +75,8 @@ def _wanted(config: Config, bench: Bench) -> list[ArmName]:
     possible: dict[ArmName, bool] = {
         "teacher": can_ask or (bench.mode == "tasks" and teacher.has_teacher(config.teacher)),
         "tuned": True,
-        "cascade": can_ask,
+        # A script behind the student would be another teacher than the replayed one.
+        "cascade": can_ask and not teacher.replays(config.teacher),
         "current": True,
         "base": own_loop,
         "no_tools": bench.mode == "tasks",

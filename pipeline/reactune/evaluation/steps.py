@@ -18,7 +18,7 @@ from reactune_serve.server import Server
 
 
 class LoggedSteps:
-    mode = "steps"
+    mode, samples = "steps", 1
 
     def __init__(self, runs: Sequence[Trajectory], recorded: bool) -> None:
         self._recorded = recorded

@@ -29,6 +29,7 @@ class Bench(Protocol):
     """Work to do, and how an arm plays and is scored on it."""
 
     mode: str
+    samples: int
 
     def plan(self, arm: Arm, model: str) -> Mapping[str, Any]:
         """Each job by an id made of all that shapes it. `model` stands for the arm's models."""
@@ -66,7 +67,7 @@ class Trial:
             output or self.work.arm(arm.name),
         )
         single, loaded = ([*bench.plan(arm, self._identity(arm, n)).items()] for n in (1, load))
-        alone = min(alone, len(single) // 2)
+        alone = min(alone, len(single) // bench.samples // 2)
         runs = self._play(arm, bench, dict(single[:alone]), 1, output) if alone else []
         runs += self._play(arm, bench, dict(loaded[alone:]), load, output)
         bench.score(runs)
@@ -74,6 +75,8 @@ class Trial:
 
     def _identity(self, arm: Arm, concurrency: int) -> str:
         config, parts = self.config, list[Any]([concurrency])
+        parts += [config.agent.timeout_s, config.agent.tool_timeout_s]
+        parts.append(config.environment.model_dump(exclude_defaults=True))
         if model := arm.model:
             parts += [model.name, bool(model.adapter)] if arm.folder else [model.weights]
             parts += [model.template and file_hash(model.template), choose_engine(config.serve)]

@@ -13,15 +13,18 @@ from reactune_serve.gateway.recording import PATTERN
 _NOT_ITS_JOB = "prompt_changed"
 
 
+def import_traffic(folders: Collection[Path], config: Config, output: Path) -> None:
+    if recorded := [folder for folder in folders if any(folder.glob(PATTERN))]:
+        import_logs(recorded, output, config)
+    else:
+        output.unlink(missing_ok=True)
+
+
 def lessons_in(
-    folders: Collection[Path], config: Config, output: Path, learnt: Collection[str]
+    imported: Path, config: Config, learnt: Collection[str]
 ) -> Iterator[tuple[str, Trajectory]]:
     """Each run with its kind, but for those whose ids are `learnt`."""
-    recorded = [folder for folder in folders if any(folder.glob(PATTERN))]
-    if not recorded:
-        return
-    import_logs(recorded, output, config)
-    for run in read_trajectories(output):
+    for run in read_trajectories(imported) if imported.exists() else ():
         sent = [step.exchange.escalation for step in run.steps if step.exchange]
         reasons = {escalation["reason"] for escalation in sent if escalation}
         if run.id in learnt or _NOT_ITS_JOB in reasons:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reactune.config.schema import RECORDED, Config
 from reactune.curation.labelling import can_label
-from reactune.curation.select import select
+from reactune.curation.select import NothingLeftError, select
 from reactune.evaluation.arms import can_ask_teacher, student_arm
 from reactune.evaluation.command import CommandTasks
 from reactune.evaluation.gate import decide
@@ -17,15 +17,16 @@ from reactune.evaluation.metrics import success
 from reactune.evaluation.trial import Trial
 from reactune.formatting.examples import format_runs
 from reactune.improving.corrections import lessons_of
-from reactune.improving.escalations import lessons_in
+from reactune.improving.escalations import import_traffic, lessons_in
 from reactune.improving.pairs import write_pairs
-from reactune.improving.rounds import best_student, read_rounds, write_round
+from reactune.improving.rounds import best_student, read_rounds, trained_on, write_round
 from reactune.store.manifest import describe
 from reactune.store.trajectories import exclusive, read_trajectories, write_trajectories
 from reactune.switching.thresholds import calibrated
 from reactune.tasks import Task, read_tasks
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
+from reactune_serve.atomic import write_text
 from reactune_serve.errors import InputError
 from reactune_serve.folder import ModelFolder
 from reactune_serve.progress import note
@@ -33,6 +34,7 @@ from reactune_train import launch
 
 Lessons = list[tuple[str, Trajectory]]
 
+_BEGUN = ".begun"
 _NO_ERRORS = {"max_format_errors": 0, "max_tool_errors": 0}
 
 
@@ -63,13 +65,11 @@ def _round(trial: Trial, number: int, student: ModelFolder) -> Json | None:
     dev = choose_bench(config, work, "dev")
     note(f"improve: round {number}.")
     attempts, lessons = _gather(trial, number, student)
-    if all(kind == "rehearsed" for kind, _ in lessons):
+    taught = _curate(config, work, here, lessons)
+    if taught.keys() <= {"rehearsed"}:
         note("improve: there is no mistake or escalation to learn from.")
         return None
-    write_trajectories(here.runs, (run for _, run in lessons))
-    held_out = held_out_logs(config, work)
-    funnel = select(here.runs, here.curated, config, held_out, label=can_label(config))
-    note(f"curate: {describe(funnel)}")
+    write_text(here.path / _BEGUN, student.manifest.weights_hash)
     before = trial.play(student_arm(config, student), dev)
     trial.servers.stop()  # Training needs the memory.
     trained = _train(config, here, student)
@@ -79,12 +79,12 @@ def _round(trial: Trial, number: int, student: ModelFolder) -> Json | None:
     passed = gate["verdict"] == "pass" and gate["difference"] >= 0
     kept = passed or (unproven and gate["difference"] > 0)
     note(f"improve: the new student is {'kept' if kept else 'not kept'}. {gate['why']}")
-    used = {run.id for run in read_trajectories(here.curated)}
+    (here.path / _BEGUN).unlink()
     return {
         "weights": trained[-1].manifest.weights_hash,
         "kept": kept,
         "attempts": success(attempts),
-        "lessons": dict(Counter(kind for kind, run in lessons if run.id in used)),
+        "lessons": taught,
         "dev_before": success(before),
         "dev_after": success(after),
         "gate": gate,
@@ -109,18 +109,33 @@ def _gather(trial: Trial, number: int, student: ModelFolder) -> tuple[list[Traje
         if own_loop:  # The teacher takes over at the first error, so the rest would be wasted.
             strict = arm.agent.settings.model_copy(update=_NO_ERRORS)
             arm = replace(arm, agent=replace(arm.agent, settings=strict))
-        output, load = here.path / "attempts.jsonl", config.improve.concurrency
+        output, load = here.attempts, config.improve.concurrency
         attempts = trial.play(replace(arm, name="attempts"), bench, concurrency=load, output=output)
         lessons += lessons_of(attempts, tasks, config, here.collected) if own_loop else ()
     if config.improve.traffic and not config.improve.traffic.is_dir():
         raise InputError(f"improve.traffic: {config.improve.traffic} is no folder. Check the path.")
-    earlier = [work.round(each["round"]).curated for each in read_rounds(work) if each["kept"]]
-    learnt = {
-        run.id for p in (work.curated, *earlier) if p.exists() for run in read_trajectories(p)
-    }
+    learnt = {run.id for path in trained_on(work) for run in read_trajectories(path)}
     live = config.improve.traffic or config.gateway.record or work.traffic
     folders = dict.fromkeys([here.traffic, live, *(p for p in config.logs.files if p.is_dir())])
-    return attempts, [*lessons, *lessons_in(folders, config, here.imported, learnt)]
+    # A resumed round keeps to the traffic that it began with, or its training would start over.
+    begun = here.path / _BEGUN
+    if not (begun.exists() and begun.read_text() == student.manifest.weights_hash):
+        import_traffic(folders, config, here.imported)
+    return attempts, [*lessons, *lessons_in(here.imported, config, learnt)]
+
+
+def _curate(config: Config, work: Workdir, here: Workdir, lessons: Lessons) -> dict[str, int]:
+    """How many lessons of each kind pass."""
+    write_trajectories(here.runs, (run for _, run in lessons))
+    try:
+        held_out = held_out_logs(config, work)
+        funnel = select(here.runs, here.curated, config, held_out, label=can_label(config))
+    except NothingLeftError as error:
+        note(f"curate: {error if lessons else 'there are no lessons.'}")
+        return {}
+    note(f"curate: {describe(funnel)}")
+    used = {run.id for run in read_trajectories(here.curated)}
+    return dict(Counter(kind for kind, run in lessons if run.id in used))
 
 
 def _tasks(config: Config, number: int) -> list[Task]:
@@ -151,5 +166,5 @@ def _train(config: Config, here: Workdir, student: ModelFolder) -> list[ModelFol
         fixed = {"start_from": folders[-1].path, "dev_share": 0, "patience": None}
         output = here.model if number == len(phases) else here.path / "before-preference"
         recipe = config.train.model_copy(update=changes | fixed)
-        folders.append(launch.train(examples, output, recipe, agent))
+        folders.append(launch.train(examples, output, recipe, agent, succeeds=True))
     return folders[1:]

@@ -26,6 +26,8 @@ from reactune_serve.folder import ModelFolder
 
 Runs = Mapping[str, Sequence[Trajectory]]
 
+_UNKNOWN = "prompt_changed"
+
 
 def write_report(config: Config, workdir: str | Path | None = None) -> Json:
     """Write `report.json` and `report.html` from the work folder's last evaluation."""
@@ -87,6 +89,8 @@ def _student(work: Workdir, arms: Json) -> Json:
 
 def _gate(config: Config, report: Json, runs: Runs, name: str) -> Json:
     against, idle, objection = config.gate.against, report["idle"], None
+    arm = report["arms"][name]
+    unserved = arm["escalated_steps"] if name == "tuned" else arm["escalations"].get(_UNKNOWN, 0)
     if idle is None:
         objection = (
             "Following a log shows imitation, not success. Set eval.command to your agent and "
@@ -99,6 +103,13 @@ def _gate(config: Config, report: Json, runs: Runs, name: str) -> Json:
             f"An agent that does nothing passes {idle['successes']} of {idle['tasks']} tasks. "
             "Mend the checker, or raise gate.max_idle."
         )
+    elif (report["arms"][against]["success_rate"] or 0) <= config.gate.margin:
+        objection = f"Even {against} gets next to nothing right. Check the tools and the checker."
+    elif unserved > config.gate.max_errors * arm["steps"]:
+        objection = (
+            f"The gateway gave {unserved} of {arm['steps']} steps to the teacher, as "
+            f"{next(iter(arm['escalations']))}. Train the student on this agent's recording."
+        )
     elif name == "cascade" and report["split"] == "dev" and report["calibration"]:
         objection = "The cascade was calibrated on these tasks. Set eval.split=test."
     return decide(runs[name], runs.get(against, ()), config.gate, against, objection)
@@ -106,7 +117,9 @@ def _gate(config: Config, report: Json, runs: Runs, name: str) -> Json:
 
 def _cost(config: Config, work: Workdir, report: Json, runs: Runs) -> Json:
     files = [work.runs, *(work.round(each["round"]).collected for each in report["rounds"])]
+    if report["mode"] == "command":
+        files += [work.round(each["round"]).attempts for each in report["rounds"]]
     stored = (run for path in files if path.exists() for run in read_trajectories(path))
-    taught = (run for run in stored if run.origin.kind in ("model", "reference"))
+    taught = (run for run in stored if run.origin.kind not in ("import", "recording"))
     seconds = (report["training"] or {}).get("seconds", 0)
     return costs(config, report["arms"], runs, seconds, taught)

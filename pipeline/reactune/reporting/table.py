@@ -164,6 +164,8 @@ def _percent(rate: float | None) -> str:
 
 
 def _right(scores: Json) -> str:
+    if scores["success_rate"] is None:
+        return UNKNOWN
     return share(scores["successes"], scores["tasks"] - scores["errors"] - scores["unverified"])
 
 

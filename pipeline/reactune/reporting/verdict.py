@@ -66,5 +66,6 @@ def _money(cost: Json, name: str, explain_unknown: bool) -> str | None:
         return f"{text}switching does not pay: it costs {extra} a day more."
     return (
         f"{text}it saves {usd(switch['saving_usd_per_day'])} a day, and training pays back "
-        f"after {rounded(switch['payback_tasks'])} tasks."
+        f"after {rounded(switch['payback_tasks'])} tasks"
+        + (", not counting the teacher's runs." if cost["data_usd"] is None else ".")
     )

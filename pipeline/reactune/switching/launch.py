@@ -1,16 +1,15 @@
 """Starts the gateway, with a server for its students if it is given none."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reactune.config.schema import Config
-from reactune.servers import Servers
 from reactune.store.trajectories import exclusive
+from reactune.switching.hosting import Hosting
 from reactune.workdir import Workdir
 from reactune_serve.errors import InputError, require_extra
-from reactune_serve.folder import ModelFolder, together
 from reactune_serve.gateway import state
 from reactune_serve.progress import note
 from reactune_serve.secrets import read_key
@@ -46,19 +45,16 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         stack.enter_context(exclusive(folder / state.FILE))
         saved = state.State.load(folder, configured)
-        if saved.routes[-1] != configured:
-            note(f"gateway: staying in {saved.routes[-1].mode} mode, as it was last switched.")
         listener = stack.enter_context(listen(settings.host, settings.port, "gateway"))
-        # Two, so that the last student serves while the next starts, and going back is instant.
-        servers = stack.enter_context(Servers(config.serve, work, keep=2))
-
-        def host(models: Sequence[Path]) -> str:
-            folders = [ModelFolder.open(path) for path in models]
-            return servers.get(together(folders, config.serve.weights)).base_url
-
-        if (route := saved.routes[-1]).models and not route.replicas and route == configured:
-            host(route.models)  # Ready for the first switch.
-        switchboard = Switchboard(folder, saved, Enrolment(config), host)
+        hosting = stack.enter_context(Hosting(config.serve, work))
+        switchboard = Switchboard(folder, saved, Enrolment(config), hosting)
+        route = saved.routes[-1]
+        if route.models and not route.replicas and len(saved.routes) == 1:
+            hosting.serve(route.models, ())  # Ready for the first switch.
+        if len(saved.routes) > 1 and route != configured:
+            note(f"gateway: staying in {route.mode} mode, as it was last switched.")
+        elif not route.replicas and route.models != tuple(map(hosting.copy_of, configured.models)):
+            note("gateway: there is a newer student. Put it on duty with: reactune promote")
         # Clients that prove themselves to the gateway do not send the teacher's key.
         key = (read_key(config.teacher.api_key_env) or "") if access.keys else None
         setup = Setup(settings, switchboard, access, ListPrices(upstream), upstream, key)

@@ -55,11 +55,12 @@ def switch(
     return route
 
 
-def served_model(config: Config) -> Path:
+def on_duty(config: Config) -> tuple[Path, str]:
+    """The student that the gateway serves, and the mode."""
     try:
         route = switch(config=config)
     except InputError:
         route = {}
     if not route.get("students"):
         raise InputError("No gateway serves a student. Set eval.current to a model folder.")
-    return Path(route["models"][0])
+    return Path(route["models"][0]), route["mode"]

@@ -53,8 +53,11 @@ class Enrol(Protocol):
 
 
 class Host(Protocol):
-    def __call__(self, models: Sequence[Path]) -> str:
-        """The base URL of a server that runs these model folders, started if need be."""
+    def pin(self, model: Path) -> Path:
+        """A copy of a model folder that no later training will change."""
+
+    def serve(self, models: Sequence[Path], in_use: Sequence[str]) -> str:
+        """The base URL of a server that runs them, started without stopping those `in_use`."""
 
 
 class Price(Protocol):

@@ -19,12 +19,15 @@ class Switchboard:
         self._enrol, self._host = enrol, host
         self._switching, self._saving = asyncio.Lock(), asyncio.Lock()
         self._saved = ""
+        self.roster = Roster(Route(), [], ())
+        state.routes[-1] = self._pinned(state.routes[-1])
         self.roster = self._open(state.routes[-1])
 
     async def switch(self, changes: Json) -> None:
         """Requests in flight end on the route on which they began."""
         async with self._switching:
             route = Route.model_validate(self.roster.route.model_dump() | changes)
+            route = await asyncio.to_thread(self._pinned, route)
             # A folder may have been trained again, so naming it always opens it again.
             if (
                 self.roster.students
@@ -56,10 +59,15 @@ class Switchboard:
             self._saved = state_json
             return True
 
+    def _pinned(self, route: Route) -> Route:
+        """So that going back to a route goes back to its weights. A replica holds its own."""
+        models = route.models if route.replicas else tuple(map(self._host.pin, route.models))
+        return route.model_copy(update={"models": models})
+
     def _open(self, route: Route, *, must_be_up: bool = False) -> Roster:
         if route.mode == "teacher":  # The way back must not depend on any student.
             return Roster(route, [], ())
         if not route.models:
             raise InputError(f"The {route.mode} mode needs a student. Give --model MODEL_FOLDER.")
-        urls = route.replicas or (self._host(route.models),)
+        urls = route.replicas or (self._host.serve(route.models, self.roster.urls),)
         return Roster(route, self._enrol(route.models, urls, must_be_up=must_be_up), urls)
