@@ -6,10 +6,11 @@ BIN := .venv/bin
 demo: .venv/.train
 	$(BIN)/reactune run -c configs/stocks.yaml
 
-# The model is fetched here, so that the tests themselves talk to loopback only.
+# The models are fetched here, so that the tests themselves talk to loopback only.
 test: lint
 	$(BIN)/python -c "from huggingface_hub import snapshot_download as fetch; \
-	fetch('HuggingFaceTB/SmolLM2-135M-Instruct', allow_patterns=['*.json', '*.txt', '*.safetensors'])"
+	[fetch(model, allow_patterns=['*.json', '*.txt', '*.safetensors']) for model in \
+	('HuggingFaceTB/SmolLM2-135M-Instruct', 'sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2')]"
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.dev

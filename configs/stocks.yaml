@@ -35,3 +35,7 @@ train:
 eval:
   arms: [teacher, base, tuned]
   by: language
+
+# For cache.vector: this agent knows nothing but closing prices, so these words tell it nothing.
+cache:
+  ignore: [how much, closing, closed, close at, price, share, stock, did, 收盘, 价, 多少钱]

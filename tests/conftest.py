@@ -9,7 +9,7 @@ os.environ.pop("OPENAI_API_KEY", None)
 import pytest
 from hypothesis import settings
 
-from support import ROOT, STUDENT, TOOLS, Teacher, write_lines
+from support import EMBEDDINGS, ROOT, STUDENT, TOOLS, Teacher, write_lines
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
@@ -60,9 +60,18 @@ def tiny_model(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def smollm():
+    return downloaded(STUDENT)
+
+
+@pytest.fixture(scope="session")
+def embeddings():
+    return downloaded(EMBEDDINGS)
+
+
+def downloaded(model):
     from huggingface_hub import try_to_load_from_cache
 
-    if not isinstance(try_to_load_from_cache(STUDENT, "model.safetensors"), str):
+    if not isinstance(try_to_load_from_cache(model, "model.safetensors"), str):
         give_up = pytest.fail if "REACTUNE_TEST_VLLM" in os.environ else pytest.skip
-        give_up(f"{STUDENT} is not downloaded; `make test` does that")
-    return STUDENT
+        give_up(f"{model} is not downloaded; `make test` does that")
+    return model

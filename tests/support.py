@@ -1,5 +1,6 @@
 """What several test files need: the command line, a scripted endpoint and small runs."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -10,11 +11,14 @@ from pathlib import Path
 
 import psutil
 
+from reactune import Task
+from reactune.agent.loop import Agent
 from reactune.store.trajectories import write_trajectories
 from reactune.trajectory import Call, Origin, Step, ToolSpec, Trajectory, UserTurn
 
 ROOT = Path(__file__).parents[1]
 STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDINGS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 REACTUNE = [sys.executable, "-m", "reactune"]
 TOOLS = '''
 def price(name: str) -> float:
@@ -104,6 +108,26 @@ def fruit_run(fruit="fig", price="3", **fields):
 def write_runs(path, runs):
     write_trajectories(Path(path), runs)
     return Path(path)
+
+
+def use_tool(environment, tool, /, **arguments):
+    """One call, made by the real loop."""
+
+    class Answering:
+        async def step(self, run, lost):
+            return Step(answer="done")
+
+    history = [Step(calls=[Call(tool=tool, arguments=arguments)])]
+    return asyncio.run(Agent(environment).run(Answering(), Task("t", "q"), history)).calls[0]
+
+
+def calls(*made):
+    """A reply with native calls, each a tool and its arguments."""
+    listed = [
+        {"id": str(n), "function": {"name": tool, "arguments": json.dumps(arguments)}}
+        for n, (tool, arguments) in enumerate(made)
+    ]
+    return completion(None, tool_calls=listed)
 
 
 def completion(content, finish_reason="stop", usage=True, **fields):

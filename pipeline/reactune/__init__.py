@@ -10,17 +10,22 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from reactune.agent.environment import Environment
     from reactune.asking import ask
+    from reactune.checkup import doctor
     from reactune.collecting.teacher import collect
     from reactune.config import Config, load_config
     from reactune.curation.labelling import label
     from reactune.curation.select import curate
     from reactune.dialects import get_dialect
+    from reactune.estimating.stage import estimate
     from reactune.evaluation.calibration import calibrate
     from reactune.evaluation.stage import evaluate
     from reactune.formatting.examples import format_runs
     from reactune.formatting.export import export
     from reactune.importers.logs import import_logs
     from reactune.improving.stage import improve
+    from reactune.jobs.launch import serve_jobs
+    from reactune.knowledge.index import index
+    from reactune.knowledge.searching import search
     from reactune.reporting import write_report
     from reactune.store.records import read_records
     from reactune.store.trajectories import read_trajectories
@@ -35,6 +40,11 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "reactune.asking": ["ask"],
+    "reactune.checkup": ["doctor"],
+    "reactune.estimating.stage": ["estimate"],
+    "reactune.jobs.launch": ["serve_jobs"],
+    "reactune.knowledge.index": ["index"],
+    "reactune.knowledge.searching": ["search"],
     "reactune.agent.environment": ["Environment"],
     "reactune.collecting.teacher": ["collect"],
     "reactune.config": ["Config", "load_config"],
@@ -75,6 +85,8 @@ __all__ = [
     "calibrate",
     "collect",
     "curate",
+    "doctor",
+    "estimate",
     "evaluate",
     "export",
     "format_runs",
@@ -83,6 +95,7 @@ __all__ = [
     "get_dialect",
     "import_logs",
     "improve",
+    "index",
     "label",
     "load_config",
     "promote",
@@ -91,7 +104,9 @@ __all__ = [
     "read_trajectories",
     "rollback",
     "run",
+    "search",
     "serve",
+    "serve_jobs",
     "switch",
     "train",
     "verify",

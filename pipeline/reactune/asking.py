@@ -1,55 +1,52 @@
 """One run of the agent, on a question that has no known answer."""
 
 import asyncio
-from contextlib import ExitStack
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
 
-from reactune.agent.build import build_agent
-from reactune.agent.policies import Speaker
-from reactune.agent.student import require_own_dialect, student_endpoint, tuned_agent
-from reactune.collecting.teacher import live_endpoint, teacher_agent
 from reactune.config.schema import Config
-from reactune.tasks import Task
+from reactune.jobs.store import Job, Jobs
+from reactune.jobs.working import worker
+from reactune.store.trajectories import exclusive
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
 from reactune_serve.errors import InputError
-from reactune_serve.folder import ModelFolder
-from reactune_serve.server import start_server
 
 
 def ask(
     config: Config,
-    question: str,
+    question: str | None = None,
     *,
+    resume: str | None = None,
     tuned: bool = False,
     workdir: str | Path | None = None,
     data: Json | None = None,
+    on_event: Callable[[Json], None] = lambda _: None,
+    on_question: Callable[[str], str | None] = lambda _: None,
 ) -> Trajectory:
     """Ask the live teacher or, with `tuned` or when there is none, the work folder's model.
 
-    `data` holds the task fields that the tools read.
+    `data` holds the task fields that the tools read. `on_question` answers what the agent asks; if
+    it returns None, the run pauses. `resume` goes on with the run of that id, and `question` is
+    then the reply that it waits for, if any.
     """
     work = Workdir(config, workdir)
-    student = tuned or not config.teacher.base_url
-    with ExitStack() as stack:
-        if not student:
-            agent, endpoint = teacher_agent(config), live_endpoint(config.teacher)
-        elif tuned or work.model.exists():
-            folder = ModelFolder.open(work.model)
-            require_own_dialect(folder)
-            agent = tuned_agent(build_agent(config), config, folder)
-            model = folder.tuned(config.serve.weights)
-            settings = config.serve.model_copy(update={"port": 0})
-            server = stack.enter_context(start_server(model, settings, work.log("ask")))
-            endpoint = student_endpoint(server)
-        else:
-            raise InputError("There is no model to ask. Set teacher.base_url, or do: reactune run")
-        agent = replace(agent, environment=replace(agent.environment, checker=None))
-        speaker = Speaker(agent, endpoint, "student" if student else "teacher")
+    if not resume and not (question or "").strip():
+        raise InputError("There is no question. Give one, or --resume a run.")
+    job = Jobs(work.jobs).load(resume) if resume else Job(question=str(question), data=data or {})
+    with worker(config, work, tuned) as agent, exclusive(agent.jobs.path(job.id)):
 
-        async def run() -> Trajectory:
-            async with endpoint:
-                return await speaker.run(Task("ask", question, data=data or {}))
+        async def go_on() -> None:
+            async with agent.speaking() as speaker:
+                await agent.work(job, speaker, on_event)
 
-        return asyncio.run(run())
+        reply = question if resume else None
+        if reply is None and (asked := job.open_question):
+            reply = on_question(asked.arguments["question"])
+        while True:
+            agent.reopen(job, reply)
+            asyncio.run(go_on())
+            asked = job.open_question
+            if not asked or (reply := on_question(asked.arguments["question"])) is None:
+                assert job.run
+                return job.run

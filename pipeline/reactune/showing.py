@@ -90,14 +90,37 @@ def run_text(run: Trajectory) -> Text:
     lines.append(("Stopped", None if run.stopped == "answer" else run.stopped, "yellow"))
     lines += [("Error", run.error, "red"), ("Outcome", run.outcome, "dim")]
     lines.append(("Judged by", run.judge, "dim"))
+    return _labelled(lines)
+
+
+def event_text(event: Json) -> Text:
+    """One event of a run that is under way."""
+    kind, get = event["type"], event.get
+    lines: list[tuple[str, str | None, str]] = []
+    if kind == "step":
+        lines += [("Cached", get("cached"), "dim"), ("Thought", get("thought") or None, "dim")]
+        lines += [("Call", f"{c['tool']} {dump(c['arguments'])}", "cyan") for c in event["calls"]]
+        lines += [("Malformed", get("malformed"), "red"), ("Answer", get("answer"), "green")]
+    lines.append(("Result", get("observation"), "red" if get("failed") else ""))
+    lines += [("Warning", get("text"), "yellow"), ("The agent asks", get("asks"), "bold")]
+    if kind == "stopped":
+        lines += [("Stopped", event["stopped"], "yellow"), ("Error", event["error"], "red")]
+    return _labelled(lines)
+
+
+def passages_text(passages: list[Json]) -> Text:
+    return _labelled([(f"{p['source']}, {p['title']}", p["text"] + "\n", "") for p in passages])
+
+
+def _labelled(lines: list[tuple[str, str | None, str]]) -> Text:
     shown = (
         Text(_safe(f"{label}: {text}"), style) for label, text, style in lines if text is not None
     )
     return Text("\n").join(shown)
 
 
-def print_text(text: Text) -> None:
-    Console(highlight=False).print(text, soft_wrap=True)
+def print_text(text: Text, *, stderr: bool = False) -> None:
+    Console(highlight=False, stderr=stderr).print(text, soft_wrap=True)
 
 
 def _example(path: Path, index: int, config: Config) -> tuple[Text, Json]:

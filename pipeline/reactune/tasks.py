@@ -1,5 +1,6 @@
 """The user's questions, from JSONL, JSON or CSV."""
 
+import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from reactune.trajectory import Json
 from reactune_serve.errors import InputError
 
 _KNOWN = ("id", "question", "answer", "group", "gold")
+_PART = re.compile(r"(.+)#(\d{0,9}):(\d{0,9})")
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,9 @@ class Task:
 
 
 def read_tasks(path: str | Path) -> list[Task]:
-    path = Path(path)
+    """`FILE#10:50` stands for the tasks from the 11th to the 50th."""
+    part = None if Path(path).exists() else _PART.fullmatch(str(path))
+    path = Path(part[1] if part else path)
     tasks: list[Task] = []
     lines: dict[str, int] = {}
     for line, row in _rows(path):
@@ -46,6 +50,8 @@ def read_tasks(path: str | Path) -> list[Task]:
             )
         lines[task.id] = line
         tasks.append(task)
+    if part:
+        tasks = tasks[slice(*(int(end) if end else None for end in part.groups()[1:]))]
     if not tasks:
         raise InputError(
             f'{path} holds no tasks. Add lines like {{"question": "…", "answer": "…"}}.'

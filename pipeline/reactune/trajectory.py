@@ -20,6 +20,8 @@ Stopped = Literal[
     "format_errors",
     "tool_errors",
     "budget",
+    "run_budget",
+    "question",
     "context",
     "crashed",
     "error",
@@ -51,6 +53,8 @@ class Call(Record):
     observation: str | None = None
     failed: bool = False
     id: str | None = None
+    delegated: list["Step"] = Field(default_factory=list)
+    """The steps of its sub-runs, with nothing but their author and usage."""
 
 
 class Malformed(Record):
@@ -108,6 +112,8 @@ class Step(Record):
     """Where the run's origin does not name it."""
     confidence: float | None = None
     """The log-probability of the least likely token of its action."""
+    cached: str | None = None
+    """How the cache matched, if the reply came from there: `exact` or `vector`."""
     usage: Usage | None = None
     seconds: float | None = None
     exchange: Exchange | None = None
@@ -120,6 +126,8 @@ class Step(Record):
 class UserTurn(Record):
     kind: Literal["user"] = "user"
     text: str
+    context: str = ""
+    """Passages that the model was shown before it."""
 
 
 Turn = Annotated[UserTurn | Step, Field(discriminator="kind")]
@@ -162,6 +170,7 @@ class Trajectory(Record):
     framing: Framing | None = None
     ambiguous: list[str] = Field(default_factory=list)
     """What the recording left open about this run."""
+    warnings: list[str] = Field(default_factory=list)
     output: str | None = None
     """The answer as a user's own agent printed it."""
     divergence: Json | None = None
@@ -194,7 +203,12 @@ class Trajectory(Record):
 
     @property
     def usage(self) -> Usage | None:
-        return total_usage(step.usage for step in self.steps)
+        return total_usage(step.usage for step in self.replies)
+
+    @property
+    def replies(self) -> list[Step]:
+        """Its steps and those of its sub-runs."""
+        return [*self.steps, *(step for call in self.calls for step in call.delegated)]
 
     def exchanges(self) -> Iterator[tuple[Json, Json]]:
         """Yield each recorded step's request and reply exactly as they crossed the wire."""

@@ -24,6 +24,8 @@ class Workdir:
         self.report = self.path / "report.json"
         self.attempts = self.path / "attempts.jsonl"
         """In a round: the student's own runs of training tasks."""
+        self.jobs = self.path / "jobs"
+        self.cache = self.path / "cache.sqlite"
         self.rounds = self.path / "rounds"
         self.releases = self.path / "releases"
 

@@ -5,11 +5,12 @@ from typing import Literal
 import pytest
 
 from reactune import Environment, InputError, Task
+from reactune.agent.budget import Budget
 from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent
 from reactune.agent.policies import Speaker
-from reactune.agent.tools import Tool
-from reactune.config.schema import AgentSettings
+from reactune.config.schema import AgentSettings, BudgetSettings
+from reactune.tools.functions import FunctionTool
 from support import cli, cli_json, completion, failure
 
 CALL = "Action: price\nAction Input: fig"
@@ -87,7 +88,9 @@ def test_limits_end_a_run_as_a_failure(teacher, reply, settings, stopped, steps)
 @pytest.mark.parametrize("usage", [True, False])
 def test_the_token_budget_holds_with_or_without_usage(teacher, usage):
     teacher.reply = lambda _: completion(CALL, usage=usage)
-    run = play(teacher, agent=Agent(Environment([price]), task_tokens=300))
+    run = play(
+        teacher, agent=Agent(Environment([price]), budget=Budget(BudgetSettings(task_tokens=300)))
+    )
     assert run.stopped == "budget"
     assert 1 < len(run.steps) <= 3
 
@@ -155,7 +158,7 @@ def test_a_function_gives_its_schema():
             title: its title
         """
 
-    spec = Tool(find).spec
+    spec = FunctionTool(find).spec
     assert (spec.description, spec.parameters["required"]) == ("Find a book.", ["title"])
     assert spec.parameters["properties"] == {
         "title": {"description": "its title", "type": "string"},
@@ -165,7 +168,7 @@ def test_a_function_gives_its_schema():
 
 def test_an_untyped_function_is_refused_with_its_line():
     with pytest.raises(InputError, match=r"test_agent.py:\d+: .* like name: str"):
-        Tool(lambda name: name)
+        FunctionTool(lambda name: name)
 
 
 def test_ask_command(project, teacher):

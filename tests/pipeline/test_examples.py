@@ -1,4 +1,3 @@
-import asyncio
 import subprocess
 import sys
 from collections import Counter
@@ -6,12 +5,11 @@ from collections import Counter
 import pytest
 
 from reactune import Call, Step, Task, collect, load_config, read_tasks, read_trajectories
-from reactune.agent.tools import Tool
 from reactune.dialects import DIALECTS
 from reactune.examples import stocks, tables
 from reactune.workdir import Workdir
 from reactune.workflow import prepare_examples
-from support import ROOT, read_lines, write_lines
+from support import ROOT, read_lines, use_tool, write_lines
 
 STOCKS = ROOT / "data" / "stocks"
 QUESTION = "青岛啤酒和贵州茅台的收盘价哪个贵?"
@@ -102,8 +100,7 @@ def league(tmp_path):
     ],
 )
 def test_lookup_matches_exactly_but_for_case(league, select, where, observation):
-    call = Call(tool="lookup", arguments={"select": select, "where": where})
-    asyncio.run(Tool(tables.environment(league).tools[1]).run(call, Task("t", "q"), 5))
+    call = use_tool(tables.environment(league), "lookup", select=select, where=where)
     assert call.observation == observation
 
 

@@ -55,6 +55,7 @@ def test_logs_alone_are_judged_on_held_out_steps(tmp_path, quick):
 
     log = write_lines(tmp_path / "log.jsonl", map(logged, range(10, 30)))
     settings = [f"logs.files={log}", "agent.dialect=bracket", "train.epochs=30", "eval.arms=tuned"]
+    settings.append("curate.skip=unsupported_answer")
     report = reactune.run(reactune.load_config(None, [*quick, *settings]), tmp_path / "work")
     tuned = report["arms"]["tuned"]
     counts = [tuned[key] for key in ("tasks", "valid_format", "same_tool", "same_arguments")]

@@ -1,18 +1,25 @@
 """Builds the agent that a config describes."""
 
+from functools import partial
+
+from reactune.agent.budget import Budget
 from reactune.agent.environment import load_environment
 from reactune.agent.loop import Agent
 from reactune.config.schema import Config
 from reactune.importers.conversion import convert
 from reactune.importers.rejects import Reject
 from reactune.importers.sources import Source
-from reactune.trajectory import Json, Trajectory
+from reactune.knowledge.searching import get_ready
+from reactune.switching.prices import teacher_price
+from reactune.trajectory import Json, Trajectory, Usage
 from reactune_serve.errors import InputError
 
 
 def build_agent(config: Config, sampling: Json | None = None) -> Agent:
     """The agent with its full prompt and the examples of `agent.examples`."""
-    agent = Agent(load_environment(config), config.agent, task_tokens=config.budget.task_tokens)
+    agent = Agent(load_environment(config), config.agent, budget=_budget(config))
+    if config.knowledge.folder:
+        get_ready(config)
     agent.sampling = sampling or agent.sampling
     if path := config.agent.examples:
         examples: list[Trajectory] = []
@@ -28,3 +35,15 @@ def build_agent(config: Config, sampling: Json | None = None) -> Agent:
             examples += runs
         agent.examples = examples
     return agent
+
+
+def _budget(config: Config) -> Budget:
+    """One for each config, so that the stages of a command share it."""
+    budget = config._budget
+    if not isinstance(budget, Budget) or budget.settings != config.budget:
+        price = partial(teacher_price, config, config.teacher.model or "the teacher")
+        paid = config.teacher.base_url
+        if paid and (config.budget.task_usd or config.budget.run_usd):
+            price(Usage(prompt_tokens=1, completion_tokens=1))  # Fail before anything is spent.
+        budget = config._budget = Budget(config.budget.model_copy(), price if paid else None)
+    return budget

@@ -52,6 +52,7 @@ class Reply:
     finish_reason: str | None
     usage: Usage | None
     logprobs: Sequence[tuple[str, float]] = ()
+    cached: str | None = None
 
 
 class Endpoint:
@@ -99,6 +100,10 @@ class Endpoint:
                 )
             self.model = str(listed[0]["id"])
         return self.model
+
+    async def identity(self) -> list[str | None]:
+        """Who answers, and who asks. It holds the key, so only its hash may be stored."""
+        return [self.base_url, await self.model_name(), self._key]
 
     async def complete(
         self, request: Json, task_id: str = "", lost: Callable[[float], None] = lambda _: None

@@ -5,7 +5,7 @@ import importlib.util
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType
@@ -14,18 +14,25 @@ from typing import Any
 from reactune import checkers
 from reactune.config.load import unknown_key
 from reactune.config.schema import Config, Source
+from reactune.knowledge.searching import searcher
 from reactune.store.manifest import fingerprint
 from reactune.tasks import Task
+from reactune.tools.base import Tool
+from reactune.tools.fan_out import MapReduce
+from reactune.tools.human import AskHuman
+from reactune.tools.openapi import openapi_tools
 from reactune.trajectory import Step
-from reactune_serve.errors import InputError, ReactuneError
+from reactune_serve.errors import InputError, ReactuneError, require_extra
 
 
 @dataclass(frozen=True)
 class Environment:
-    tools: Sequence[Callable[..., Any]]
+    tools: Sequence[Callable[..., Any] | Tool]
     checker: checkers.Checker | None = checkers.exact
     reference: Callable[[Task, Sequence[Step]], Step] | None = None
     """Given a task and the steps so far, the next step towards its `gold`."""
+    context: Callable[[str], str] | None = None
+    """Given the question, text to put before it."""
 
 
 def load_environment(config: Config) -> Environment:
@@ -39,7 +46,7 @@ def load_environment(config: Config) -> Environment:
     for name, value in options.items():
         source = config.source(f"environment.{name}")
         if name not in parameters:
-            known = (f"environment.{key}" for key in ("tools", "factory", *parameters))
+            known = (f"environment.{key}" for key in (*type(settings).model_fields, *parameters))
             raise InputError(unknown_key(f"environment.{name}", source, known))
         is_path = parameters[name].annotation in (Path, "Path")
         arguments[name] = source.folder / Path(str(value)).expanduser() if is_path else value
@@ -51,7 +58,27 @@ def load_environment(config: Config) -> Environment:
         raise InputError(f"{settings.factory} must return a reactune.Environment.")
     listed = [load_function(name, config.source("environment.tools")) for name in settings.tools]
     checker = _checker(config) if config.checker.name else environment.checker
-    return replace(environment, tools=[*environment.tools, *listed], checker=checker)
+    tools = [*environment.tools, *listed, *_built_in_tools(config)]
+    injects = config.knowledge.folder and config.knowledge.use == "inject"
+    context = searcher(config.knowledge) if injects else environment.context
+    return replace(environment, tools=tools, checker=checker, context=context)
+
+
+def _built_in_tools(config: Config) -> Iterator[Callable[..., Any] | Tool]:
+    settings = config.environment
+    for service in settings.openapi:
+        yield from openapi_tools(service, config.source("environment.openapi").folder)
+    for server in settings.mcp:
+        require_extra("mcp", "mcp")
+        from reactune.tools.mcp import mcp_tools
+
+        yield from mcp_tools(server, config.source("environment.mcp").folder)
+    if config.knowledge.folder and config.knowledge.use == "tool":
+        yield searcher(config.knowledge)
+    if settings.map_reduce:
+        yield MapReduce()
+    if settings.ask_human:
+        yield AskHuman()
 
 
 def _checker(config: Config) -> checkers.Checker:

@@ -6,17 +6,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from reactune.agent.budget import Allowance, Budget
 from reactune.agent.client import ContextFullError, RequestError
 from reactune.agent.environment import Environment
 from reactune.agent.quirks import with_provider_fields
-from reactune.agent.tools import Tool, in_thread
-from reactune.config.schema import AgentSettings
+from reactune.config.schema import AgentSettings, BudgetSettings
 from reactune.dialects import get_dialect
-from reactune.dialects.base import dump
 from reactune.dialects.conversation import preamble, write_turns
 from reactune.dialects.thoughts import with_thought
 from reactune.tasks import Task
-from reactune.trajectory import Json, Origin, Role, Step, Stopped, ToolSpec, Trajectory, UserTurn
+from reactune.tools.functions import as_tool
+from reactune.tools.threads import in_thread
+from reactune.trajectory import (
+    Call,
+    Json,
+    Origin,
+    Role,
+    Step,
+    Stopped,
+    ToolSpec,
+    Trajectory,
+    UserTurn,
+)
 from reactune_serve.control_tokens import unescape
 from reactune_serve.errors import InputError
 from reactune_serve.secrets import scrub
@@ -24,7 +35,8 @@ from reactune_serve.secrets import scrub
 Lost = Callable[[float], None]
 """Hears of the seconds that a failed request and the wait after it cost."""
 
-_BYTES_PER_TOKEN = 3  # Only for a budget, where the endpoint reports no usage.
+Watch = Callable[[Trajectory], None]
+"""Sees a run after each reply and result. Only a run that is watched can wait for a person."""
 
 
 class Policy(Protocol):
@@ -45,10 +57,10 @@ class Agent:
     thoughts: str = "full"
     """How much of an earlier step's thought a student was trained to see."""
     sampling: Json = field(default_factory=lambda: {"temperature": 0})
-    task_tokens: int | None = None
+    budget: Budget = field(default_factory=lambda: Budget(BudgetSettings()))
 
     def __post_init__(self) -> None:
-        tools = [Tool(function) for function in self.environment.tools]
+        tools = [as_tool(tool) for tool in self.environment.tools]
         self._tools = {tool.spec.name: tool for tool in tools}
         if len(self._tools) < len(tools):
             raise InputError("Two tools have the same name. Rename one.")
@@ -82,11 +94,7 @@ class Agent:
         stop = {"stop": list(self.dialect.stop)} if self.dialect.stop else {}
         return request | {"max_tokens": self.settings.max_tokens} | stop | self.sampling
 
-    async def run(self, policy: Policy, task: Task, history: Sequence[Step] = ()) -> Trajectory:
-        """Run one task to its end and check the answer. Only `EndpointError` escapes.
-
-        `history` is steps that are already taken. They do not count towards the limits.
-        """
+    def start(self, task: Task, history: Sequence[Step] = ()) -> Trajectory:
         run = Trajectory(
             id=task.id,
             task_id=task.id,
@@ -98,10 +106,30 @@ class Agent:
         )
         for step in run.steps:
             self._give_feedback(step)
-        started = time.perf_counter()
+        return run
+
+    async def run(
+        self,
+        policy: Policy,
+        task: Task,
+        history: Sequence[Step] = (),
+        *,
+        watch: Watch | None = None,
+        parent: "Errand | None" = None,
+    ) -> Trajectory:
+        """Run one task to its end and check the answer. Only `InputError` escapes.
+
+        `history` is steps that are already taken. They count towards the budget and no other limit.
+        """
+        run, started = self.start(task, history), time.perf_counter()
+        allowance = parent.allowance if parent else self.budget.for_task(run)
+        errand = Errand(self, policy, task, run, allowance, watch, nested=bool(parent))
         try:
             async with asyncio.timeout(self.settings.timeout_s) as deadline:
-                run.stopped = await self._loop(policy, task, run, deadline)
+                if context := self.environment.context:
+                    text = await in_thread(lambda: context(task.question))
+                    run.turns[0] = UserTurn(text=task.question, context=text)
+                run.stopped = await self._loop(errand, deadline)
         except TimeoutError:
             run.stopped = "timeout"
         except ContextFullError:
@@ -109,44 +137,83 @@ class Agent:
         except RequestError as error:
             run.stopped, run.error = "error", str(error)
         run.seconds = round(time.perf_counter() - started, 4)
-        await in_thread(lambda: judge(run, task, self.environment))
+        if parent:
+            parent.run.warnings += run.warnings
+        else:
+            await in_thread(lambda: judge(run, task, self.environment))
         return run
 
-    async def _loop(
-        self, policy: Policy, task: Task, run: Trajectory, deadline: asyncio.Timeout
-    ) -> Stopped:
+    async def _loop(self, errand: "Errand", deadline: asyncio.Timeout) -> Stopped:
         def postpone(seconds: float) -> None:
             deadline.reschedule((deadline.when() or 0) + seconds)
 
-        format_errors = tool_errors = 0
+        run, format_errors, tool_errors = errand.run, 0, 0
+        if run.answer is not None:
+            return "answer"
+        if run.steps and not await self._act(errand):
+            return "question"
         for _ in range(self.settings.max_steps):
-            if self.task_tokens and _tokens(run) >= self.task_tokens:
-                return "budget"
-            step = await policy.step(run, postpone)
+            if errand.allowance.used >= 1 or self.budget.total.used >= 1:
+                return "budget" if errand.allowance.used >= 1 else "run_budget"
+            step = await errand.policy.step(run, postpone)
+            step.answer = unescape(step.answer)
             run.turns.append(step)
+            self.budget.charge(run, errand.allowance)
+            errand.report()
             if step.answer is not None:
-                step.answer = unescape(step.answer)
                 return "answer"
             format_errors += bool(step.malformed)
             if format_errors > self.settings.max_format_errors:
                 return "format_errors"
             self._give_feedback(step)
-            for call in step.calls:
-                await self._tools[call.tool].run(call, task, self.settings.tool_timeout_s)
+            if not await self._act(errand):
+                return "question"
             tool_errors += any(call.failed for call in step.calls)
             if tool_errors > self.settings.max_tool_errors:
                 return "tool_errors"
         return "max_steps"
+
+    async def _act(self, errand: "Errand") -> bool:
+        """Run the last step's open calls. False if one waits for a person."""
+
+        async def act(call: Call) -> None:
+            await self._tools[call.tool].run(call, errand)
+            errand.report()
+
+        calls = [call for call in errand.run.steps[-1].calls if call.observation is None]
+        in_order = any(call.tool in self.settings.serial_tools for call in calls)
+        for group in ([call] for call in calls) if in_order else [calls]:
+            await asyncio.gather(*map(act, group))
+        return all(call.observation is not None for call in calls)
 
     def _give_feedback(self, step: Step) -> None:
         if step.malformed:
             step.malformed.feedback = f"Error: {step.malformed.detail} {self.dialect.reminder}"
 
 
+@dataclass(frozen=True)
+class Errand:
+    """One run in progress, as its tools see it."""
+
+    agent: Agent
+    policy: Policy
+    task: Task
+    run: Trajectory
+    allowance: Allowance
+    watch: Watch | None
+    nested: bool
+
+    def report(self) -> None:
+        if self.watch:
+            self.watch(self.run)
+
+
 def judge(run: Trajectory, task: Task, environment: Environment) -> None:
     """Set the run's outcome. With nothing to check against, an answer is unverified."""
-    if run.stopped == "error":
+    if run.stopped in ("error", "run_budget"):
         run.outcome = None
+    elif run.stopped == "question":
+        run.outcome = "unverified"
     elif run.answer is None:
         run.outcome = "failure"
     else:
@@ -156,12 +223,3 @@ def judge(run: Trajectory, task: Task, environment: Environment) -> None:
         except Exception as error:
             run.error = scrub(f"the checker raised {type(error).__name__}: {error}")
         run.outcome = "unverified" if verdict is None else "success" if verdict else "failure"
-
-
-def _tokens(run: Trajectory) -> int:
-    return sum(
-        step.usage.prompt_tokens + step.usage.completion_tokens
-        if step.usage
-        else len(dump(exchange).encode()) // _BYTES_PER_TOKEN
-        for step, exchange in zip(run.steps, run.exchanges(), strict=True)
-    )

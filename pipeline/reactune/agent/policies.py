@@ -2,8 +2,9 @@
 
 import time
 from dataclasses import dataclass
+from typing import Protocol
 
-from reactune.agent.client import ContextFullError, Endpoint, Reply
+from reactune.agent.client import ContextFullError, Reply
 from reactune.agent.loop import Agent, Lost
 from reactune.store.delta import make_delta
 from reactune.store.manifest import fingerprint
@@ -13,10 +14,17 @@ from reactune.trajectory import Exchange, Json, Role, Step, Trajectory
 from reactune_serve.gateway.settings import GatewaySettings
 
 
+class Model(Protocol):
+    @property
+    def model(self) -> str | None: ...
+
+    async def complete(self, request: Json, task_id: str, lost: Lost) -> Reply: ...
+
+
 @dataclass(frozen=True)
 class Speaker:
     agent: Agent
-    endpoint: Endpoint
+    endpoint: Model
     role: Role = "teacher"
     memory: dict[str, Reply] | None = None
     """If given, a task's request is sent once, however often it is played."""
@@ -33,7 +41,7 @@ class Speaker:
         cut_off = reply.finish_reason == "length"
         step = self.agent.dialect.parse(reply.message, run.tools, cut_off=cut_off)
         step.by, step.usage, step.confidence = self.role, reply.usage, confidence(reply.logprobs)
-        step.seconds = round(time.perf_counter() - asked, 4)
+        step.seconds, step.cached = round(time.perf_counter() - asked, 4), reply.cached
         *_, before = Json(), *(request for request, _ in run.exchanges())
         step.exchange = Exchange(
             request_delta=make_delta(before, reply.request),

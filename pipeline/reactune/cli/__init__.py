@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import typer
 
-from reactune.cli import data, gateway, inspect, judging, model
+from reactune.cli import agent, data, gateway, inspect, judging, model
 from reactune_serve.errors import InputError, ReactuneError
 
 app = typer.Typer(
@@ -37,7 +37,11 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "improve": judging.improve,
     "promote": judging.promote,
     "rollback": judging.rollback,
-    "ask": inspect.ask,
+    "ask": agent.ask,
+    "jobs": agent.jobs,
+    "index": agent.index,
+    "estimate": agent.estimate,
+    "doctor": agent.doctor,
     "parse": inspect.parse,
     "show": inspect.show,
 }

@@ -7,33 +7,7 @@ from typing import Annotated
 import typer
 
 import reactune
-from reactune.cli.options import AsJson, ConfigFile, Overrides, WorkFolder, print_json
-
-
-def ask(
-    question: str,
-    tuned: Annotated[bool, typer.Option("--tuned", help="Ask the tuned model.")] = False,
-    data: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="A task field that tools read.")
-    ] = None,
-    config: ConfigFile = None,
-    overrides: Overrides = None,
-    workdir: WorkFolder = None,
-    as_json: AsJson = False,
-) -> None:
-    """Run the agent once: on the live teacher if there is one, else on the tuned model."""
-    from reactune.showing import print_text, run_text
-
-    settings = reactune.load_config(config, overrides or ())
-    fields = {key: value for key, _, value in (item.partition("=") for item in data or ())}
-    run = reactune.ask(settings, question, tuned=tuned, workdir=workdir, data=fields)
-    if as_json:
-        usage = run.usage and run.usage.model_dump()
-        result = {"answer": run.answer, "stopped": run.stopped, "error": run.error}
-        print_json(result | {"steps": len(run.steps), "usage": usage, "seconds": run.seconds})
-    else:
-        print_text(run_text(run))
-    raise typer.Exit(1 if run.answer is None else 0)
+from reactune.cli.options import AsJson, ConfigFile, Overrides, print_json
 
 
 def parse(

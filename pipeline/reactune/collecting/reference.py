@@ -27,7 +27,7 @@ def reference_endpoint(agent: Agent, tasks: Sequence[Task]) -> Endpoint:
             "teacher.reference needs an Environment with a `reference` function. "
             "Add one, or set teacher.base_url."
         )
-    if without := [task.id for task in tasks if task.gold is None]:
+    if without := [task.id for task in tasks if task.gold is None and not task.data]:
         raise InputError(
             f'Task {without[0]} has no "gold" for the reference teacher to follow. '
             "Add it, or set teacher.base_url."

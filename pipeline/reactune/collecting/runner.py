@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
+from reactune.agent.budget import Budget, BudgetError
 from reactune.agent.client import EndpointError
 from reactune.agent.loop import Agent
 from reactune.store.manifest import fingerprint
@@ -23,10 +24,12 @@ _ERRORS_IN_A_ROW = 10
 def plan(agent: Agent, model: str, tasks: Sequence[Task], samples: int = 1) -> dict[str, Sample]:
     """Give each run an id from all that shapes it, so that a changed setting runs afresh."""
     limits = agent.settings.model_dump(
-        include={"max_steps", "max_format_errors", "max_tool_errors"}
+        include={"max_steps", "max_format_errors", "max_tool_errors", "max_tool_chars"}
     )
     tools = [spec.model_dump() for spec in agent.specs]
-    setup = fingerprint([model, agent.opening(), tools, limits, agent.task_tokens])
+    setup = fingerprint(
+        [model, agent.opening(), tools, limits, agent.environment.context is not None]
+    )
     return {
         fingerprint([setup, task.id, task.question, task.data, sample]): (task, sample)
         for task in tasks
@@ -56,28 +59,38 @@ async def run_planned(
     play: Callable[[Job], Awaitable[Trajectory]],
     output: Path,
     origin: Origin,
+    budget: Budget,
     label: str | None = None,
+    unfinished: Collection[str] = (),
 ) -> list[Trajectory]:
-    """Append the planned runs that `output` lacks, and return all of them in the plan's order."""
+    """Append the planned runs that `output` lacks or that are `unfinished`, and return all of them
+    in the plan's order."""
     label = label or origin.name
     with appending(output) as append:
-        runs = {key: run for key, run in finished(output).items() if key in planned}
+        stored = {run.id: run for run in read_trajectories(output) if run.id in planned}
+        budget.recall(stored.values())
+        runs = {k: r for k, r in stored.items() if r.outcome is not None and k not in unfinished}
         if runs:
             note(f"{label}: {len(runs)} of {len(planned)} runs are already in {output}.")
         had, right = len(runs), sum(run.outcome == "success" for run in runs.values())
         # What failed before, as a task that a content filter refuses will, shows no new outage.
-        errors_in_a_row, tried = 0, {run.id for run in read_trajectories(output)}
+        errors_in_a_row = 0
 
         async def run_one(key: str) -> None:
             nonlocal right, errors_in_a_row
+            if budget.total.used >= 1:
+                return
+            budget.counted.add(key)
             started, run = round(time.time(), 3), await play(planned[key])
             run.id, run.origin, run.started = key, origin, started
             append(run)
+            if run.stopped == "run_budget":
+                return
             runs[key] = run
             right += run.outcome == "success"
             progress.advance(f"{right} right")
             errors_in_a_row = (
-                errors_in_a_row + (key not in tried or not had) if run.outcome is None else 0
+                errors_in_a_row + (key not in stored or not had) if run.outcome is None else 0
             )
             if errors_in_a_row >= min(_ERRORS_IN_A_ROW, len(planned)):
                 raise EndpointError(f"{label} fails every request: {run.error}.")
@@ -90,6 +103,11 @@ async def run_planned(
             done = sum(run.outcome is not None for run in runs.values())
             kept = f" {done} finished runs are kept in {output}; run again to resume."
             raise EndpointError(f"{error}{kept if done else ''}") from None
+    if len(runs) < len(planned):
+        raise BudgetError(
+            f"Stopped at {budget.total.describe()}. {len(runs)} of {len(planned)} runs are done "
+            f"and kept in {output}. Raise the budget and run again to go on."
+        )
     return [runs[key] for key in planned]
 
 

@@ -9,11 +9,11 @@ from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent, judge
 from reactune.agent.policies import Speaker
 from reactune.collecting import reference
-from reactune.collecting.runner import plan, player, run_planned
+from reactune.collecting.runner import plan, run_planned
 from reactune.config.schema import Config, TeacherSettings
 from reactune.store.trajectories import appending, read_trajectories
 from reactune.tasks import Task, read_tasks
-from reactune.trajectory import Json, Origin, Trajectory
+from reactune.trajectory import Json, Origin, Step, Trajectory
 from reactune_serve.errors import InputError
 from reactune_serve.progress import note
 
@@ -35,7 +35,7 @@ def collect_runs(config: Config, output: Path) -> list[Trajectory]:
     samples = config.collect.samples
     agent = teacher_agent(config, samples)
     if not replays(config.teacher):
-        return _run_teacher(config, agent, tasks, output, samples)
+        return run_teacher(config, agent, tasks, output, samples)
     runs = replayed(config.teacher, agent, tasks)
     with appending(output) as append:
         stored = {run.id for run in read_trajectories(output)}
@@ -46,7 +46,7 @@ def collect_runs(config: Config, output: Path) -> list[Trajectory]:
     note(f"collect: replayed {len(runs)} recorded runs, which solve {len(solved)} tasks.")
     if config.teacher.reference:
         unsolved = [task for task in tasks if task.id not in solved]
-        runs += _run_teacher(config, agent, unsolved, output, 1)
+        runs += run_teacher(config, agent, unsolved, output, 1)
     return runs
 
 
@@ -119,7 +119,7 @@ def teacher_name(settings: TeacherSettings) -> str:
     return reference.NAME if scripted(settings) else settings.model or asyncio.run(ask())
 
 
-def _run_teacher(
+def run_teacher(
     config: Config, agent: Agent, tasks: Sequence[Task], output: Path, samples: int
 ) -> list[Trajectory]:
     endpoint = teacher_endpoint(config.teacher, agent, tasks)
@@ -134,10 +134,25 @@ def _run_teacher(
                 concurrency=config.collect.concurrency,
             )
             planned = plan(agent, name, tasks, samples)
-            return await run_planned(planned, player(Speaker(agent, endpoint).run), output, origin)
+            cut_short = _cut_short(agent, output)
+
+            async def play(key: str) -> Trajectory:
+                task, sample = planned[key]
+                run = await agent.run(Speaker(agent, endpoint), task, cut_short.get(key, ()))
+                return run.model_copy(update={"sample": sample})
+
+            keys = {key: key for key in planned}
+            return await run_planned(keys, play, output, origin, agent.budget, None, cut_short)
 
     runs = asyncio.run(run())
     by_id = {task.id: task for task in tasks}
     for stored in runs:  # The checker may have changed since a run was stored.
         judge(stored, by_id[str(stored.task_id)], agent.environment)
     return runs
+
+
+def _cut_short(agent: Agent, output: Path) -> dict[str, list[Step]]:
+    """The steps of each run that a budget stopped, if today's lets it go on. They are paid for."""
+    stored = {run.id: run for run in read_trajectories(output)} if output.exists() else {}
+    stopped = (run for run in stored.values() if run.stopped in ("budget", "run_budget"))
+    return {run.id: run.steps for run in stopped if agent.budget.for_task(run).used < 1}

@@ -17,7 +17,14 @@ from reactune.store.text import read_text
 from reactune_serve.errors import InputError
 
 _Given = dict[str, tuple[Any, Source]]
-_NAME_OR_PATH = ("train.model", "train.chat_template", "serve.command", "eval.large_model")
+_NAME_OR_PATH = (
+    "train.model",
+    "train.chat_template",
+    "serve.command",
+    "eval.large_model",
+    "knowledge.model",
+    "cache.model",
+)
 
 
 def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
@@ -124,7 +131,8 @@ def _explain(error: ValidationError, given: _Given) -> str:
     first = error.errors(include_input=False)[0]
     key = ".".join(str(part) for part in first["loc"][:2])
     source = given.get(key, (None, Source("the config", Path())))[1]
-    if first["type"] != "extra_forbidden":
+    if first["type"] != "extra_forbidden" or len(first["loc"]) > 2:
+        key += "".join(f".{part}" for part in first["loc"][3:4] if isinstance(first["loc"][2], int))
         return f"{source.place}: {key}: {first['msg'].removeprefix('Value error, ')}."
     if key.split(".")[-1] in ("api_key", "key", "token"):
         return (

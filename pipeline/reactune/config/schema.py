@@ -4,7 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeFloat, PrivateAttr
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    PrivateAttr,
+    model_validator,
+)
 
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.settings import ServeSettings
@@ -26,7 +34,9 @@ FilterName = Literal[
     "unsupported_answer", "near_duplicate",
 ]  # fmt: skip
 ArmName = Literal["teacher", "no_tools", "large", "base", "current", "tuned", "cascade"]
-_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+_ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
+_VARIABLE = r"^[A-Z_][A-Z0-9_]*$"
+_EMBEDDINGS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 
 @dataclass(frozen=True)
@@ -60,6 +70,32 @@ class AgentSettings(Section):
     """Seconds for one run, not counting failed requests and the waits after them."""
     tool_timeout_s: float = Field(default=60, gt=0)
     """Seconds for one tool call."""
+    max_tool_chars: int = Field(default=8000, ge=1)
+    """A longer result is cut there, and says so."""
+    serial_tools: Annotated[list[str], _ONE_OR_MANY] = []
+    """A step's calls run at once, unless one is to these tools."""
+
+
+class OpenApiSettings(Section):
+    file: Path
+    base_url: BaseUrl
+    operations: list[str] = []
+    api_key_env: str | None = Field(default=None, pattern=_VARIABLE)
+    api_key_header: str = Field(default="Authorization", pattern=r"^[\w-]+$")
+
+
+class McpSettings(Section):
+    command: str | None = None
+    url: BaseUrl | None = None
+    tools: list[str] = []
+    env: list[str] = []
+    api_key_env: str | None = Field(default=None, pattern=_VARIABLE)
+
+    @model_validator(mode="after")
+    def _one_way(self) -> "McpSettings":
+        if bool(self.command) == bool(self.url):
+            raise ValueError("give either command or url")
+        return self
 
 
 class EnvironmentSettings(Section):
@@ -69,6 +105,63 @@ class EnvironmentSettings(Section):
     """Typed functions, each `file.py:name` or `module:name`."""
     factory: str | None = None
     """A function that returns an `Environment`. Other keys of this section are its arguments."""
+    openapi: Annotated[list[OpenApiSettings], _ONE_OR_MANY] = []
+    """HTTP services, each with `file` and `base_url`. See [Tools](tools.md#http)."""
+    mcp: Annotated[list[McpSettings], _ONE_OR_MANY] = []
+    """MCP servers, each with `command` or `url`. See [Tools](tools.md#mcp)."""
+    ask_human: bool = False
+    """Add `AskHumanHelpTool`."""
+    map_reduce: bool = False
+    """Add `map_reduce`, which asks one question about many items."""
+
+
+class KnowledgeSettings(Section):
+    folder: Path | None = None
+    """Markdown, text, PDF and JSONL files for the agent."""
+    use: Literal["tool", "inject"] = "tool"
+    """Offer `search_knowledge`, or put the best passages before each question."""
+    model: str | None = _EMBEDDINGS
+    """A sentence-transformers model. null searches by words alone."""
+    meaning_weight: float = Field(default=0.5, ge=0, le=1)
+    """The embeddings' share of a passage's score. BM25 has the rest."""
+    top_k: int = Field(default=5, ge=1, le=100)
+    """Passages for each query."""
+    passage_chars: int = Field(default=1000, ge=50)
+    """The longest passage. A Chinese character counts as two."""
+    index: Path | None = None
+    """Unset: `.reactune-index.sqlite` in the folder."""
+
+
+class CacheSettings(Section):
+    in_loop: bool = True
+    """Reuse the teacher's replies in `ask` and `jobs`. Collection and evaluation never do."""
+    in_gateway: bool = False
+    """Reuse them in the gateway."""
+    vector: bool = False
+    """Also for a rewording of the question."""
+    model: str = _EMBEDDINGS
+    """The sentence-transformers model for that."""
+    similarity: float = Field(default=0.7, ge=0, le=1)
+    """The lowest cosine between a question and its rewording."""
+    ignore: Annotated[list[str], _ONE_OR_MANY] = []
+    """Words or phrases, in lower case, that never change what a question to this agent means."""
+    ttl_s: float = Field(default=86400, gt=0)
+    """How long a reply is reused."""
+    max_entries: int = Field(default=100_000, ge=1)
+    """The oldest make room."""
+
+
+class JobSettings(Section):
+    host: str = "127.0.0.1"
+    """The address to bind. Any but loopback needs a key."""
+    port: int = Field(default=8090, ge=0, le=65535)
+    """0 takes a free one."""
+    keys_env: str = Field(default="REACTUNE_JOBS_KEYS", pattern=_VARIABLE)
+    """The variable that holds the keys that clients must send, separated by commas."""
+    concurrency: int = Field(default=8, ge=1)
+    """Runs in flight at once. Others queue."""
+    max_open: int = Field(default=1000, ge=1)
+    """Runs in flight or queued. One more gets a 503."""
 
 
 class CheckerSettings(Section):
@@ -109,7 +202,7 @@ class TeacherSettings(Section):
     """An OpenAI-compatible endpoint, such as `https://api.openai.com/v1`."""
     model: str | None = None
     """The model's name there. Unset: the endpoint's only model."""
-    api_key_env: str = Field(default="OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
+    api_key_env: str = Field(default="OPENAI_API_KEY", pattern=_VARIABLE)
     """The environment variable that holds the key."""
     temperature: float | None = Field(default=None, ge=0)
     """Unset: 0 for one sample a task, 0.7 for several."""
@@ -172,7 +265,7 @@ class JudgeSettings(Section):
     """The OpenAI-compatible endpoint of a model that judges runs which have no other outcome."""
     model: str | None = None
     """The model's name there. Unset: the endpoint's only model."""
-    api_key_env: str = Field(default="OPENAI_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$")
+    api_key_env: str = Field(default="OPENAI_API_KEY", pattern=_VARIABLE)
     """The environment variable that holds the key."""
     criteria: str = "The agent did what the user asked, and its tools' results support its answer."
     """What a successful run is."""
@@ -236,6 +329,8 @@ class EvalSettings(Section):
     """Runs in flight at once, for the latency under load and the throughput."""
     by: str | None = None
     """A task field by which the report also splits success."""
+    f1: bool = False
+    """Also report the answers' mean token F1."""
 
 
 class GateSettings(Section):
@@ -292,7 +387,19 @@ class ImproveSettings(Section):
 
 class BudgetSettings(Section):
     task_tokens: int | None = Field(default=None, ge=1)
-    """A run stops once it has used this many tokens, estimated where usage is not reported."""
+    """A task stops once it has used this many tokens, estimated where usage is not reported."""
+    task_usd: float | None = Field(default=None, gt=0)
+    """Or once the teacher has cost this much."""
+    run_tokens: int | None = Field(default=None, ge=1)
+    """A command stops once the teacher has used this many on its work, in all."""
+    run_usd: float | None = Field(default=None, gt=0)
+    """Or has cost this much."""
+    warn_at: float = Field(default=0.8, gt=0, le=1)
+    """The share of a budget at which to warn."""
+
+    @property
+    def limited(self) -> bool:
+        return bool(self.task_tokens or self.task_usd or self.run_tokens or self.run_usd)
 
 
 class Config(Section):
@@ -302,6 +409,9 @@ class Config(Section):
     """Names the work folder, `runs/NAME`. Unset: the config file's name."""
     agent: AgentSettings = AgentSettings()
     environment: EnvironmentSettings = EnvironmentSettings()
+    knowledge: KnowledgeSettings = KnowledgeSettings()
+    cache: CacheSettings = CacheSettings()
+    jobs: JobSettings = JobSettings()
     checker: CheckerSettings = CheckerSettings()
     tasks: TaskSettings = TaskSettings()
     logs: LogSettings = LogSettings()
@@ -323,6 +433,7 @@ class Config(Section):
     budget: BudgetSettings = BudgetSettings()
 
     _sources: dict[str, Source] = PrivateAttr(default_factory=dict)
+    _budget: object = PrivateAttr(default=None)
 
     def source(self, key: str) -> Source:
         """Where the dotted `key` was set. Relative paths in it start from that folder."""

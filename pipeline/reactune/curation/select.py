@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TextIO
 
 from reactune.agent.environment import load_environment
-from reactune.agent.tools import Tool
 from reactune.config.schema import Config
 from reactune.curation.cards import Card
 from reactune.curation.choosing import choose
@@ -27,6 +26,7 @@ from reactune.store.records import read_entries
 from reactune.store.spool import spool
 from reactune.store.trajectories import read_trajectories
 from reactune.tasks import Task, read_tasks
+from reactune.tools.functions import as_tool
 from reactune.trajectory import Json, ToolSpec
 from reactune_serve.atomic import atomic_file
 from reactune_serve.errors import InputError
@@ -121,7 +121,7 @@ def select(
 def _todays_tools(config: Config) -> list[ToolSpec] | None:
     if config.curate.tools:
         return read_tools_file(config.curate.tools)
-    return [Tool(function).spec for function in load_environment(config).tools] or None
+    return [as_tool(tool).spec for tool in load_environment(config).tools] or None
 
 
 def _sift(

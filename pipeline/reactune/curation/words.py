@@ -34,6 +34,10 @@ def has_chinese(text: str) -> bool:
     return not text.isascii() and bool(_IS_CJK.search(text))
 
 
+def chinese_pairs(listed: list[str]) -> list[str]:
+    return [a + b for a, b in pairwise(listed) if has_chinese(a) and has_chinese(b)]
+
+
 def terms(text: str) -> set[str]:
     """The words that carry meaning. For Chinese, each pair of characters stands for a word."""
     listed = words(text)

@@ -34,7 +34,7 @@ def write_turns(
     """`calls` counts the calls before these turns, so that call ids stay unique."""
     for turn in turns:
         if isinstance(turn, UserTurn):
-            yield _user(turn.text)
+            yield _user(f"{turn.context}\n\nQuestion: {turn.text}" if turn.context else turn.text)
         elif turn.malformed:
             text = escape(turn.malformed.text) or "(empty)"
             yield Written({"role": "assistant", "content": text}, turn)

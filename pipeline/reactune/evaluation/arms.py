@@ -73,7 +73,7 @@ def _without_tools(config: Config, work: Workdir) -> Arm:
     agent = teacher_agent(config) if live else _deployed(config)
     bare = replace(
         agent,
-        environment=replace(agent.environment, tools=()),
+        environment=replace(agent.environment, tools=(), context=None),
         settings=agent.settings.model_copy(update={"dialect": "tools"}),
         examples=(),
     )

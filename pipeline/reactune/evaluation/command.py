@@ -16,9 +16,8 @@ from pathlib import Path
 import httpx2
 
 from reactune.agent.loop import judge
-from reactune.agent.tools import in_thread
 from reactune.collecting.runner import Sample
-from reactune.config.schema import Config
+from reactune.config.schema import CacheSettings, Config
 from reactune.dialects.base import as_text, dump
 from reactune.evaluation.arms import Arm, can_ask_teacher
 from reactune.evaluation.live import LiveTasks
@@ -27,6 +26,7 @@ from reactune.evaluation.trial import Play
 from reactune.store.manifest import file_hash, fingerprint
 from reactune.switching.launch import gateway
 from reactune.tasks import Task
+from reactune.tools.threads import in_thread
 from reactune.trajectory import Origin, Trajectory, UserTurn
 from reactune_serve.errors import InputError
 from reactune_serve.secrets import scrub
@@ -81,7 +81,9 @@ class CommandTasks(LiveTasks):
             settings = (arm.cascade or self.config.gateway).model_copy(
                 update=route | private | {"record": folder, "recording": True}
             )
-            with gateway(self.config.model_copy(update={"gateway": settings})) as running:
+            with gateway(
+                self.config.model_copy(update={"gateway": settings, "cache": CacheSettings()})
+            ) as running:
                 root, sessions = running.base_url.removesuffix("/v1"), Sessions(folder)
                 yield self._player(lambda task: self._run(task, root, sessions))
 

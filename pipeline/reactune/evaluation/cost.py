@@ -6,16 +6,11 @@ from dataclasses import dataclass
 
 from reactune.config.schema import Config
 from reactune.evaluation.arms import STUDENTS
-from reactune.switching.prices import ListPrices
+from reactune.switching.prices import NoPriceError, teacher_price
 from reactune.trajectory import Json, Trajectory
-from reactune_serve.gateway.replies import Usage
 
 _SELF_HOSTED = ("vllm", "embedded")
 _SCRIPTED = "its teacher is a script, which has no price"
-
-
-class _UnknownError(Exception):
-    """The message says what is missing."""
 
 
 @dataclass(frozen=True)
@@ -26,26 +21,13 @@ class Prices:
         """US dollars for the steps that no student wrote. Each is priced alone, for the tiers."""
         total = 0.0
         for run in runs:
-            for step in (step for step in run.steps if step.by != "student"):
+            for step in (step for step in run.replies if step.by != "student"):
                 if run.origin.kind == "reference":
-                    raise _UnknownError(_SCRIPTED)
+                    raise NoPriceError(_SCRIPTED)
                 if not (used := step.usage):
-                    raise _UnknownError("the teacher reported no usage")
-                usage = Usage(used.prompt_tokens, used.completion_tokens, used.cached_tokens)
-                total += self._price(step.model or model or run.origin.name, usage)
+                    raise NoPriceError("the teacher reported no usage")
+                total += teacher_price(self.config, step.model or model or run.origin.name, used)
         return total
-
-    def _price(self, model: str, usage: Usage) -> float:
-        config = self.config
-        if own := config.cost.teacher_usd or config.gateway.price_usd:
-            prompt, reply, cached = [*own, own[0]][:3]
-            fresh = usage.prompt - usage.cached
-            return (fresh * prompt + usage.cached * cached + usage.completion * reply) / 1e6
-        model = config.cost.priced_as or model
-        price = ListPrices(config.teacher.base_url or config.gateway.upstream)(model, usage)
-        if price is None:
-            raise _UnknownError(f"{model} has no list price; set cost.teacher_usd")
-        return price
 
 
 def costs(
@@ -65,7 +47,7 @@ def costs(
     hourly = settings.machine_usd_per_hour if hourly is None else hourly
     try:
         data = prices.teacher(taught)
-    except _UnknownError:
+    except NoPriceError:
         data = None
     machine = None if hourly is None else hourly * training_seconds / 3600
     result: Json = {
@@ -91,13 +73,13 @@ def _arm(prices: Prices, arm: Json, runs: Sequence[Trajectory], teacher: str | N
     hourly = prices.config.cost.machine_usd_per_hour
     try:
         if arm["basis"] == "scripted" or not played:
-            raise _UnknownError(_SCRIPTED if played else "no task was played")
+            raise NoPriceError(_SCRIPTED if played else "no task was played")
         api, machine = prices.teacher(played, teacher) / len(played), 0.0
         if arm["engine"] in _SELF_HOSTED:
             if hourly is None or not arm["tasks_per_hour"]:
-                raise _UnknownError("the machine has no price; set cost.machine_usd_per_hour")
+                raise NoPriceError("the machine has no price; set cost.machine_usd_per_hour")
             machine = hourly / arm["tasks_per_hour"]
-    except _UnknownError as why:
+    except NoPriceError as why:
         return {"usd_per_task": None, "usd_per_success": None, "unknown": str(why)}
     rate = arm["success_rate"]
     return {

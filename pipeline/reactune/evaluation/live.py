@@ -4,12 +4,14 @@ import inspect
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
+from statistics import fmean
 
 from reactune.agent.client import Reply
 from reactune.agent.environment import load_environment
 from reactune.agent.loop import judge
 from reactune.agent.policies import Cascade, Speaker
 from reactune.agent.student import require_own_dialect, student_endpoint
+from reactune.checkers import token_f1
 from reactune.collecting.runner import Sample, plan, player
 from reactune.collecting.teacher import teacher_agent, teacher_endpoint
 from reactune.config.schema import Config
@@ -62,7 +64,13 @@ class LiveTasks:
                 judge(run, task, self.environment)
             if (field := self.config.eval.by) and not run.sample:
                 slices[str(task.data.get(field, getattr(task, field, None)))].append(run)
-        return {"by": {name: success(slices[name]) for name in sorted(slices)}} if slices else {}
+        scores: Json = {"by": {n: success(slices[n]) for n in sorted(slices)}} if slices else {}
+        if self.config.eval.f1:
+            played = (run for run in runs if run.outcome is not None and not run.sample)
+            pairs = [(run.answer, self._by_id[str(run.task_id)].answer) for run in played]
+            f1 = [token_f1(answer or "", wanted) for answer, wanted in pairs if wanted]
+            scores["f1"] = round(fmean(f1), 4) if f1 else None
+        return scores
 
     def _player(self, run_task: Callable[[Task], Awaitable[Trajectory]]) -> Play:
         async def checked(task: Task) -> Trajectory:

@@ -76,6 +76,7 @@ class Trial:
     def _identity(self, arm: Arm, concurrency: int) -> str:
         config, parts = self.config, list[Any]([concurrency])
         parts += [config.agent.timeout_s, config.agent.tool_timeout_s]
+        parts += [config.budget.task_tokens, config.budget.task_usd, config.knowledge.model_dump()]
         parts.append(config.environment.model_dump(exclude_defaults=True))
         if model := arm.model:
             parts += [model.name, bool(model.adapter)] if arm.folder else [model.weights]
@@ -116,7 +117,7 @@ class Trial:
 
         async def play() -> list[Trajectory]:
             async with bench.playing(arm, server) as play_one:
-                return await run_planned(planned, play_one, output, origin, label)
+                return await run_planned(planned, play_one, output, origin, arm.agent.budget, label)
 
         try:
             return asyncio.run(play())

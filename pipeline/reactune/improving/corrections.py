@@ -76,7 +76,7 @@ def _take_over(
                 task = by_id[str(attempt.task_id)]
                 return await agent.run(Speaker(agent, endpoint), task, attempt.steps[:keep])
 
-            return await run_planned(planned, play, output, origin, "takeovers")
+            return await run_planned(planned, play, output, origin, agent.budget, "takeovers")
 
     runs = asyncio.run(teach()) if planned else []
     for run in runs:

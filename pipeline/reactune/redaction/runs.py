@@ -119,10 +119,10 @@ def _recorded_prompt(run: Trajectory, requests: list[Json]) -> list[Any]:
 
 
 def _places(run: Trajectory) -> Iterator[tuple[object, str]]:
-    yield run, "error"
+    yield from ((run, name) for name in ("error", "output", "divergence"))
     for turn in run.turns:
         if isinstance(turn, UserTurn):
-            yield turn, "text"
+            yield from ((turn, name) for name in ("text", "context"))
             continue
         yield from ((turn, name) for name in ("thought", "answer", "reasoning"))
         yield from ((call, name) for call in turn.calls for name in ("arguments", "observation"))

@@ -43,6 +43,8 @@ def quality(report: Json) -> Rows:
     else:
         table.add("Right", _right)
         table.add("95% interval", _interval)
+        if all("f1" in arm for arm in arms.values()):
+            table.number("Answer F1", "f1", ".2f")
         for name in sorted({name for arm in arms.values() for name in arm.get("by", ())}):
             table.rows.append([f"Right, {name}", *(_right(a["by"][name]) for a in arms.values())])
         if (k := max(len(arm["pass_k"]) for arm in arms.values())) > 1:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["RunningGateway"]:
     """Run the gateway while the block runs. The result has `base_url`."""
     require_extra("gateway", "aiohttp", "prometheus_client", "starlette", "uvloop")
+    from reactune.caching.replies import ReplyCache
     from reactune.switching.prices import ListPrices
     from reactune.switching.students import Enrolment
     from reactune_serve.gateway.access import Access
@@ -57,5 +58,8 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
             note("gateway: there is a newer student. Put it on duty with: reactune promote")
         # Clients that prove themselves to the gateway do not send the teacher's key.
         key = (read_key(config.teacher.api_key_env) or "") if access.keys else None
-        setup = Setup(settings, switchboard, access, ListPrices(upstream), upstream, key)
+        cache = (
+            ReplyCache(config.cache, folder / work.cache.name) if config.cache.in_gateway else None
+        )
+        setup = Setup(settings, switchboard, access, ListPrices(upstream), upstream, key, cache)
         yield stack.enter_context(run_gateway(setup, listener))

@@ -177,6 +177,8 @@ def _step(
         step.masked = "rejected_by_client"
     elif seen.record.get("served_by") == "student":
         step.masked = "students_own"
+    elif seen.record.get("served_by") == "cache":
+        step.masked = "cached"
     step.by = "student" if seen.record.get("served_by") == "student" else None
     step.usage, step.seconds = usage_of(seen.reply), seen.record.get("seconds")
     step.confidence = seen.record.get("confidence")

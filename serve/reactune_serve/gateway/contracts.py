@@ -60,6 +60,14 @@ class Host(Protocol):
         """The base URL of a server that runs them, started without stopping those `in_use`."""
 
 
+class Cache(Protocol):
+    """It stores only a hash of `scope`. Both methods may block."""
+
+    def get(self, scope: object, chat: Json) -> tuple[Json, str] | None: ...
+
+    def put(self, scope: object, chat: Json, reply: Json) -> None: ...
+
+
 class Price(Protocol):
     def __call__(self, model: str, usage: Usage) -> float | None:
         """US dollars, or None for a model without a known price."""

@@ -10,7 +10,8 @@ import orjson
 from reactune_serve.chat import Json
 from reactune_serve.gateway.answers import as_stream, whole_answer
 from reactune_serve.gateway.background import Background
-from reactune_serve.gateway.contracts import Price
+from reactune_serve.gateway.caching import Recall
+from reactune_serve.gateway.contracts import Cache, Price
 from reactune_serve.gateway.exchange import Exchange
 from reactune_serve.gateway.history import StudentResponses
 from reactune_serve.gateway.metrics import Metrics, basis
@@ -20,10 +21,11 @@ from reactune_serve.gateway.replicas import Replicas
 from reactune_serve.gateway.replies import Reply, Usage, read_reply
 from reactune_serve.gateway.requests import PATHS, RESPONSES, inlined, input_items
 from reactune_serve.gateway.settings import GatewaySettings
-from reactune_serve.gateway.spending import Ledger, estimate
+from reactune_serve.gateway.spending import Ledger
 from reactune_serve.gateway.students import Attempt, EscalationError, Roster
 from reactune_serve.gateway.switchboard import Switchboard
 from reactune_serve.gateway.teacher import Teacher
+from reactune_serve.gateway.tokens import estimate
 from reactune_serve.progress import note
 from reactune_serve.secrets import STUDENT_KEY_ENV, read_key
 
@@ -38,6 +40,7 @@ class Gateway:
         price: Price,
         http: aiohttp.ClientSession,
         teacher: Teacher,
+        cache: Cache | None,
     ) -> None:
         self.settings, self.switchboard, self.teacher = settings, switchboard, teacher
         self.metrics, self.background = Metrics(), Background()
@@ -46,7 +49,7 @@ class Gateway:
         self.ledger = Ledger(settings, switchboard.state.spend, price, self._alert)
         self.metrics.spend.set_function(lambda: self.ledger.spend.usd)
         self.last_alert: str | None = None
-        self._http = http
+        self._http, self._recall = http, Recall(cache, teacher.base_url) if cache else None
         self._replicas = Replicas(http, read_key(STUDENT_KEY_ENV), settings.student_timeout_s)
         self._responses = StudentResponses()
 
@@ -55,10 +58,18 @@ class Gateway:
         roster = self.switchboard.roster
         generates = exchange.method == "POST" and exchange.path in PATHS
         try:
+            if generates and self._recall and (found := await self._recall.get(exchange)):
+                exchange.served_by = "cache"
+                await self._send(exchange, found, False, Usage(0, 0))
+                return
             if generates and roster.route.mode not in ("teacher", "shadow"):
                 attempt = await self._student_step(exchange, roster)
                 if attempt:
-                    await self._send(exchange, attempt)
+                    said = attempt.reply
+                    usage = said.usage or _estimate(exchange, said)
+                    await self._send(
+                        exchange, attempt.message, said.finish_reason == "length", usage
+                    )
                     return
             await self._relay(exchange, generates)
         except asyncio.CancelledError:
@@ -68,6 +79,8 @@ class Gateway:
         finally:
             if exchange.ended:
                 reply = self._account(exchange)
+                if generates and reply and self._recall and exchange.served_by == "teacher":
+                    self.background.start(self._recall.put(exchange, reply))
                 if generates and reply and roster.route.mode == "shadow":
                     self._start_shadow(exchange, roster, reply)
 
@@ -99,10 +112,9 @@ class Gateway:
         self.metrics.escalations.labels(exchange.escalation["reason"]).inc()
         return None
 
-    async def _send(self, exchange: Exchange, attempt: Attempt) -> None:
-        path, body, reply = exchange.path, exchange.body, attempt.reply
-        usage = reply.usage or _estimate(exchange, reply)
-        answer = whole_answer(path, body, attempt.message, reply.finish_reason == "length", usage)
+    async def _send(self, exchange: Exchange, message: Json, cut_off: bool, usage: Usage) -> None:
+        path, body = exchange.path, exchange.body
+        answer = whole_answer(path, body, message, cut_off, usage)
         if path == RESPONSES and body.get("store") is not False:
             self._responses.keep(answer["id"], input_items(body) + answer["output"])
         streams = bool(body.get("stream"))
@@ -143,6 +155,7 @@ class Gateway:
         if exchange.ended != "error":
             reply = read_reply(exchange.response.decode(errors="replace"))
             usage = (reply and reply.usage) or _estimate(exchange, reply)
+            usage = None if exchange.served_by == "cache" else usage
         self.metrics.exchange(exchange.served_by, exchange.ended, seconds, usage)
         if usage and exchange.served_by == "teacher":
             cost = self.ledger.charge(str(exchange.body.get("model")), usage)

@@ -15,7 +15,7 @@ import uvloop
 from reactune_serve.errors import ReactuneError
 from reactune_serve.gateway.access import Access
 from reactune_serve.gateway.app import create_app
-from reactune_serve.gateway.contracts import Price
+from reactune_serve.gateway.contracts import Cache, Price
 from reactune_serve.gateway.core import Gateway
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.switchboard import Switchboard
@@ -35,6 +35,7 @@ class Setup:
     price: Price
     upstream: str
     upstream_key: str | None
+    cache: Cache | None = None
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class RunningGateway:
     def wait(self) -> None:
         """Block for as long as the gateway runs."""
         self._stopped.wait()
-        raise ReactuneError("The gateway stopped. The cause is above.")
+        raise ReactuneError("The server stopped. The cause is above.")
 
 
 @contextmanager
@@ -79,7 +80,7 @@ async def _serve(setup: Setup, listener: socket.socket, stopping: threading.Even
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as http:
         teacher = Teacher(http, setup.upstream, setup.upstream_key)
-        gateway = Gateway(settings, setup.switchboard, setup.price, http, teacher)
+        gateway = Gateway(settings, setup.switchboard, setup.price, http, teacher, setup.cache)
         config = uvicorn.Config(
             create_app(gateway, setup.access),
             lifespan="off",

@@ -1,6 +1,5 @@
 """Counts what the teacher costs, raises alerts, and holds the cap."""
 
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,18 +11,10 @@ from reactune_serve.gateway.replies import Usage
 from reactune_serve.gateway.requests import token_limit
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.state import Spend
+from reactune_serve.gateway.tokens import estimate
 
-_BYTES_PER_TOKEN = 3
 _USUAL_REPLY_TOKENS = 512
-_TOKENS_PER_FILE = 1000
-_INLINE_FILE = re.compile(r"[A-Za-z0-9+/=]{1000,}")
 _PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m", "total": "total"}
-
-
-def estimate(value: object) -> int:
-    """Tokens in a request or reply. It is counted as text, since JSON may escape Chinese."""
-    text, files = _INLINE_FILE.subn("", str(value))
-    return -(-len(text.encode(errors="replace")) // _BYTES_PER_TOKEN) + files * _TOKENS_PER_FILE
 
 
 class Ledger:

@@ -34,7 +34,7 @@ def unsupported_answer(run: Trajectory) -> None:
     told, after_call = [run.instructions], False
     for turn in run.turns:
         if not isinstance(turn, Step):
-            told.append(turn.text)
+            told += [turn.context, turn.text]
         elif turn.answer and after_call and not _supported(turn, told, run.question):
             turn.mask("unsupported_answer")
         after_call = isinstance(turn, Step) and bool(turn.calls)

@@ -1,11 +1,8 @@
 """Typed Python functions as tools."""
 
-import asyncio
 import inspect
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any, get_type_hints
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
@@ -13,16 +10,20 @@ from pydantic_core import to_jsonable_python
 
 from reactune.dialects.base import as_text
 from reactune.tasks import Task
-from reactune.trajectory import Call, Json, ToolSpec
-from reactune_serve.control_tokens import unescape
+from reactune.tools.base import Tool
+from reactune.tools.threads import in_thread
+from reactune.trajectory import Call, Json, ToolSpec, Trajectory
 from reactune_serve.errors import InputError
-from reactune_serve.secrets import scrub
+
+if TYPE_CHECKING:
+    from reactune.agent.loop import Errand
 
 
-class Tool:
+class FunctionTool(Tool):
     """A function, sync or async. Its signature gives the schema and its docstring the text.
 
-    A parameter annotated `Task` is hidden from the model and receives the task being run.
+    A parameter annotated `Task` or `Trajectory` is hidden from the model, and receives the task
+    or the run so far.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -31,14 +32,14 @@ class Tool:
         described = {param.arg_name: param.description for param in doc.params}
         name = function.__name__
         fields: dict[str, Any] = {}
-        self._task_parameters: list[str] = []
+        self._hidden: dict[str, str] = {}
         try:
             hints = get_type_hints(function, include_extras=True)
             for key, parameter in inspect.signature(function).parameters.items():
                 if key not in hints or parameter.kind.name.startswith(("VAR", "POSITIONAL_ONLY")):
                     raise TypeError(f"{key} must be a named parameter with a type, like {key}: str")
-                if hints[key] is Task:
-                    self._task_parameters.append(key)
+                if hints[key] is Task or hints[key] is Trajectory:
+                    self._hidden[key] = "task" if hints[key] is Task else "run"
                     continue
                 default = ... if parameter.default is parameter.empty else parameter.default
                 text: Json = {"description": described[key]} if described.get(key) else {}
@@ -56,40 +57,17 @@ class Tool:
         description = " ".join((doc.description or "").split())
         self.spec = ToolSpec(name=name, description=description, parameters=schema)
 
-    async def run(self, call: Call, task: Task, timeout_s: float) -> None:
-        """Fill in the call's observation. A failure is an observation too."""
-        limit = asyncio.timeout(timeout_s)
-        try:
-            async with limit:
-                result = await self._invoke(unescape(call.arguments), task)
-            text = as_text(to_jsonable_python(result, fallback=str))
-        except Exception as error:
-            late = f"{call.tool} gave no result within {timeout_s:g} seconds"
-            text = f"Error: {late if limit.expired() else str(error) or type(error).__name__}"
-            call.failed = True
-        call.observation = scrub(text.encode(errors="replace").decode())
-
-    async def _invoke(self, arguments: Json, task: Task) -> Any:
+    async def invoke(self, arguments: Json, call: Call, errand: "Errand") -> str:
         checked = self._arguments.model_validate(arguments)
         fields = self._arguments.model_fields.items()
         keywords = {str(field.alias): getattr(checked, key) for key, field in fields}
-        keywords |= dict.fromkeys(self._task_parameters, task)
+        keywords |= {key: getattr(errand, part) for key, part in self._hidden.items()}
         result = await in_thread(lambda: self._function(**keywords))
-        return await result if inspect.isawaitable(result) else result
+        result = await result if inspect.isawaitable(result) else result
+        if isinstance(result, str):
+            return result
+        return str(await in_thread(lambda: as_text(to_jsonable_python(result, fallback=str))))
 
 
-def in_thread(work: Callable[[], Any]) -> "asyncio.Future[Any]":
-    """Like `asyncio.to_thread`, but work that hangs does not keep the process alive."""
-    future: Future[Any] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(work())
-            except (SystemExit, StopIteration) as error:  # These would stop the event loop.
-                future.set_exception(RuntimeError(repr(error)))
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return asyncio.wrap_future(future)
+def as_tool(given: Tool | Callable[..., Any]) -> Tool:
+    return given if isinstance(given, Tool) else FunctionTool(given)

@@ -1,0 +1,33 @@
+"""How well a pilot predicts the tokens of a collection, by drawing pilots from one that was made."""
+
+import argparse
+import json
+from random import Random
+from statistics import fmean, median
+
+import reactune
+from reactune.estimating.ranges import predict
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", nargs="+", help="Files of a real model's runs.")
+    parser.add_argument("--pilot", type=int, default=20)
+    parser.add_argument("--trials", type=int, default=5000)
+    args = parser.parse_args()
+    for path in args.runs:
+        used = (run.usage for run in reactune.read_trajectories(path))
+        tokens, random = [u.prompt_tokens + u.completion_tokens for u in used if u], Random(0)
+        total = sum(tokens)
+        spans = [
+            predict(random.sample(tokens, args.pilot), len(tokens)) for _ in range(args.trials)
+        ]
+        errors = [abs(span["expected"] / total - 1) for span in spans]
+        figures = {"runs": len(tokens), "median_error": median(errors)}
+        figures["within_20_percent"] = fmean(error <= 0.2 for error in errors)
+        figures["in_range"] = fmean(span["low"] <= total <= span["high"] for span in spans)
+        print(json.dumps({path: figures}))
+
+
+if __name__ == "__main__":
+    main()

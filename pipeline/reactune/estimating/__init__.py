@@ -1,0 +1,1 @@
+"""Predicts what a collection and the training after it will take."""

@@ -1,0 +1,22 @@
+"""A versioned SQLite file that only its owner can read."""
+
+import sqlite3
+from pathlib import Path
+
+from reactune_serve.errors import InputError
+
+_VERSION = 1
+
+
+def open_database(path: Path, schema: str) -> sqlite3.Connection:
+    """The caller guards the connection if threads share it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.touch(0o600)
+    try:
+        database = sqlite3.connect(path, timeout=30, check_same_thread=False)
+        if database.execute("pragma user_version").fetchone()[0] > _VERSION:
+            raise InputError(f"{path} is of a newer version. Upgrade Reactune.")
+        database.executescript(f"{schema}; pragma user_version = {_VERSION}")
+    except sqlite3.Error as error:
+        raise InputError(f"{path} cannot be opened ({error}). Delete it to start anew.") from None
+    return database
