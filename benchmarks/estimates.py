@@ -1,4 +1,4 @@
-"""How well a pilot predicts the tokens of a collection, by drawing pilots from one that was made."""
+"""How well a pilot predicts the tokens of a collection, by drawing pilots from a finished one."""
 
 import argparse
 import json

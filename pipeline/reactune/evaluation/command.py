@@ -59,7 +59,11 @@ class CommandTasks(LiveTasks):
 
     def plan(self, arm: Arm, model: str) -> dict[str, Sample]:
         named = (self._folder / word for word in self._words if len(word) < 255)
-        setup = [model, self._words, [file_hash(path) for path in named if path.is_file()]]
+        setup: list[object] = [
+            model,
+            self._words,
+            [file_hash(path) for path in named if path.is_file()],
+        ]
         setup.append(self.config.gateway.model_dump(include=_SERVING) if arm.model else {})
         return {
             fingerprint([setup, task.id, task.question, task.data, sample]): (task, sample)
