@@ -38,4 +38,4 @@ eval:
 
 # For cache.vector: this agent knows nothing but closing prices, so these words tell it nothing.
 cache:
-  ignore: [how much, closing, closed, close at, price, share, stock, did, 收盘, 价, 多少钱]
+  ignore: [how much, closing, closed, close at, price, share, stock, was, 收盘, 价]

@@ -11,6 +11,7 @@ from reactune.store.trajectories import exclusive
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
 from reactune_serve.errors import InputError
+from reactune_serve.progress import note
 
 
 def ask(
@@ -40,12 +41,20 @@ def ask(
             async with agent.speaking() as speaker:
                 await agent.work(job, speaker, on_event)
 
+        agent.agent.budget.recall([job.run] if job.run else [])
+        agent.agent.budget.counted.add(job.id)
         reply = question if resume else None
         if reply is None and (asked := job.open_question):
             reply = on_question(asked.arguments["question"])
         while True:
             agent.reopen(job, reply)
-            asyncio.run(go_on())
+            try:
+                asyncio.run(go_on())
+            except KeyboardInterrupt:
+                job.status = "stopped"  # Or the next `reactune jobs` would take it up.
+                agent.jobs.save(job)
+                note(f"The run is saved. Go on with: --resume {job.id}")
+                raise
             asked = job.open_question
             if not asked or (reply := on_question(asked.arguments["question"])) is None:
                 assert job.run

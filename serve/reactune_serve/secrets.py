@@ -14,9 +14,12 @@ def read_key(variable: str) -> str | None:
     key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
         raise InputError(f"${variable} holds characters that no API key has. Set it again.")
-    if len(key) >= SHORTEST_KEY:
-        _known.add(key)
+    remember(key)
     return key or None
+
+
+def remember(*keys: str) -> None:
+    _known.update(key for key in keys if len(key) >= SHORTEST_KEY)
 
 
 def known_keys() -> tuple[str, ...]:

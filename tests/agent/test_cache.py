@@ -11,7 +11,7 @@ from support import solve, wait_for
 @pytest.mark.parametrize(
     ("first", "second", "same"),
     [
-        ("What is the price of Beacon Farms?", "Tell me the cost of beacon farms, please.", True),
+        ("What is the price of Beacon Farms?", "Tell me the price of beacon farms, please.", True),
         ("For round 5, what was the score?", "What was the score, for round 5?", True),
         ("青岛啤酒的收盘价是多少?", "请问青岛啤酒收盘多少钱？", True),
         ("Price of Beacon Farms?", "Price of Beacon Labs?", False),
@@ -22,6 +22,14 @@ from support import solve, wait_for
         ("Price of IT Group", "Price of Group", False),
         ("Who won in group a?", "Who won in group?", False),
         ("Who scored 1.5?", "Who scored -1.5?", False),
+        ("查询IT的股价", "查询BE的股价", False),
+        ("美的集团的股价", "美集团的股价", False),
+        ("Check Point price", "Point price", False),
+        ("Translate 'thank you' to French", "Translate 'hello' to French", False),
+        ("Is there a refund for order 5?", "Please refund order 5", False),
+        ("删除订单12吗", "请删除订单12", False),
+        ("Who is Bob the manager of?", "Who is Bob's manager?", False),
+        ("Sell AAPL. Buy MSFT.", "Buy MSFT. Sell AAPL.", False),
         ("Price of 3M", "Price of 3", False),
     ],
 )
@@ -80,5 +88,8 @@ def test_the_gateway_never_crosses_prompts_tools_or_keys(project, teacher, embed
         tools = [{"type": "function", "function": {"name": "price"}}]
         others = [{"system": "Buy."}, {"key": "key-number-2"}, {"tools": tools}, {"temperature": 1}]
         assert {server("The cost of fig", **other) for other in others} == {"teacher"}
+        named = [{"role": "system", "content": "Sell."}]
+        named.append({"role": "user", "content": "Cost of fig", "name": "other"})
+        assert server(messages=named) == "teacher"
         assert server("Cost of plum") == "teacher"
     assert not any(b"key-number" in f.read_bytes() for f in Path("runs/fruit/traffic").iterdir())

@@ -11,11 +11,33 @@ import httpx2
 import pytest
 
 import reactune
+from reactune.config.schema import OpenApiSettings
+from reactune.tools.openapi import openapi_tools
 from reactune_serve.server import claim_port
 from reactune_serve.supervise import supervised
 from support import calls, cli, cli_json, read_lines, refusal, wait_for
 
 SERVICES = [sys.executable, str(Path(__file__).with_name("services.py"))]
+SPRING = """
+paths:
+  /users:
+    get:
+      operationId: 查用户
+      parameters:
+        - {name: pageable, in: query, schema: {properties: {page: {type: integer}}}}
+        - {name: ids, in: query, type: array}
+    post:
+      operationId: add__user
+      requestBody:
+        content:
+          application/json:
+            schema:
+              allOf: [$ref: "#/definitions/Base%C2%ABUser%C2%BB"]
+              properties: {age: {type: integer, nullable: true}}
+    put: {requestBody: {content: {multipart/form-data: {}}}}
+definitions:
+  Base«User»: {properties: {name: {type: string}}, required: [name]}
+"""
 FUNCTIONS = """
 import threading
 
@@ -139,6 +161,29 @@ def test_a_bad_openapi_file_is_refused(project, teacher, text, problem):
         reactune.ask(reactune.load_config(project, [f"environment.openapi={service}"]), "Go")
 
 
+def test_what_java_services_put_in_their_files(tmp_path, capsys):
+    (tmp_path / "api.yaml").write_text(SPRING, encoding="utf-8")
+    service = OpenApiSettings(file="api.yaml", base_url="http://127.0.0.1/api")
+    listing, adding = openapi_tools(service, tmp_path)
+    assert (listing.spec.name, adding.spec.name) == ("get_users", "add_user")
+    assert listing.places == {"page": ("query", "page", None), "ids": ("query", "ids", ",")}
+    assert adding.spec.parameters["required"] == ["name"]
+    assert adding.spec.parameters["properties"]["age"]["type"] == ["integer", "null"]
+    assert "PUT /users cannot be a tool" in capsys.readouterr().err
+    service.operations = ["add__user"]
+    assert [tool.spec.name for tool in openapi_tools(service, tmp_path)] == ["add_user"]
+
+
+def test_a_serial_call_waits_for_the_person_who_is_asked_first(sources, play, project):
+    settings = [sources["python"], "environment.ask_human=true", "agent.serial_tools=price"]
+    run = play(
+        settings, calls(("AskHumanHelpTool", {"question": "OK?"}), ("price", {"name": "fig"}))
+    )
+    assert (run.stopped, run.calls[1].observation) == ("question", None)
+    config = reactune.load_config(project, [*settings, "agent.dialect=tools"])
+    assert [c.observation for c in reactune.ask(config, "yes", resume=run.id).calls] == ["yes", "3"]
+
+
 def test_an_mcp_server_that_dies_is_started_again(sources, play):
     died, priced = play(
         [sources["mcp"]], calls(("die", {})), calls(("price", {"name": "fig"}))
@@ -164,7 +209,8 @@ def test_map_reduce_fans_out_under_the_parents_budget(project, teacher):
     assert run.usage.prompt_tokens == 100 * len(teacher.requests) == 800
     short = ask("budget.task_tokens=200")
     assert (short.stopped, short.usage.prompt_tokens <= 400) == ("budget", True)
-    assert "no answer (budget)" in short.calls[0].observation
+    config = reactune.load_config(project, ["environment.map_reduce=true"])
+    assert reactune.ask(config, resume=short.id).calls[0].observation == run.calls[0].observation
 
 
 def test_doctor_checks_the_teacher_and_reviews_the_tools(project, teacher, tiny_model):

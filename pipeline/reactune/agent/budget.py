@@ -59,7 +59,7 @@ class Budget:
         allowance = Allowance("task", self.settings)
         for step, usage in usages(run) if self.settings.limited else ():
             allowance.charge(*self._cost(step, usage))
-        return allowance
+        return Allowance("task", self.settings, allowance.tokens, allowance.usd)  # Not yet warned.
 
     def charge(self, run: Trajectory, task: Allowance) -> None:
         """For the run's last step."""
@@ -76,7 +76,8 @@ class Budget:
             self.counted.add(run.id)
 
     def _add(self, step: Step, usage: Usage) -> None:
-        if step.by != "student" and (warning := self.total.charge(*self._cost(step, usage))):
+        paid = step.by != "student" and not step.cached
+        if paid and (warning := self.total.charge(*self._cost(step, usage))):
             note(f"budget: {warning}")
 
     def _cost(self, step: Step, usage: Usage) -> tuple[int, float]:

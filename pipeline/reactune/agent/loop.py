@@ -126,9 +126,8 @@ class Agent:
         errand = Errand(self, policy, task, run, allowance, watch, nested=bool(parent))
         try:
             async with asyncio.timeout(self.settings.timeout_s) as deadline:
-                if context := self.environment.context:
-                    text = await in_thread(lambda: context(task.question))
-                    run.turns[0] = UserTurn(text=task.question, context=text)
+                if self.environment.context:
+                    run.turns[0] = await _with_context(task.question, self.environment.context)
                 run.stopped = await self._loop(errand, deadline)
         except TimeoutError:
             run.stopped = "timeout"
@@ -151,7 +150,7 @@ class Agent:
         if run.answer is not None:
             return "answer"
         if run.steps and not await self._act(errand):
-            return "question"
+            return run.stopped or "question"
         for _ in range(self.settings.max_steps):
             if errand.allowance.used >= 1 or self.budget.total.used >= 1:
                 return "budget" if errand.allowance.used >= 1 else "run_budget"
@@ -167,14 +166,14 @@ class Agent:
                 return "format_errors"
             self._give_feedback(step)
             if not await self._act(errand):
-                return "question"
+                return run.stopped or "question"
             tool_errors += any(call.failed for call in step.calls)
             if tool_errors > self.settings.max_tool_errors:
                 return "tool_errors"
         return "max_steps"
 
     async def _act(self, errand: "Errand") -> bool:
-        """Run the last step's open calls. False if one waits for a person."""
+        """Run the last step's open calls. False if one has to wait."""
 
         async def act(call: Call) -> None:
             await self._tools[call.tool].run(call, errand)
@@ -184,7 +183,9 @@ class Agent:
         in_order = any(call.tool in self.settings.serial_tools for call in calls)
         for group in ([call] for call in calls) if in_order else [calls]:
             await asyncio.gather(*map(act, group))
-        return all(call.observation is not None for call in calls)
+            if any(call.observation is None for call in group):
+                return False
+        return True
 
     def _give_feedback(self, step: Step) -> None:
         if step.malformed:
@@ -206,6 +207,13 @@ class Errand:
     def report(self) -> None:
         if self.watch:
             self.watch(self.run)
+
+
+async def _with_context(question: str, context: Callable[[str], str]) -> UserTurn:
+    try:
+        return UserTurn(text=question, context=await in_thread(lambda: context(question)))
+    except Exception as error:
+        raise RequestError(scrub(f"its context failed: {type(error).__name__}: {error}")) from None
 
 
 def judge(run: Trajectory, task: Task, environment: Environment) -> None:

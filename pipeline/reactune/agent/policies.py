@@ -1,7 +1,7 @@
 """Who writes a run's steps: one model, or the gateway's cascade played inside the loop."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 from reactune.agent.client import ContextFullError, Reply
@@ -54,8 +54,9 @@ class Speaker:
         if self.memory is None:
             return await self.endpoint.complete(request, task_id, lost)
         key = fingerprint([self.role, task_id, request])
-        if key not in self.memory:
-            self.memory[key] = await self.endpoint.complete(request, task_id, lost)
+        if key in self.memory:
+            return replace(self.memory[key], cached="exact")
+        self.memory[key] = await self.endpoint.complete(request, task_id, lost)
         return self.memory[key]
 
 

@@ -1,5 +1,6 @@
 """The command line. Commands parse and print; each imports its stage only when it runs."""
 
+import io
 import os
 import signal
 import sys
@@ -50,6 +51,8 @@ for name, command in _COMMANDS.items():
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Chinese must print under any locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
     signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
     # A shell starts a background job with SIGINT ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -63,6 +63,7 @@ def ask(
     if run.answer is None:
         flags = [*(["-c", str(config)] if config else []), *(["--tuned"] if tuned else [])]
         flags += ["--workdir", str(workdir)] if workdir else []
+        flags += [f"--set={override}" for override in overrides or ()]
         reply = " REPLY" if run.stopped == "question" else ""
         command = shlex.join(["reactune", "ask", *flags, "--resume", run.id])
         print(f"The run is saved. Go on with: {command}{reply}", file=sys.stderr)

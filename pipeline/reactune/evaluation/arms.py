@@ -3,11 +3,12 @@
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from reactune.agent.budget import Budget
 from reactune.agent.build import build_agent
 from reactune.agent.loop import Agent
 from reactune.agent.student import base_agent, tuned_agent
 from reactune.collecting.teacher import scripted, teacher_agent
-from reactune.config.schema import ArmName, Config
+from reactune.config.schema import ArmName, BudgetSettings, Config
 from reactune.store.trajectories import read_trajectories
 from reactune.switching.remote import on_duty
 from reactune.switching.thresholds import calibrated
@@ -64,7 +65,9 @@ def can_ask_teacher(config: Config) -> bool:
 
 
 def _deployed(config: Config) -> Agent:
-    return build_agent(config, {"temperature": config.gateway.student_temperature or 0})
+    """The limit on what the teacher may cost does not stop an open model."""
+    agent = build_agent(config, {"temperature": config.gateway.student_temperature or 0})
+    return replace(agent, budget=Budget(BudgetSettings(task_tokens=config.budget.task_tokens)))
 
 
 def _without_tools(config: Config, work: Workdir) -> Arm:

@@ -113,11 +113,12 @@ class Trial:
             engine=server.engine if server else None,
             concurrency=concurrency,
         )
+        budget = (teacher_agent(self.config) if arm.cascade else arm.agent).budget
         label = f"{arm.name}, alone" if concurrency == 1 else arm.name
 
         async def play() -> list[Trajectory]:
             async with bench.playing(arm, server) as play_one:
-                return await run_planned(planned, play_one, output, origin, arm.agent.budget, label)
+                return await run_planned(planned, play_one, output, origin, budget, label)
 
         try:
             return asyncio.run(play())

@@ -1,6 +1,7 @@
 """Reads chat messages back into turns: the inverse of `dialects.conversation`."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -11,10 +12,10 @@ from reactune.trajectory import Json, Malformed, Outcome, Step, UserTurn
 _OBSERVATION = re.compile(r"\s*Observation ?\d*[:：] ?")
 _VERDICT = re.compile(r"(?:Episode finished, reward =|Answer is(?= (?:IN)?CORRECT)) (\S+)\s*$")
 _SUCCESS = re.compile(
-    r"true|1([.,]0+)?|success(ful)?|succeeded|pass(ed)?|correct|y(es)?|ok|成功|正确|是"
+    r"true|1([.,]0+)?(e\+?0+)?|success(ful)?|succeeded|pass(ed)?|correct|y(es)?|ok|成功|正确|是"
 )
 _FAILURE = re.compile(
-    r"false|-[\d.,]+|0([.,]\d+)?|fail(ure|ed)?|incorrect|wrong|no?|halted|失败|错误|否"
+    r"false|-[\d.,]+|0([.,]\d+)?(e\+?0+)?|fail(ure|ed)?|incorrect|wrong|no?|halted|失败|错误|否"
 )
 ERROR = re.compile(
     r"[\s\W]{0,8}(?:Call id: \S+\s+)?(?:(?:(?:an )?(?:unexpected )?error|exception|traceback"
@@ -130,7 +131,7 @@ def read_messages(
 
 
 def outcome_of(label: object) -> Outcome:
-    word = str(label).strip().lower()
+    word = unicodedata.normalize("NFKC", str(label)).strip().lower()
     if _SUCCESS.fullmatch(word):
         return "success"
     return "failure" if _FAILURE.fullmatch(word) else "unverified"

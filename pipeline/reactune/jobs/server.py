@@ -178,7 +178,7 @@ class _Desk:
                 async with self._room:
                     with exclusive(self._agent.jobs.path(job.id)):
                         await self._agent.work(job, self._speaker, self._tell)
-            except (ReactuneError, OSError) as error:
+            except Exception as error:
                 note(f"jobs: run {job.id} stopped. {error}")
             finally:
                 with suppress(KeyError):

@@ -37,12 +37,13 @@ class Job(BaseModel):
 
     def summary(self) -> Json:
         run, asked = self.run, self.open_question
+        ended = None if self.status == "running" else run
         return {
             "id": self.id,
             "status": self.status,
             "answer": run.answer if run else None,
-            "stopped": run.stopped if run else None,
-            "error": run.error if run else None,
+            "stopped": ended.stopped if ended else None,
+            "error": ended.error if ended else None,
             "asks": asked.arguments["question"] if asked else None,
             "steps": len(run.steps) if run else 0,
             "usage": run.usage.model_dump() if run and run.usage else None,

@@ -5,7 +5,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 
 from reactune.agent.build import build_agent
-from reactune.agent.client import Endpoint, EndpointError
+from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent
 from reactune.agent.policies import Speaker
 from reactune.agent.student import require_own_dialect, student_endpoint, tuned_agent
@@ -49,15 +49,14 @@ class Worker:
             raise InputError(f"Run {job.id} has asked nothing.")
         if asked:
             asked.observation = reply
-        if job.run:
-            job.run.stopped = job.run.error = None
         job.status = "running"
         self.jobs.save(job)
 
     async def work(self, job: Job, speaker: Speaker, tell: Callable[[Json], None]) -> None:
         """The job is saved before anyone is told of an event."""
         history = job.run.steps if job.run else []
-        for call in (call for step in history for call in step.calls):
+        unstarted = job.run and job.run.stopped in ("question", "budget", "run_budget", "error")
+        for call in (call for step in history for call in step.calls if not unstarted):
             if call.observation is None and call.tool != human.NAME:
                 call.observation, call.failed = _INTERRUPTED, True  # Twice could be once too often.
 
@@ -72,11 +71,11 @@ class Worker:
         task = Task(job.id, job.question, data=job.data)
         try:
             run = await self.agent.run(speaker, task, history, watch=watch)
-        except InputError as error:
+        except Exception as error:  # Whatever it is, nobody may be left waiting for the job.
             run = job.run or self.agent.start(task)
             run.stopped, run.outcome, run.error = "error", None, str(error)
             self._finish(job, run, watch)
-            raise EndpointError(str(error)) from None
+            raise
         run.origin.name = speaker.endpoint.model or ""
         self._finish(job, run, watch)
 

@@ -27,7 +27,7 @@ create index if not exists passages_by_file on passages (file);
 create table if not exists vectors (key text primary key, vector blob);
 create virtual table if not exists terms using fts5 (title, text, tokenize = 'porter')
 """
-_BATCH = 128
+_BATCH, _WAIT_S = 128, 600
 
 
 def index(config: Config) -> Json:
@@ -39,7 +39,7 @@ def index(config: Config) -> Json:
         )
     require_extra("knowledge", "numpy", "pypdf")
     counts = Counter(files=0, passages=0, changed=0, removed=0, embedded=0, skipped=0)
-    with exclusive(index_path(settings)), closing(open_index(settings)) as database:
+    with exclusive(index_path(settings), _WAIT_S), closing(open_index(settings)) as database:
         try:
             _read_files(database, settings.folder, settings, counts)
             if settings.model:

@@ -73,6 +73,7 @@ def _scaled(ranked: list[tuple[int, float]]) -> dict[int, float]:
 def _by_meaning(settings: KnowledgeSettings, query: str) -> list[tuple[int, float]]:
     with closing(open_index(settings)) as database:
         state = tuple(database.execute("select name, stamp from files"))
+        state += database.execute("select count(*) from vectors").fetchone()
     rows, matrix = _vectors(settings.model_dump_json(), (index_path(settings).absolute(), state))
     cosines = matrix @ embed(str(settings.model), [query], queries=True)[0]
     return [(rows[at], float(cosines[at])) for at in (-cosines).argsort()[:_CANDIDATES]]

@@ -61,12 +61,12 @@ def write_trajectories(path: Path, runs: Iterable[Trajectory]) -> None:
 
 
 @contextmanager
-def exclusive(path: Path) -> Iterator[None]:
+def exclusive(path: Path, wait_s: float = 0) -> Iterator[None]:
     """Keep a second Reactune process away from `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_name(f".{path.name}.lock"), mode=0o600)
     try:
-        lock.acquire(timeout=0)
+        lock.acquire(timeout=wait_s)
     except Timeout:
         raise InputError(
             f"Another Reactune process is writing {path}. Wait for it, or choose another output."

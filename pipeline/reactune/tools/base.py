@@ -16,7 +16,7 @@ _LONGEST_KEY = 1024
 
 
 class WaitingError(Exception):
-    """The call has no result until a person answers."""
+    """The call has no result yet: a person must answer, or the run be resumed."""
 
 
 class Tool(ABC):

@@ -4,13 +4,14 @@ import asyncio
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from reactune.tools.base import Tool
-from reactune.trajectory import Call, Json, Step, ToolSpec
+from reactune.tools.base import Tool, WaitingError
+from reactune.trajectory import Call, Json, Step, ToolSpec, Trajectory
 
 if TYPE_CHECKING:
     from reactune.agent.loop import Errand
 
 _MAX_ITEMS, _AT_ONCE = 32, 8
+_NOT_ITS_FAULT = ("budget", "run_budget", "error")
 
 
 class MapReduce(Tool):
@@ -40,24 +41,32 @@ class MapReduce(Tool):
         question, items = arguments["question"], list(dict.fromkeys(arguments["items"]))
         room = asyncio.Semaphore(_AT_ONCE)
 
-        async def one(item: str) -> str | None:
+        async def one(item: str) -> Trajectory:
             asked = (
                 question.replace("{item}", item) if "{item}" in question else f"{question} ({item})"
             )
             task = replace(errand.task, question=asked, answer=None, gold=None)
-            async with room:
-                run = await errand.agent.run(errand.policy, task, parent=errand)
-            call.delegated += (Step(by=step.by, usage=step.usage) for step in run.steps)
-            stopped[item] = run.stopped
-            return run.answer
+            noted = 0
 
-        stopped: dict[str, str | None] = {}
+            def note_usage(run: Trajectory) -> None:
+                """At once, so that a timeout loses none."""
+                nonlocal noted
+                call.delegated += (Step(by=s.by, usage=s.usage) for s in run.steps[noted:])
+                noted = len(run.steps)
+
+            async with room:
+                return await errand.agent.run(errand.policy, task, watch=note_usage, parent=errand)
+
         try:
             async with asyncio.TaskGroup() as group:
                 answers = [group.create_task(one(item)) for item in items]
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
+        runs = [answer.result() for answer in answers]
+        if halted := next((run for run in runs if run.stopped in _NOT_ITS_FAULT), None):
+            errand.run.stopped, errand.run.error = halted.stopped, halted.error
+            raise WaitingError
         return "\n".join(
-            f"{item}: {answer.result() or f'no answer ({stopped[item]})'}"
-            for item, answer in zip(items, answers, strict=True)
+            f"{item}: {run.answer or f'no answer ({run.stopped})'}"
+            for item, run in zip(items, runs, strict=True)
         )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from ssl import SSLContext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import quote
 
 import httpx2
@@ -24,20 +24,28 @@ if TYPE_CHECKING:
 _LEAVES = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])|%2e|%2f|%5c|^$", re.IGNORECASE)
 
 
+class Place(NamedTuple):
+    part: str
+    """path, query, json, form, or body for the whole of it."""
+    name: str
+    separator: str | None = None
+
+
 @dataclass
 class HttpTool(Tool):
     spec: ToolSpec
     service: OpenApiSettings
     method: str
     path: str
-    places: Mapping[str, tuple[str, str]]
-    """Each argument's place (path, query, json, form or body) and its name there."""
+    places: Mapping[str, Place]
+    media_type: str | None = None
 
     async def invoke(self, arguments: Json, call: Call, errand: "Errand") -> str:
-        parts: dict[str, Json] = {place: {} for place, _ in self.places.values()}
+        parts: dict[str, Json] = {place.part: {} for place in self.places.values()}
         for argument, value in arguments.items():
-            place, name = self.places[argument]
-            parts[place][name] = value
+            part, name, separator = self.places[argument]
+            joins = separator and isinstance(value, list)
+            parts[part][name] = str(separator).join(map(as_text, value)) if joins else value
         service, cap = self.service, 4 * errand.agent.settings.max_tool_chars + 4
         key = read_key(service.api_key_env) if service.api_key_env else None
         bearer = service.api_key_header.lower() == "authorization"
@@ -54,6 +62,7 @@ class HttpTool(Tool):
                 data=parts.get("form"),
                 # Uncompressed, so that a small reply cannot unpack past the cap.
                 headers={"Accept-Encoding": "identity"}
+                | ({"Content-Type": self.media_type} if self.media_type else {})
                 | ({service.api_key_header: f"Bearer {key}" if bearer else key} if key else {}),
             ) as response,
         ):

@@ -31,6 +31,6 @@ class AskHuman(Tool):
         number = next(number for number, each in enumerate(asked) if each is call)
         if number < len(replies):
             return as_text(replies[number])
-        if errand.watch:
+        if errand.watch and not errand.nested:
             raise WaitingError
         raise LookupError("nobody is there to answer")

@@ -7,6 +7,7 @@ many event loops.
 import asyncio
 import atexit
 import os
+import re
 import shlex
 import threading
 from concurrent.futures import Future
@@ -25,12 +26,13 @@ from reactune.importers.schemas import read_tools
 from reactune.tools.base import Tool
 from reactune.trajectory import Call, Json, ToolSpec
 from reactune_serve.errors import InputError
-from reactune_serve.secrets import read_key, scrub
+from reactune_serve.secrets import read_key, remember, scrub
 
 if TYPE_CHECKING:
     from reactune.agent.loop import Errand
 
 _START_S, _STOP_S = 60, 5
+_SECRET = re.compile("key|token|secret|passw", re.IGNORECASE)
 
 
 class _Connection:
@@ -77,7 +79,8 @@ class _Connection:
             key = read_key(settings.api_key_env) if settings.api_key_env else None
             return Client(settings.url, auth=BearerAuth(key) if key else None)
         program, *arguments = shlex.split(settings.command or "")
-        env = {name: read_key(name) or "" for name in settings.env if name in os.environ}
+        env = {name: os.environ[name] for name in settings.env if name in os.environ}
+        remember(*(value for name, value in env.items() if _SECRET.search(name)))
         return Client(
             StdioServerParameters(command=program, args=arguments, env=env, cwd=self._folder)
         )

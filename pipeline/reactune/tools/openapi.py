@@ -2,9 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import yaml
 
@@ -12,38 +15,59 @@ from reactune.config.schema import OpenApiSettings
 from reactune.importers.messages import UNREADABLE
 from reactune.importers.schemas import read_tools
 from reactune.store.text import read_text
-from reactune.tools.http import HttpTool
+from reactune.tools.http import HttpTool, Place
 from reactune.trajectory import Json
 from reactune_serve.errors import InputError
+from reactune_serve.progress import note
+from reactune_serve.secrets import read_key
 
 _METHODS = ("get", "post", "put", "patch", "delete")
 _SAFE_PATH = re.compile(r"(?:/(?!\.\.?(?:/|$))[^/?#\\%]*)+")
 _NOISE = ("title", "example", "examples", "xml", "discriminator", "externalDocs", "nullable")
 _OF_A_PARAMETER = ("name", "in", "required", "collectionFormat", "allowEmptyValue")
+_SEPARATORS = {"csv": ",", "ssv": " ", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
 _MAX_REFERENCES = 4
+
+
+class _UnsupportedError(ValueError):
+    """The operation is sound, but no tool can call it."""
 
 
 def openapi_tools(service: OpenApiSettings, folder: Path) -> list[HttpTool]:
     path = folder / service.file.expanduser()
-    document = _load(path)
-    tools = {}
+    document, tools, missing = _load(path), dict[str, HttpTool](), set(service.operations)
+    if service.api_key_env:
+        read_key(service.api_key_env)  # From now on it is kept out of all that is stored.
     for route, item in document["paths"].items():
         for method in (method for method in _METHODS if isinstance(item, dict) and method in item):
             try:
-                name = item[method].get("operationId") or f"{method}_{route}"
-                name = re.sub(r"[^\w-]+", "_", name).strip("_").replace("__", "_")[:64]
-                if not service.operations or name in service.operations:
+                given = str(item[method].get("operationId", ""))
+                name = _name(given, method, route, tools)
+                if not service.operations or {given, name} & {*service.operations}:
                     tools[name] = _tool(name, service, document, route, method)
+                    missing -= {given, name}
             except UNREADABLE as error:
-                raise InputError(
-                    f"{path}: {method.upper()} {route} cannot be a tool ({error}). Fix it, or list "
-                    "the others in `operations`."
-                ) from None
-    if missing := [name for name in service.operations if name not in tools]:
-        raise InputError(f"{path} has no operation {missing[0]}. Use its operationId.")
+                problem = f"{path}: {method.upper()} {route} cannot be a tool ({error})."
+                if service.operations or not isinstance(error, _UnsupportedError):
+                    raise InputError(
+                        f"{problem} Fix it, or list the others in `operations`."
+                    ) from None
+                _note_once(f"{problem} Skipped.")
+    if missing:
+        raise InputError(f"{path} has no operation {min(missing)}. Use its operationId.")
     if not tools:
         raise InputError(f"{path} has no operation. Export the service's OpenAPI file again.")
     return list(tools.values())
+
+
+def _name(given: str, method: str, route: str, taken: Collection[str]) -> str:
+    """Providers take up to 64 ASCII letters, digits, hyphens and underscores."""
+    text = given if given and given.isascii() else f"{method} {route}"
+    stem = re.sub(r"[^A-Za-z0-9-]+", "_", text).strip("_")[:60]
+    return next(name for n in count(1) if (name := f"{stem}_{n}" if n > 1 else stem) not in taken)
+
+
+_note_once = cache(note)
 
 
 def _load(path: Path) -> Json:
@@ -67,15 +91,22 @@ def _tool(name: str, service: OpenApiSettings, document: Json, route: str, metho
     operation = item[method]
     given = [*item.get("parameters", ()), *operation.get("parameters", ())]
     parameters = {(p["in"], p["name"]): p for p in _resolved(given, document)}
-    properties, places, required = Json(), dict[str, tuple[str, str]](), list[str]()
+    properties, places, required = Json(), dict[str, Place](), list[str]()
     body = _resolved(operation.get("requestBody", {}), document)
-    for place, key, schema, needed in _arguments([*parameters.values()], body):
-        argument = f"{place}_{key}" if key in properties else key or "body"
-        properties[argument], places[argument] = schema, (place, key)
+    for (where, key), each in parameters.items():
+        is_key = service.api_key_env and key.lower() == service.api_key_header.lower()
+        if where == "header" and each.get("required") and not is_key:
+            raise _UnsupportedError(f"it needs the header {key}; a key goes in api_key_header")
+    for place, schema, needed in _arguments([*parameters.values()], body):
+        argument = (
+            f"{place.part}_{place.name}" if place.name in properties else place.name or "body"
+        )
+        properties[argument], places[argument] = schema, place
         required += [argument] if needed else []
-    if unfilled := {*re.findall(r"\{([^{}]+)\}", route)} - {key for _, key in places.values()}:
+    if unfilled := {*re.findall(r"\{([^{}]+)\}", route)} - {each.name for each in places.values()}:
         raise ValueError(f"no parameter fills {{{min(unfilled)}}}")
     schema = {"type": "object", "properties": properties, "required": required}
+    media = next((kind for kind in body.get("content", ()) if "json" in kind), None)
     texts = dict.fromkeys(filter(None, map(operation.get, ("summary", "description"))))
     (spec,) = read_tools(
         [
@@ -86,31 +117,46 @@ def _tool(name: str, service: OpenApiSettings, document: Json, route: str, metho
             }
         ]
     )
-    return HttpTool(spec, service, method.upper(), route, places)
+    return HttpTool(spec, service, method.upper(), route, places, media)
 
 
-def _arguments(parameters: list[Json], body: Json) -> Iterator[tuple[str, str, Json, bool]]:
-    """Each argument's place, name and schema, and whether it is required. Never a header."""
+def _arguments(parameters: list[Json], body: Json) -> Iterator[tuple[Place, Json, bool]]:
+    """Each argument's place and schema, and whether it is required. Never a header."""
     for each in parameters:
         place = {"formData": "form"}.get(each["in"], each["in"])
+        schema = each.get("schema") or {k: each[k] for k in each if k not in _OF_A_PARAMETER}
         if place == "body":
             body = each | {"content": {"application/json": each}}
+        elif schema.get("type") == "file":
+            raise _UnsupportedError("it takes a file")
+        elif place == "query" and "properties" in schema:  # Spring's Pageable and its like.
+            pattern = f"{each['name']}[{{}}]" if each.get("style") == "deepObject" else "{}"
+            for name, field in schema["properties"].items():
+                yield Place(place, pattern.format(name)), field, name in schema.get("required", ())
         elif place in ("path", "query", "form"):
-            schema = each.get("schema") or {k: each[k] for k in each if k not in _OF_A_PARAMETER}
             text = {"description": each["description"]} if each.get("description") else {}
-            yield place, each["name"], schema | text, place == "path" or bool(each.get("required"))
+            needed = place == "path" or bool(each.get("required"))
+            yield Place(place, each["name"], _separator(each)), schema | text, needed
     if not body.get("content"):
         return
     kind = next((k for k in body["content"] if re.search(r"json|urlencoded|\*/\*", k)), None)
     if kind is None:
-        raise ValueError("its body is neither JSON nor a form")
+        raise _UnsupportedError("its body is neither JSON nor a form")
     schema = body["content"][kind].get("schema", {})
     if "properties" not in schema:
-        yield "body", "", schema, bool(body.get("required"))
+        yield Place("body", ""), schema, bool(body.get("required"))
     for name, field in schema.get("properties", {}).items():
         if not field.get("readOnly"):
             place = "form" if "urlencoded" in kind else "json"
-            yield place, name, field, name in schema.get("required", ())
+            yield Place(place, name), field, name in schema.get("required", ())
+
+
+def _separator(parameter: Json) -> str | None:
+    """What joins a list's items. None repeats the parameter."""
+    if "schema" not in parameter:
+        return _SEPARATORS.get(parameter.get("collectionFormat", "csv"))
+    style = parameter.get("style", "form")
+    return None if parameter.get("explode", style == "form") else _SEPARATORS.get(style, ",")
 
 
 def _resolved(value: Any, document: Json, inside: tuple[str, ...] = ()) -> Any:
@@ -125,14 +171,25 @@ def _resolved(value: Any, document: Json, inside: tuple[str, ...] = ()) -> Any:
         if reference in inside or len(inside) >= _MAX_REFERENCES:
             return {}
         target: Any = document
-        for key in reference[2:].split("/"):
+        for key in unquote(reference[2:]).split("/"):
             target = target[key.replace("~1", "/").replace("~0", "~")]
         rest = {key: item for key, item in value.items() if key != "$ref"}
         return _resolved(target | rest, document, (*inside, reference))
-    return {
+    plain = {
         key: {name: _resolved(field, document, inside) for name, field in item.items()}
         if key == "properties"
         else _resolved(item, document, inside)
         for key, item in value.items()
         if key not in _NOISE
     }
+    if value.get("nullable") and isinstance(plain.get("type"), str):
+        plain["type"] = [plain["type"], "null"]
+    for part in plain.pop("allOf", ()):  # How a class extends another.
+        fields = part.get("properties", {}) | plain.get("properties", {})
+        required = [*part.get("required", ()), *plain.get("required", ())]
+        plain = (
+            part
+            | plain
+            | ({"properties": fields, "required": [*dict.fromkeys(required)]} if fields else {})
+        )
+    return plain

@@ -10,7 +10,7 @@ from reactune_serve.errors import InputError
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.teacher import KEY_HEADERS
-from reactune_serve.secrets import read_key
+from reactune_serve.secrets import read_key, remember
 from reactune_serve.urls import is_loopback, is_loopback_url
 
 _PLACEHOLDER = re.compile(r"(?!sk-)[A-Za-z_-]{0,15}")
@@ -25,6 +25,7 @@ class Access:
     def of(cls, settings: GatewaySettings) -> "Access":
         listed = (key.strip() for key in (read_key(settings.keys_env) or "").split(","))
         access = cls(tuple(filter(None, listed)), read_key(settings.admin_key_env))
+        remember(*access.keys)
         if not access.keys and not is_loopback(settings.host):
             raise InputError(
                 f"Anyone who reaches {settings.host} could use the gateway. Put one or more keys, "

@@ -52,5 +52,8 @@ class Recall:
                 fields = {k: v for k, v in body.items() if k not in (*_CHAT, *_DELIVERY)}
                 raw = [(k.encode("latin-1"), v.encode("latin-1")) for k, v in exchange.headers]
                 caller = [presented_keys(Headers(raw=raw)), exchange.query]
-                return [self.upstream, exchange.path, caller, fields], as_chat(exchange.path, body)
+                # Plain chat leaves these out.
+                names = [message.get("name") for message in body.get("messages", ())]
+                scope = [self.upstream, exchange.path, caller, fields, names, body.get("tools")]
+                return scope, as_chat(exchange.path, body)
         return None
