@@ -106,10 +106,7 @@ def test_a_tool_that_hangs_throws_or_floods_ends_within_its_limits(sources, play
     run = play([sources[kind]], *map(calls, made), calls(("price", {"name": "fig"})))
     thrown, flood, fine = run.calls
     assert (thrown.failed, run.steps[1].malformed.cause) == (True, "invalid_arguments")
-    if kind == "mcp over http":  # The SDK refuses so large an event itself.
-        assert flood.failed and len(flood.observation) < 8100
-    else:
-        assert flood.observation == "x" * 8000 + "\n[cut at 8,000 characters]"
+    assert flood.observation == "x" * 8000 + "\n[cut at 8,000 characters]"
     assert (fine.observation, run.answer) == ("3", "Done.")
     assert read_lines(f"runs/fruit/jobs/{run.id}.json")[0]["status"] == "done"
 
