@@ -39,8 +39,15 @@ def plan(agent: Agent, model: str, tasks: Sequence[Task], samples: int = 1) -> d
 
 def finished(path: Path) -> dict[str, Trajectory]:
     """The runs in `path` by id, but for those that the infrastructure failed."""
-    runs = read_trajectories(path) if path.exists() else ()
-    return {run.id: run for run in runs if run.outcome is not None}
+    return {key: run for key, run in latest(path).items() if run.outcome is not None}
+
+
+def latest(path: Path) -> dict[str, Trajectory]:
+    """The last run of each id."""
+    if not path.exists():
+        return {}
+    with appending(path):  # It drops the line that a kill may have torn.
+        return {run.id: run for run in read_trajectories(path)}
 
 
 def player(

@@ -9,7 +9,7 @@ from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent, judge
 from reactune.agent.policies import Speaker
 from reactune.collecting import reference
-from reactune.collecting.runner import plan, run_planned
+from reactune.collecting.runner import latest, plan, run_planned
 from reactune.config.schema import Config, TeacherSettings
 from reactune.store.trajectories import appending, read_trajectories
 from reactune.tasks import Task, read_tasks
@@ -153,6 +153,5 @@ def run_teacher(
 
 def _cut_short(agent: Agent, output: Path) -> dict[str, list[Step]]:
     """The steps of each run that a budget stopped, if today's lets it go on. They are paid for."""
-    stored = {run.id: run for run in read_trajectories(output)} if output.exists() else {}
-    stopped = (run for run in stored.values() if run.stopped in ("budget", "run_budget"))
+    stopped = (run for run in latest(output).values() if run.stopped in ("budget", "run_budget"))
     return {run.id: run.steps for run in stopped if agent.budget.for_task(run).used < 1}
