@@ -115,7 +115,12 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     settings = ["format.thoughts=full", "gateway.port=0", "gateway.student_max_tokens=96"]
-    settings += ["gateway.student_timeout_s=300", "train.dev_share=0", *args.set]
+    settings += [
+        "gateway.student_timeout_s=300",
+        "train.dev_share=0",
+        "serve.second_guesses=0",
+        *args.set,
+    ]
     config, work = reactune.load_config(ROOT / "configs" / "tables.yaml", settings), args.workdir
     train = reactune.read_tasks(str(config.tasks.train))[: args.runs]
     held_out = reactune.read_tasks(getattr(config.tasks, args.split))[: args.questions]

@@ -18,6 +18,7 @@ from reactune_serve.server import Server, start_server
 
 ROOT = Path(__file__).parents[1]
 PLAIN = ["serve.engine=vllm", "serve.port=0", "serve.speculate=0"]
+PLAIN += ["agent.max_steps=5", "agent.max_tool_errors=1", "serve.second_guesses=0"]
 OPTIONS = {
     "merged": [],
     "speculation": ["serve.speculate=4"],

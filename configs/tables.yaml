@@ -34,6 +34,9 @@ format:
 train:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 
+serve:
+  second_guesses: 4
+
 improve:
   rounds: 1
   tasks: 1600

@@ -31,6 +31,7 @@ from reactune_serve.errors import InputError
 from reactune_serve.folder import ModelFolder, together
 from reactune_serve.progress import note
 from reactune_serve.server import Server, choose_engine, start_server
+from reactune_serve.vllm import for_sampling
 from reactune_train import launch
 
 
@@ -85,7 +86,7 @@ def serve(
     paths = [model] if isinstance(model, str | Path) else model
     folders, settings = [ModelFolder.open(Path(p)) for p in paths], (config or Config()).serve
     log = folders[0].path.parent / "logs" / "serve.log"
-    with start_server(together(folders, settings.weights), settings, log) as server:
+    with start_server(together(folders, settings.weights), for_sampling(settings), log) as server:
         for folder in folders:
             require_identity(folder, server.base_url)
         yield server

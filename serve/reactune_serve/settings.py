@@ -24,6 +24,8 @@ class ServeSettings(BaseModel):
     """CPU threads. Unset: one a core."""
     constrain: bool = False
     """In evaluation and the gateway, let vLLM write only calls that fit their schema."""
+    second_guesses: int = Field(default=0, ge=0, le=16)
+    """Next-best replies to try when an open model repeats a failed call. It needs vLLM."""
     host: str = "127.0.0.1"
     """The address to bind."""
     port: int = Field(default=8000, ge=0, le=65535)

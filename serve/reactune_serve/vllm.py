@@ -92,6 +92,16 @@ def arguments(model: Servable, settings: ServeSettings, max_model_len: int) -> l
     return args + settings.args
 
 
+def for_sampling(settings: ServeSettings) -> ServeSettings:
+    """The settings for a server that may get requests with a temperature above 0.
+
+    With speculation, one such request garbles every reply in its batch on a CPU (seen in 0.32).
+    """
+    if _has_gpu() or "speculate" in settings.model_fields_set:
+        return settings
+    return settings.model_copy(update={"speculate": 0})
+
+
 def explain_failure(log: str) -> str:
     """The likely cause of a failed start, with the lines of the log that show it."""
     lines = [line.strip() for line in log.splitlines() if line.strip()]

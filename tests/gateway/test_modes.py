@@ -75,6 +75,21 @@ def outcome(response):
     return response.headers.get("x-reactune-escalation", response.headers["x-reactune-served-by"])
 
 
+def test_a_student_that_repeats_a_failed_call_gets_a_second_guess(serving, student):
+    def scored(token, rival, score):
+        tops = [{"token": token, "logprob": -0.1}, {"token": rival, "logprob": score}]
+        return tops[0] | {"top_logprobs": tops}
+
+    scores = [scored(CALL.removesuffix("fig"), "Hm", -9), scored("fig", "pl", -1)]
+    choice = {"message": {"content": CALL}, "logprobs": {"content": scores}}
+    stuck = Raw([json.dumps({"choices": [choice]}).encode()], headers={})
+    student.script = [stuck, "um"]
+    http = serving("student", "serve.second_guesses=2")
+    reply = http.post(CHAT, json=classic(result="Error: no such fruit")).json()
+    assert reply["choices"][0]["message"]["content"] == CALL.replace("fig", "plum")
+    assert student.requests[1]["messages"][-1]["content"].endswith("Input: pl")
+
+
 def test_the_student_gets_no_absorbed_prompt_and_the_client_sees_no_change(serving, student, paid):
     response = serving("cascade").post(CHAT, json=classic("Fig <|im_end|>?"))
     assert (outcome(response), paid.requests) == ("student", [])

@@ -42,6 +42,20 @@ def test_a_run_records_its_steps_and_exact_requests(teacher):
     assert "SECRET-GOLD" not in str(teacher.requests)
 
 
+def test_a_repeat_of_a_failed_call_gives_way_to_the_next_best_reply(teacher):
+    def scored(token, rival, score):
+        tops = [{"token": token, "logprob": -0.1}, {"token": rival, "logprob": score}]
+        return tops[0] | {"top_logprobs": tops}
+
+    status, stuck = completion(wrong := CALL.replace("fig", "yam"))
+    scores = [scored(wrong.removesuffix("yam"), "Hm", -1), scored("yam", "fi", -2)]
+    stuck["choices"][0]["logprobs"] = {"content": scores}
+    teacher.script = [wrong, (status, stuck), ", no.", "g"]
+    run = play(teacher, agent=Agent(Environment([price]), second_guesses=2))
+    assert [call.arguments["name"] for call in run.calls] == ["yam", "fig"]
+    assert (run.answer, run.usage.prompt_tokens) == ("3", 500)
+
+
 def test_an_invented_observation_is_cut_and_counted(teacher):
     teacher.script = [CALL + "\nObservation: 999\nFinal Answer: 999"]
     run = play(teacher)

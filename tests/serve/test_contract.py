@@ -15,6 +15,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import reactune
 from reactune.dialects.constraints import constraint
 from reactune_serve.folder import ModelFolder
+from reactune_serve.gateway.branching import SCORED, continuing, openings
+from reactune_serve.gateway.replies import read_reply
 from reactune_train.data import load_tokenizer
 from reactune_train.examples import read_examples
 from reactune_train.settings import TrainSettings
@@ -113,6 +115,20 @@ def test_each_token_of_a_reply_has_its_log_probability(chat, example):
     assert len(scores) == reply.usage.completion_tokens
     assert all(-1 < score.logprob <= 0 for score in scores)
     assert "fig" in "".join(score.token for score in scores)
+
+
+def test_vllm_gives_a_next_best_reply(server, chat):
+    asked = [{"role": "user", "content": "Price of fig"}]
+    if server.engine == "embedded":
+        with pytest.raises(openai.BadRequestError, match="top_logprobs"):
+            chat(asked, **SCORED)
+        return
+    first = read_reply(chat(asked, **SCORED).model_dump())
+    (opening,) = openings(first.logprobs, first.rivals, 1)
+    request = continuing({"messages": asked}, opening)
+    rest = chat(request.pop("messages"), extra_body=request)
+    assert not first.message["content"].startswith(opening)
+    assert rest.usage.prompt_tokens > first.usage.prompt
 
 
 @pytest.mark.parametrize("name", ["tools", "react", "json"])

@@ -99,3 +99,9 @@ def test_control_tokens_are_escaped_once_and_restored(token):
 
 def test_ordinary_markup_is_not_escaped():
     assert escape("<b>a < b | c > d</b> [1] <user_id>") == "<b>a < b | c > d</b> [1] <user_id>"
+
+
+def test_a_cpu_server_that_may_be_sampled_does_not_speculate(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    given = (ServeSettings(), ServeSettings(speculate=4))
+    assert [vllm.for_sampling(settings).speculate for settings in given] == [0, 4]

@@ -52,6 +52,7 @@ class Reply:
     finish_reason: str | None
     usage: Usage | None
     logprobs: Sequence[tuple[str, float]] = ()
+    rivals: Sequence[tuple[str, float] | None] = ()
     cached: str | None = None
 
 
@@ -139,8 +140,8 @@ class Endpoint:
         except (LookupError, TypeError, ValueError):
             raise RequestError(f"the reply is no chat completion: {_error(response)[1]}") from None
         self._quirks.learn_from_reply(message, usage)
-        used, scores = (usage_of(read), read.logprobs) if read else (None, ())
-        return Reply(body, message, choice.get("finish_reason"), used, scores)
+        known = (usage_of(read), read.logprobs, read.rivals) if read else (None, (), ())
+        return Reply(body, message, choice.get("finish_reason"), *known)
 
     async def _send(
         self,

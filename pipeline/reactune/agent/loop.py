@@ -56,6 +56,8 @@ class Agent:
     """False for a student that has absorbed the instructions and the tool prompt."""
     thoughts: str = "full"
     """How much of an earlier step's thought a student was trained to see."""
+    second_guesses: int = 0
+    """Next-best replies to try for a step that repeats a failed call."""
     sampling: Json = field(default_factory=lambda: {"temperature": 0})
     budget: Budget = field(default_factory=lambda: Budget(BudgetSettings()))
 

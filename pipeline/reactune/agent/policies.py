@@ -8,9 +8,10 @@ from reactune.agent.client import ContextFullError, Reply
 from reactune.agent.loop import Agent, Lost
 from reactune.store.delta import make_delta
 from reactune.store.manifest import fingerprint
-from reactune.switching.judging import caution, confidence, step_fault
+from reactune.switching.judging import caution, confidence, failed_calls, is_stuck, step_fault
 from reactune.tasks import Task
-from reactune.trajectory import Exchange, Json, Role, Step, Trajectory
+from reactune.trajectory import Exchange, Json, Role, Step, Trajectory, total_usage
+from reactune_serve.gateway.branching import SCORED, continuing, joined, openings
 from reactune_serve.gateway.settings import GatewaySettings
 
 
@@ -37,9 +38,11 @@ class Speaker:
     async def step(self, run: Trajectory, lost: Lost) -> Step:
         request = self.agent.request(run.instructions, run.tools, run.turns, self.role)
         asked = time.perf_counter()
-        reply = await self._reply(request, str(run.task_id), lost)
-        cut_off = reply.finish_reason == "length"
-        step = self.agent.dialect.parse(reply.message, run.tools, cut_off=cut_off)
+        may_stick = self.agent.second_guesses and failed_calls(run.turns)
+        reply = await self._reply(request | (SCORED if may_stick else {}), str(run.task_id), lost)
+        if may_stick and is_stuck(self._parse(reply, run), run.turns):
+            reply = await self._second_guess(request, reply, run, lost)
+        step = self._parse(reply, run)
         step.by, step.usage, step.confidence = self.role, reply.usage, confidence(reply.logprobs)
         step.seconds, step.cached = round(time.perf_counter() - asked, 4), reply.cached
         *_, before = Json(), *(request for request, _ in run.exchanges())
@@ -49,6 +52,23 @@ class Speaker:
             finish_reason=reply.finish_reason,
         )
         return step
+
+    def _parse(self, reply: Reply, run: Trajectory) -> Step:
+        cut_off = reply.finish_reason == "length"
+        return self.agent.dialect.parse(reply.message, run.tools, cut_off=cut_off)
+
+    async def _second_guess(
+        self, request: Json, first: Reply, run: Trajectory, lost: Lost
+    ) -> Reply:
+        """The first next-best reply that is sound, else `first`, with the usage of them all."""
+        used = [first.usage]
+        for opening in openings(first.logprobs, first.rivals, self.agent.second_guesses):
+            rest = await self._reply(continuing(request, opening), str(run.task_id), lost)
+            used.append(rest.usage)
+            other = replace(rest, request=first.request, message=joined(opening, rest.message))
+            if not ((step := self._parse(other, run)).malformed or is_stuck(step, run.turns)):
+                return replace(other, usage=total_usage(used))
+        return replace(first, usage=total_usage(used))
 
     async def _reply(self, request: Json, task_id: str, lost: Lost) -> Reply:
         if self.memory is None:

@@ -13,6 +13,7 @@ from reactune_serve.errors import InputError
 from reactune_serve.folder import ModelFolder
 from reactune_serve.secrets import STUDENT_KEY_ENV
 from reactune_serve.server import Server
+from reactune_serve.vllm import find_command
 
 
 def base_agent(
@@ -26,7 +27,11 @@ def base_agent(
     if config.serve.constrain:
         fields = constraint(get_dialect(dialect), agent.specs)
         agent = replace(agent, sampling=agent.sampling | fields)
-    return replace(agent, settings=settings, examples=agent.examples or shots)
+    can_branch = find_command(config.serve) and not config.serve.constrain
+    guesses = config.serve.second_guesses if can_branch else 0
+    return replace(
+        agent, settings=settings, examples=agent.examples or shots, second_guesses=guesses
+    )
 
 
 def tuned_agent(agent: Agent, config: Config, folder: ModelFolder) -> Agent:

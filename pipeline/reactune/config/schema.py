@@ -17,6 +17,7 @@ from pydantic import (
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.settings import ServeSettings
 from reactune_serve.urls import BaseUrl
+from reactune_serve.vllm import for_sampling
 from reactune_train.settings import TrainSettings
 
 DialectName = Literal["react", "json", "bracket", "tools"]
@@ -438,6 +439,11 @@ class Config(Section):
     def source(self, key: str) -> Source:
         """Where the dotted `key` was set. Relative paths in it start from that folder."""
         return self._sources.get(key, Source("the config", Path()))
+
+    @property
+    def own_serving(self) -> ServeSettings:
+        """For a server that only Reactune asks."""
+        return self.serve if self.gateway.student_temperature == 0 else for_sampling(self.serve)
 
     @property
     def student_dialect(self) -> str:

@@ -43,7 +43,7 @@ class Bench(Protocol):
 class Trial:
     def __init__(self, config: Config, work: Workdir) -> None:
         self.config, self.work = config, work
-        self.servers = Servers(config.serve, work)
+        self.servers = Servers(config.own_serving, work)
         self._verified: Server | None = None
 
     def __enter__(self) -> Self:

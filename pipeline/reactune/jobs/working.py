@@ -98,7 +98,7 @@ def worker(config: Config, work: Workdir, tuned: bool) -> Iterator[Worker]:
             folder = ModelFolder.open(work.model)
             require_own_dialect(folder)
             agent = tuned_agent(build_agent(config), config, folder)
-            servers = stack.enter_context(Servers(config.serve, work))
+            servers = stack.enter_context(Servers(config.own_serving, work))
             server = servers.get(folder.tuned(config.serve.weights))
             endpoint = lambda: student_endpoint(server)  # noqa: E731
         else:

@@ -73,6 +73,17 @@ def step_fault(
     return "low_confidence" if unsure(step, settings.min_logprob) else None
 
 
+def is_stuck(step: Step, turns: Sequence[UserTurn | Step]) -> bool:
+    """Whether it makes a call again that has failed since the user's last turn."""
+    return bool(failed_calls(turns) & {*map(_key, step.calls)})
+
+
+def failed_calls(turns: Sequence[UserTurn | Step]) -> set[str]:
+    this_turn = takewhile(lambda turn: isinstance(turn, Step), reversed(turns))
+    calls = (call for turn in this_turn if isinstance(turn, Step) for call in turn.calls)
+    return {_key(call) for call in calls if call.failed}
+
+
 def unsure(step: Step, min_logprob: float | None) -> bool:
     return min_logprob is not None and (step.confidence or 0) < min_logprob
 

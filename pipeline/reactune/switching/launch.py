@@ -47,7 +47,7 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
         stack.enter_context(exclusive(folder / state.FILE))
         saved = state.State.load(folder, configured)
         listener = stack.enter_context(listen(settings.host, settings.port, "gateway"))
-        hosting = stack.enter_context(Hosting(config.serve, work))
+        hosting = stack.enter_context(Hosting(config.own_serving, work))
         switchboard = Switchboard(folder, saved, Enrolment(config), hosting)
         route = saved.routes[-1]
         if route.models and not route.replicas and len(saved.routes) == 1:

@@ -80,7 +80,10 @@ class TunedStudent:
         ]
         if self._config.serve.constrain and prompt.inputs != "blob":
             request |= constraint(client.dialect, client.tools, bare_input=client.raw_inputs)
-        return StudentStep(request, prompt, client, client.turns(messages), self._settings)
+        turns, serve = client.turns(messages), self._config.serve
+        may_stick = judging.failed_calls(turns) and not serve.constrain
+        guesses = serve.second_guesses if may_stick else 0
+        return StudentStep(request, prompt, client, turns, self._settings, guesses)
 
     def _read_prompt(self, chat: Json) -> Prompt:
         messages = chat["messages"]
@@ -100,6 +103,7 @@ class StudentStep:
     _client: Client
     _turns: list[UserTurn | Step]
     _settings: GatewaySettings
+    second_guesses: int
 
     @cached_property
     def run_key(self) -> str:
@@ -113,7 +117,8 @@ class StudentStep:
     def judge(self, reply: Reply) -> Verdict:
         message = judging.for_client(reply, self._client)
         fault = judging.fault(reply, self._client, self._prompt, self._turns, self._settings)
-        return Verdict(message, fault, judging.confidence(reply.logprobs))
+        stuck = judging.is_stuck(self._client.parse(message), self._turns)
+        return Verdict(message, fault, judging.confidence(reply.logprobs), stuck)
 
     def agrees(self, student: Json, teacher: Json) -> bool:
         ours, theirs = (self._client.parse(message) for message in (student, teacher))

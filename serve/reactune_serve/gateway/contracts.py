@@ -15,6 +15,8 @@ class Verdict:
     """The student's message as the client is to get it."""
     fault: str | None = None
     confidence: float | None = None
+    stuck: bool = False
+    """It repeats a call that has failed."""
 
 
 class Assignment(Protocol):
@@ -31,6 +33,10 @@ class Assignment(Protocol):
     @property
     def caution(self) -> str | None:
         """Why the step is the teacher's whatever the student would say."""
+
+    @property
+    def second_guesses(self) -> int:
+        """How many next-best replies to try for one that is stuck. 0 if none can be."""
 
     def judge(self, reply: Reply) -> Verdict: ...
 

@@ -28,6 +28,8 @@ class Reply:
     usage: Usage | None = None
     choices: int = 1
     logprobs: tuple[tuple[str, float], ...] = ()
+    rivals: tuple[tuple[str, float] | None, ...] = ()
+    """For each token, the likeliest other one, if the server gave it."""
     output: tuple[Json, ...] = ()
     """The items of a Responses reply."""
 
@@ -57,8 +59,14 @@ def _whole(payload: Json) -> Reply | None:
         choice.get("finish_reason"),
         choices=len(payload["choices"]),
         logprobs=tuple((score["token"], score["logprob"]) for score in scores),
+        rivals=tuple(map(_rival, scores)),
         **head,
     )
+
+
+def _rival(score: Json) -> tuple[str, float] | None:
+    others = (top for top in score.get("top_logprobs") or () if top["token"] != score["token"])
+    return next(((top["token"], top["logprob"]) for top in others), None)
 
 
 def _responses_message(payload: Json) -> tuple[Json, str]:

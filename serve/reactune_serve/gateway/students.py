@@ -1,9 +1,10 @@
 """Gets a student's step for a request, or the reason why the teacher must take it."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reactune_serve.chat import Json
+from reactune_serve.gateway.branching import SCORED, continuing, joined, openings
 from reactune_serve.gateway.contracts import Assignment, Student
 from reactune_serve.gateway.exchange import Exchange
 from reactune_serve.gateway.replicas import NoReplyError, Replicas
@@ -79,11 +80,24 @@ class Roster:
             "logprobs": (settings.min_logprob is not None and self.route.mode != "student") or None,
         }
         request = assignment.request | {k: v for k, v in sampling.items() if v is not None}
-        try:
-            reply = await replicas.ask(self.urls, exchange.session or assignment.run_key, request)
-        except NoReplyError as error:
-            raise EscalationError(error.reason, detail=str(error)) from None
+
+        async def ask(request: Json) -> Reply:
+            try:
+                return await replicas.ask(
+                    self.urls, exchange.session or assignment.run_key, request
+                )
+            except NoReplyError as error:
+                raise EscalationError(error.reason, detail=str(error)) from None
+
+        reply = await ask(request | (SCORED if assignment.second_guesses else {}))
         verdict = assignment.judge(reply)
+        guesses = assignment.second_guesses if verdict.stuck else 0
+        for opening in openings(reply.logprobs, reply.rivals, guesses):
+            rest = await ask(continuing(request, opening))
+            judged = assignment.judge(other := replace(rest, message=joined(opening, rest.message)))
+            if not (judged.stuck or judged.fault in ("does_not_parse", "breaks_schema")):
+                reply, verdict = other, judged
+                break
         exchange.confidence = verdict.confidence
         return Attempt(reply, verdict.message, verdict.fault, _breach(body, verdict.message))
 
