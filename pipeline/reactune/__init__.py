@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from reactune.knowledge.index import index
     from reactune.knowledge.searching import search
     from reactune.reporting import write_report
+    from reactune.starter import init
     from reactune.store.records import read_records
     from reactune.store.trajectories import read_trajectories
     from reactune.switching.launch import gateway
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "reactune.asking": ["ask"],
+    "reactune.starter": ["init"],
     "reactune.checkup": ["doctor"],
     "reactune.estimating.stage": ["estimate"],
     "reactune.jobs.launch": ["serve_jobs"],
@@ -96,6 +98,7 @@ __all__ = [
     "import_logs",
     "improve",
     "index",
+    "init",
     "label",
     "load_config",
     "promote",

@@ -13,7 +13,7 @@ from reactune.curation.select import select
 from reactune.evaluation.arms import can_ask_teacher
 from reactune.evaluation.calibration import UnjudgedError, calibrate_in
 from reactune.evaluation.command import CommandTasks
-from reactune.evaluation.held_out import held_out_logs, held_out_tasks
+from reactune.evaluation.held_out import held_out_logs, held_out_tasks, is_recording
 from reactune.evaluation.stage import evaluate_in
 from reactune.evaluation.trial import Trial
 from reactune.formatting.examples import format_runs, share_one_prompt
@@ -58,7 +58,9 @@ def prepare_examples(config: Config, work: Workdir) -> None:
     if config.logs.files:
         _report("import", import_logs(config.logs.files, work.imported, config))
     imported = read_trajectories(work.imported) if config.logs.files else iter(())
-    collects = config.tasks.train and (has_teacher(config.teacher) or not config.logs.files)
+    # For another agent, the training tasks only label its logs.
+    teaches = has_teacher(config.teacher) and not (is_recording(config) or config.eval.command)
+    collects = config.tasks.train and (teaches or not config.logs.files)
     collected = collect_runs(config, work.collected) if collects else []
     runs = chain(collected, imported)
     write_trajectories(work.runs, labelled(runs, config, work.path) if can_label(config) else runs)

@@ -1,9 +1,10 @@
 """Files and folders that appear whole or not at all."""
 
+import glob
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
@@ -21,6 +22,16 @@ def atomic_file(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_orphans(path: Path) -> None:
+    """What a killed process left half written of `path` and its neighbours can be large."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+        with suppress(ValueError, OverflowError, PermissionError):
+            try:
+                os.kill(int(partial.suffixes[-2][1:]), 0)
+            except ProcessLookupError:
+                partial.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str, mode: int = 0o666) -> None:

@@ -19,6 +19,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 _COMMANDS: dict[str, Callable[..., None]] = {
+    "init": agent.init,
     "run": model.run,
     "collect": data.collect,
     "import": data.import_,

@@ -22,6 +22,15 @@ from reactune.cli.options import (
 Tuned = Annotated[bool, typer.Option("--tuned", help="Use the tuned model.")]
 
 
+def init(folder: Path, as_json: AsJson = False) -> None:
+    """Write a small project that runs as it is: a config, tools and tasks."""
+    written = reactune.init(folder)
+    if as_json:
+        print_json({"files": [str(path) for path in written]})
+    else:
+        print(f"Wrote {len(written)} files. Next: cd {shlex.quote(str(folder))} && reactune run")
+
+
 def ask(
     question: Annotated[str | None, typer.Argument(help="With --resume: your reply.")] = None,
     resume: Annotated[str | None, typer.Option(metavar="ID", help="Go on with a run.")] = None,

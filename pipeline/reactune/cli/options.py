@@ -7,7 +7,19 @@ from typing import Annotated, Any
 
 import typer
 
-ConfigFile = Annotated[Path | None, typer.Option("--config", "-c", help="A YAML config.")]
+_DEFAULT_CONFIG = Path("reactune.yaml")
+
+
+def _or_default(given: Path | None) -> Path | None:
+    return given or (_DEFAULT_CONFIG if _DEFAULT_CONFIG.is_file() else None)
+
+
+ConfigFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--config", "-c", callback=_or_default, help="A YAML config. Default: reactune.yaml."
+    ),
+]
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Override a setting.")
 ]

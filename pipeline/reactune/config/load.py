@@ -48,7 +48,7 @@ def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -
         config = Config.model_validate(tree)
     except ValidationError as error:
         raise InputError(_explain(error, given)) from None
-    if path and "name" not in given:
+    if path and "name" not in given and Path(path).stem != "reactune":
         config.name = Path(path).stem
     config._sources = {key: source for key, (_, source) in given.items()}
     _resolve_paths(config, given)

@@ -9,7 +9,7 @@ from typing import Any
 
 from reactune.store.text import open_text
 from reactune.trajectory import Json
-from reactune_serve.atomic import write_text
+from reactune_serve.atomic import remove_orphans, write_text
 from reactune_serve.errors import InputError
 from reactune_serve.progress import note
 
@@ -60,6 +60,7 @@ def produce(
         "settings": settings,
         "reactune": version("reactune"),
     }
+    remove_orphans(output)
     manifest = _current_manifest(output)
     if manifest and manifest["recipe"] == recipe and not always:
         note(f"{output} is up to date.")

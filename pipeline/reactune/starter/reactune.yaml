@@ -1,0 +1,27 @@
+# Commands read this file when they are run in its folder.
+name: orders
+
+agent:
+  instructions: Look the order up, then answer in one word.
+  max_steps: 4
+  max_tokens: 64
+
+environment:
+  factory: tools.py:environment
+
+tasks:
+  train: train.jsonl
+  dev: dev.jsonl
+  test: test.jsonl
+
+# A script that follows each task's gold, so that no key is needed. For a real teacher, set these
+# two and put its key in $OPENAI_API_KEY.
+teacher:
+  reference: true
+  # base_url: https://api.openai.com/v1
+  # model: gpt-4o
+
+# It trains on a laptop. With a GPU, or for skill in Chinese, take Qwen/Qwen3-4B-Instruct-2507.
+train:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+  epochs: 2
