@@ -47,14 +47,14 @@ def decide(
         return result | {"verdict": "withheld", "tasks_needed": None, "why": objection}
     verdict, needed = pairs.verdict(settings.margin), pairs.needed(settings.margin)
     low, high = (f"{100 * bound:+.1f}" for bound in result["interval"])
-    margin = f"the margin of {100 * settings.margin:g} points"
+    margin = f"{100 * settings.margin:g} points"
     why = (
         f"Against {against}, on {pairs.tasks} tasks, its success rate differs by "
         f"{100 * pairs.difference:+.1f} points (95% interval {low} to {high}). "
     ) + {
-        "pass": f"That is within {margin}.",
-        "fail": f"That is not within {margin}.",
-        "too_few_tasks": f"Too few tasks; about {needed:,} needed for {margin}.",
+        "pass": f"That rules out a loss of {margin}.",
+        "fail": f"That does not rule out a loss of {margin}.",
+        "too_few_tasks": f"Too few tasks; about {needed:,} needed to rule out a loss of {margin}.",
     }[verdict]
     asked = needed if verdict == "too_few_tasks" else None
     return result | {"verdict": verdict, "tasks_needed": asked, "why": why}

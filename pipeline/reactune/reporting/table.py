@@ -143,8 +143,8 @@ def footnotes(report: Json) -> list[str]:
         how = {
             "measured": f"run {load if arm['concurrency'] == 1 else alone + load}",
             "replayed": f"replayed from a recording, made with {load} and not on this run",
-            "scripted": "its teacher is a script that follows each task's gold, so it has no "
-            "latency, tokens or cost",
+            "scripted": "the teacher is a script that follows each task's gold, so there is no "
+            "latency, token count or cost",
         }
         parts = [arm["model"], how[arm["basis"]]]
         parts += [f"{arm['examples']} examples in its prompt"] if arm.get("examples") else []
