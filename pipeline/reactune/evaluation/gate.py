@@ -50,7 +50,7 @@ def decide(
     margin = f"{100 * settings.margin:g} points"
     why = (
         f"Against {against}, on {pairs.tasks} tasks, its success rate differs by "
-        f"{100 * pairs.difference:+.1f} points (95% interval {low} to {high}). "
+        f"{100 * result['difference']:+.1f} points (95% interval {low} to {high}). "
     ) + {
         "pass": f"That rules out a loss of {margin}.",
         "fail": f"That does not rule out a loss of {margin}.",
