@@ -79,9 +79,9 @@ async def run_planned(
         runs = {k: r for k, r in stored.items() if r.outcome is not None and k not in unfinished}
         if runs:
             note(f"{label}: {len(runs)} of {len(planned)} runs are already in {output}.")
-        had, right = len(runs), sum(run.outcome == "success" for run in runs.values())
+        right = sum(run.outcome == "success" for run in runs.values())
         # What failed before, as a task that a content filter refuses will, shows no new outage.
-        errors_in_a_row = 0
+        errors_in_a_row, failed_before = 0, stored.keys() if runs else ()
 
         async def run_one(key: str) -> None:
             nonlocal right, errors_in_a_row
@@ -96,9 +96,10 @@ async def run_planned(
             runs[key] = run
             right += run.outcome == "success"
             progress.advance(f"{right} right")
-            errors_in_a_row = (
-                errors_in_a_row + (key not in stored or not had) if run.outcome is None else 0
-            )
+            if run.outcome is not None:
+                errors_in_a_row = 0
+            elif key not in failed_before:
+                errors_in_a_row += 1
             if errors_in_a_row >= min(_ERRORS_IN_A_ROW, len(planned)):
                 raise EndpointError(f"{label} fails every request: {run.error}.")
 
