@@ -51,8 +51,8 @@ def fault(
     settings: GatewaySettings,
 ) -> str | None:
     step = client.parse(unescape(reply.message), reply.finish_reason == "length")
-    loose = not step.malformed and not _plainly_written(reply, step, prompt)
-    if loose or (reply.finish_reason == "length" and not step.malformed):
+    cut_off = reply.finish_reason == "length"
+    if not step.malformed and (cut_off or not _plainly_written(reply, step, prompt)):
         return "does_not_parse"
     step.confidence = confidence(reply.logprobs)
     return step_fault(step, turns, settings)
@@ -63,8 +63,7 @@ def step_fault(
 ) -> str | None:
     if step.malformed or step.invented_observation:
         return "breaks_schema" if breaks_schema(step) else "does_not_parse"
-    this_turn = takewhile(lambda turn: isinstance(turn, Step), reversed(turns))
-    made = [_key(c) for turn in this_turn if isinstance(turn, Step) for c in turn.calls]
+    made = [_key(call) for call in _calls_of_this_turn(turns)]
     wanted = [_key(call) for call in step.calls]
     if len(set(wanted)) < len(wanted) or set(made) & set(wanted):
         return "repeats_itself"
@@ -79,9 +78,7 @@ def is_stuck(step: Step, turns: Sequence[UserTurn | Step]) -> bool:
 
 
 def failed_calls(turns: Sequence[UserTurn | Step]) -> set[str]:
-    this_turn = takewhile(lambda turn: isinstance(turn, Step), reversed(turns))
-    calls = (call for turn in this_turn if isinstance(turn, Step) for call in turn.calls)
-    return {_key(call) for call in calls if call.failed}
+    return {_key(call) for call in _calls_of_this_turn(turns) if call.failed}
 
 
 def unsure(step: Step, min_logprob: float | None) -> bool:
@@ -105,6 +102,11 @@ def for_client(reply: Reply, client: Client) -> Json:
 def meaning(step: Step) -> object:
     """Equal for steps that make the same calls, or give the same words as their answer."""
     return sorted(map(_key, step.calls)), step.answer and tokens(step.answer)
+
+
+def _calls_of_this_turn(turns: Sequence[UserTurn | Step]) -> list[Call]:
+    this_turn = takewhile(lambda turn: isinstance(turn, Step), reversed(turns))
+    return [call for turn in this_turn if isinstance(turn, Step) for call in turn.calls]
 
 
 def _key(call: Call) -> str:
