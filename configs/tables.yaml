@@ -35,11 +35,11 @@ train:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 
 serve:
-  second_guesses: 4
+  drafter: phrases
 
 improve:
   rounds: 1
-  tasks: 1600
+  tasks: 1200
   concurrency: 64
 
 calibrate:

@@ -68,7 +68,7 @@ def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterato
         command += ["--adapter", str(model.adapter)] if model.adapter else []
     command += ["--host", settings.host, "--port", str(port)]
     url = base_url_of(settings.host, port)
-    env = {"OMP_NUM_THREADS": str(settings.threads)} if settings.threads else {}
+    env = vllm.environment(settings)
     note(f"Starting the {engine} server for {model.name}; its log is {log}.")
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("wb") as file, supervised(command, file, env) as process:

@@ -19,7 +19,9 @@ class ServeSettings(BaseModel):
     prefix_caching: bool = True
     """vLLM reuses the keys and values of a prompt's start."""
     speculate: int = Field(default=4, ge=0, le=16)
-    """Tokens that vLLM guesses ahead by copying from the prompt; 0 turns it off."""
+    """Tokens that vLLM guesses ahead; 0 turns it off."""
+    drafter: Literal["ngram", "phrases"] = "ngram"
+    """Guess by copying from the prompt, or also from the server's earlier replies."""
     threads: int | None = Field(default=None, ge=1)
     """CPU threads. Unset: one a core."""
     constrain: bool = False

@@ -1,6 +1,7 @@
 """What vLLM can load, the arguments that it needs, and why it may fail to start."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -14,7 +15,15 @@ from reactune_serve.settings import ServeSettings
 
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 _EMBEDDINGS = ("embed_tokens", "lm_head", "wte", "embed_in", "embed_out")
+_DRAFTERS: dict[str, dict[str, object]] = {
+    "ngram": {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4},
+    "phrases": {"method": "custom_class", "model": "reactune_drafter.Drafter"},
+}
 _FAILURES = (
+    (
+        r"reactune_drafter\.py|(Error|Exception): .*(custom_class|custom proposer)",
+        "This vLLM cannot use Reactune's drafter. Set serve.drafter=ngram.",
+    ),
     (r"address already in use", "The port is taken. Set serve.port to another."),
     (
         r"out of memory|free memory on device|no available memory|available KV cache memory \(",
@@ -72,9 +81,8 @@ def arguments(model: Servable, settings: ServeSettings, max_model_len: int) -> l
     args += ["--generation-config", "vllm"]
     args += ["--enable-prefix-caching" if settings.prefix_caching else "--no-enable-prefix-caching"]
     if settings.speculate:
-        lookup = {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4}
         tokens = {"num_speculative_tokens": settings.speculate}
-        args += ["--speculative-config", json.dumps(lookup | tokens)]
+        args += ["--speculative-config", json.dumps(_DRAFTERS[settings.drafter] | tokens)]
     if model.adapter:
         adapters = [model, *model.beside]
         rank = next(allowed for allowed in LORA_RANKS if allowed >= max(a.rank for a in adapters))
@@ -88,8 +96,17 @@ def arguments(model: Servable, settings: ServeSettings, max_model_len: int) -> l
         if parser := tool_parser(model.template.read_text(encoding="utf-8")):
             args += ["--enable-auto-tool-choice", "--tool-call-parser", parser]
     if not _has_gpu():
-        args += ["--dtype", "float32", "--enforce-eager"]
+        # Only whole blocks are cached, and a student's whole prompt fits in the default, 128.
+        args += ["--dtype", "float32", "--enforce-eager", "--block-size", "32"]
     return args + settings.args
+
+
+def environment(settings: ServeSettings) -> dict[str, str]:
+    env = {"OMP_NUM_THREADS": str(settings.threads)} if settings.threads else {}
+    if settings.drafter == "phrases":
+        folders = (str(Path(__file__).parent / "plugins"), os.environ.get("PYTHONPATH"))
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+    return env
 
 
 def for_sampling(settings: ServeSettings) -> ServeSettings:

@@ -1,6 +1,7 @@
 """Questions about a table, answered with `columns()` and `lookup(select, where)`."""
 
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -36,15 +37,29 @@ def environment(tables: Path) -> Environment:
 
 
 def reference(task: Task, steps: Sequence[Step]) -> Step:
-    select, where = task.gold["select"], task.gold["where"]
+    select, where = task.gold["select"], _as_asked(task.gold["where"], task.question)
     calls = [call for step in steps for call in step.calls]
     wanted = Call(tool="lookup", arguments={"select": select, "where": where})
     for call in calls:
-        if call.arguments == wanted.arguments and call.observation is not None:
+        if _meaning(call) == _meaning(wanted) and call.observation is not None:
             return Step(thought="That is the answer.", answer=call.observation)
     if not any(call.tool == "columns" for call in calls):
         return Step(thought="I need the columns.", calls=[Call(tool="columns")])
     return Step(thought=f"I need {select} by {' and '.join(where)}.", calls=[wanted])
+
+
+def _as_asked(where: dict[str, str], question: str) -> dict[str, str]:
+    """The values in the question's order and case: a small model copies well and respells badly."""
+    found = []
+    for column, value in where.items():
+        match = re.search(rf"(?<!\w){re.escape(value)}(?!\w)", question, re.IGNORECASE)
+        same = match and match[0].lower() == value.lower()
+        found.append((match.start(), column, match[0]) if match and same else (0, column, value))
+    return {column: value for _, column, value in sorted(found)}
+
+
+def _meaning(call: Call) -> object:
+    return json.loads(json.dumps(call.arguments, ensure_ascii=False).lower())
 
 
 def _lookup(table: Table, select: str, where: dict[str, str]) -> str:
