@@ -23,7 +23,7 @@ gpu: .venv/.dev .venv/.qlora
 	PATH="$(CURDIR)/$(BIN):$$PATH" benchmarks/gpu.sh
 
 docs: .venv/.train
-	$(BIN)/python docs/make_config.py > docs/config.md
+	$(BIN)/python docs/generate.py
 
 $(BIN)/python:
 	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or \

@@ -15,7 +15,7 @@ from random import Random
 
 import reactune
 from reactune.caching.replies import ReplyCache
-from reactune.config.schema import CacheSettings
+from reactune.config.agent import CacheSettings
 from reactune.knowledge.embedding import embed
 
 ROOT = Path(__file__).parents[1]

@@ -9,7 +9,8 @@ os.environ.pop("OPENAI_API_KEY", None)
 import pytest
 from hypothesis import settings
 
-from support import EMBEDDINGS, ROOT, STUDENT, TOOLS, Teacher, write_lines
+from provider import Provider
+from support import EMBEDDINGS, ROOT, STUDENT, TOOLS, write_lines
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
@@ -20,7 +21,7 @@ settings.load_profile("seeded")
 @pytest.fixture
 def teacher():
     """Stands in for a paid API."""
-    with Teacher() as server:
+    with Provider(100, 10) as server:
         yield server
 
 

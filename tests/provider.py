@@ -1,6 +1,7 @@
 """A scripted model API on loopback, with streams. It stands in for a paid one."""
 
 import json
+import sys
 import threading
 import uuid
 from dataclasses import dataclass, field
@@ -18,6 +19,11 @@ class Raw:
     status: int = 200
     headers: dict = field(default_factory=lambda: {"Content-Type": "text/event-stream"})
     dies: bool = False
+
+
+def as_json(status, payload, headers=None):
+    headers = {"Content-Type": "application/json", **(headers or {})}
+    return Raw([json.dumps(payload).encode()], status, headers)
 
 
 def event(**fields):
@@ -41,15 +47,19 @@ def recorded(kind="exchange", folder="traffic"):
 
 
 class Provider(ThreadingHTTPServer):
-    """Answers from `script` first, then with `reply(body)`: a text, a message or a `Raw`."""
+    """Answers from `script` first, then with `reply(body)`.
+
+    That is a text, a message, a `Raw`, or a status with its JSON body and any headers.
+    """
 
     request_queue_size = 256
 
-    def __init__(self):
+    def __init__(self, prompt_tokens=1000, completion_tokens=100):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests, self.raw, self.script, self.reply = [], [], [], solve
-        self.usage = {"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100}
+        self.usage = {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens}
+        self.usage["total_tokens"] = prompt_tokens + completion_tokens
         self.logprob = -0.01
         self.gate = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -60,9 +70,12 @@ class Provider(ThreadingHTTPServer):
         self.server_close()
 
     def handle_error(self, request, client_address):
-        pass  # Clients hang up on purpose here.
+        if not isinstance(sys.exception(), ConnectionError):  # Clients hang up on purpose.
+            super().handle_error(request, client_address)
 
     def wire(self, body, reply):
+        if isinstance(reply, tuple):
+            return as_json(*reply)
         message = {"role": "assistant", "content": reply} if isinstance(reply, str) else reply
         text, calls = message["content"] or "", message.get("tool_calls", [])
         ending = message.pop("finish_reason", "tool_calls" if calls else "stop")
@@ -73,7 +86,7 @@ class Provider(ThreadingHTTPServer):
             choice = {"index": 0, **said, "finish_reason": ending}
             choice["logprobs"] = scores if body.get("logprobs") else None
             whole = head | {"object": "chat.completion", "choices": [choice], "usage": self.usage}
-            return Raw([json.dumps(whole).encode()], headers={"Content-Type": "application/json"})
+            return as_json(200, whole)
         deltas = [{"role": "assistant", "content": text[:5]}, {"content": text[5:]}]
         for index, call in enumerate(calls):
             name, arguments = call["function"].values()
@@ -95,9 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         self.server.raw.append((self.path, self.headers, b""))
-        self._send(
-            Raw([b'{"data": [{"id": "paid"}]}'], headers={"Content-Type": "application/json"})
-        )
+        self._send(as_json(200, {"data": [{"id": "paid"}]}))
 
     def do_POST(self):
         server, raw = self.server, self.rfile.read(int(self.headers["Content-Length"]))

@@ -4,9 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import psutil
@@ -145,48 +143,3 @@ def solve(body):
     if last.startswith("Observation: "):
         return f"Thought: Done.\nFinal Answer: {last.removeprefix('Observation: ')}"
     return f"Thought: Look it up.\nAction: price\nAction Input: {last.split()[-1]}"
-
-
-class Teacher(ThreadingHTTPServer):
-    """Answers from `script` first, then with `reply(body)`. A string is a plain completion."""
-
-    request_queue_size = 64
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.requests, self.keys, self.script, self.reply = [], [], [], solve
-        self.closing = threading.Event()
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def __exit__(self, *_):
-        self.closing.set()
-        self.shutdown()
-        self.server_close()
-
-    def handle_error(self, request, client_address):
-        if not isinstance(sys.exception(), ConnectionError):
-            super().handle_error(request, client_address)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self._send(200, {"data": [{"id": "only-model"}]})
-
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.requests.append(body)
-        self.server.keys.append(self.headers["Authorization"])
-        reply = self.server.script.pop(0) if self.server.script else self.server.reply(body)
-        self._send(*(completion(reply) if isinstance(reply, str) else reply))
-
-    def _send(self, status, payload, headers=None):
-        data = json.dumps(payload).encode()
-        self.send_response(status)
-        for key, value in {"Content-Length": len(data), **(headers or {})}.items():
-            self.send_header(key, str(value))
-        self.end_headers()
-        self.wfile.write(data)
-
-    def log_message(self, *_):
-        pass

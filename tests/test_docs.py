@@ -1,6 +1,5 @@
 import re
-import subprocess
-import sys
+import runpy
 
 import pytest
 
@@ -10,9 +9,9 @@ from support import ROOT
 PAGES = sorted(page for under in ("", "docs/**/", "data/*/") for page in ROOT.glob(f"{under}*.md"))
 
 
-def test_the_config_reference_is_current():
-    made = subprocess.check_output([sys.executable, ROOT / "docs" / "make_config.py"], text=True)
-    assert made == (ROOT / "docs" / "config.md").read_text("utf-8"), "run: make docs"
+def test_the_generated_pages_are_current():
+    made = runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]()
+    assert made == {path: path.read_text("utf-8") for path in made}, "run: make docs"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -7,10 +7,10 @@ from pathlib import Path
 from reactune.config.schema import Config
 from reactune.jobs.store import Job, Jobs
 from reactune.jobs.working import worker
-from reactune.store.trajectories import exclusive
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
 from reactune_serve.errors import InputError
+from reactune_serve.locks import exclusive
 from reactune_serve.progress import note
 
 
@@ -36,6 +36,7 @@ def ask(
         raise InputError("There is no question. Give one, or --resume a run.")
     job = Jobs(work.jobs).load(resume) if resume else Job(question=str(question), data=data or {})
     with worker(config, work, tuned) as agent, exclusive(agent.jobs.path(job.id)):
+        job = agent.jobs.load(job.id) if resume else job  # It may have gone on in the meantime.
 
         async def go_on() -> None:
             async with agent.speaking() as speaker:

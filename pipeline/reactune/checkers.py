@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
 
+from reactune.curation.words import CJK
 from reactune.tasks import Task
 
 Checker = Callable[[str, Task], bool | None]
@@ -14,8 +15,7 @@ Checker = Callable[[str, Task], bool | None]
 
 # A dash is a sign only before a number that no letter or digit precedes, so 6-1 is no negative.
 _NUMBER = r"(?:(?<![a-z\d])-)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
-_CJK = r"\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
-_TOKEN = re.compile(rf"({_NUMBER})|[{_CJK}]|[^\W\d_{_CJK}]+[+#]*")
+_TOKEN = re.compile(rf"({_NUMBER})|[{CJK}]|[^\W\d_{CJK}]+[+#]*")
 _ARTICLES = {"a", "an", "the"}
 
 

@@ -6,10 +6,12 @@ import re
 import subprocess
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from reactune.agent.build import build_agent
 from reactune.agent.client import RequestError
+from reactune.collecting.runner import latest
 from reactune.collecting.teacher import has_teacher, live_endpoint, teacher_agent
 from reactune.config.schema import Config
 from reactune.store.trajectories import read_trajectories
@@ -35,8 +37,8 @@ def doctor(config: Config, workdir: str | Path | None = None) -> Json:
 
     def check_tools(config: Config) -> Finding:
         agent = build_agent(config)
-        files = (path for path in (work.collected, work.imported) if path.exists())
-        runs = (run for path in files for run in read_trajectories(path))
+        imported = read_trajectories(work.imported) if work.imported.exists() else ()
+        runs = chain(latest(work.collected).values(), imported)
         tools.extend(review(agent.specs, agent.dialect, runs))
         flawed, tokens = sum(bool(t["problems"]) for t in tools), sum(t["tokens"] for t in tools)
         detail = f"{len(tools)} tools, about {tokens:,} tokens a request; {flawed} with problems."

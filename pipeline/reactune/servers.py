@@ -13,6 +13,8 @@ from reactune_serve.settings import ServeSettings
 class Servers:
     """At most `keep` run at once, on loopback. The one used longest ago makes room."""
 
+    log_prefix = ""
+
     def __init__(self, settings: ServeSettings, work: Workdir, keep: int = 1) -> None:
         self._settings = settings.model_copy(update={"host": "127.0.0.1", "port": 0})
         self._work, self._keep = work, keep
@@ -36,7 +38,7 @@ class Servers:
         if server is None or server.process.poll() is not None:
             stack.close()
             self.stop(leaving=self._keep - 1)
-            log = self._work.log(model.name)
+            log = self._work.log(self.log_prefix + model.name)
             server = stack.enter_context(start_server(model, self._settings, log))
         self._running[key] = server, stack
         return server

@@ -35,7 +35,9 @@ def show_record(
         such = "such " if reason or run_id else ""
         raise InputError(f"{path} has fewer than {index} {such}records. Give a lower --index.")
     number, line, record = found
-    if "cause" in record and "file" in record:
+    if record.get("version", 1) != 1:
+        raise InputError(f"{path}:{line}: this is of a newer version. Upgrade Reactune.")
+    if isinstance(record.get("line"), int) and {"cause", "file"} <= record.keys():
         return _unread(record, config)
     if is_trajectory(record.get("run", record)):
         run = decode_run(Entry(line, record.get("run", record)), path)
@@ -49,9 +51,12 @@ def show_record(
 def _fits(record: Any, reason: str | None, run_id: str | None) -> bool:
     if not isinstance(record, dict) or (run_id and record.get("id") != run_id):
         return False
-    masks = [turn.get("masked") for turn in record["turns"]] if is_trajectory(record) else []
+    turns = record["turns"] if isinstance(record.get("turns"), list) else []
+    masks = [turn.get("masked") for turn in turns if isinstance(turn, dict)]
     return (
-        not reason or reason in (record.get("reason"), *masks) or reason in record.get("cause", "")
+        not reason
+        or reason in (record.get("reason"), *masks)
+        or reason in str(record.get("cause", ""))
     )
 
 

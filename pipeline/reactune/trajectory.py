@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from reactune.store.delta import apply_delta
-from reactune_serve.gateway.replies import Reply
+from reactune_serve.wire.replies import Reply
 
 Json = dict[str, Any]
 Cause = Literal["empty", "no_action", "unknown_tool", "incomplete", "invalid_arguments"]
@@ -36,6 +36,7 @@ class ToolSpec(Record):
     name: str
     description: str = ""
     parameters: Json = {"type": "object", "properties": {}}
+    """A JSON schema."""
     inferred: bool = False
     """True when the schema was guessed from the calls in a log."""
 
@@ -51,8 +52,11 @@ class Call(Record):
     tool: str
     arguments: Json = Field(default_factory=dict)
     observation: str | None = None
+    """The result as the model saw it. None if the call has not run."""
     failed: bool = False
+    """The result is an error."""
     id: str | None = None
+    """What the provider called it."""
     delegated: list["Step"] = Field(default_factory=list)
     """The steps of its sub-runs, with nothing but their author and usage."""
 
@@ -63,6 +67,7 @@ class Malformed(Record):
     cause: Cause
     detail: str
     text: str = ""
+    """The reply."""
     feedback: str | None = None
     """What the model was told about it, if the run went on."""
 
@@ -71,7 +76,9 @@ class Exchange(Record):
     """A step's request and reply. `Trajectory.exchanges` gives the request back whole."""
 
     request_delta: Json
+    """How the request differs from the last step's, as `store/delta.py` writes it."""
     reply: Json
+    """The message."""
     finish_reason: str | None = None
     path: str = "/v1/chat/completions"
     line: int | None = None
@@ -105,6 +112,7 @@ class Step(Record):
     reasoning: str | None = None
     """A thinking model's private text. It is stored and never trained on."""
     invented_observation: bool = False
+    """The model went on to write a result itself, which was cut off."""
     masked: str | None = None
     """Why this step is context only and no training target."""
     by: Role | None = None
@@ -139,7 +147,9 @@ class Origin(Record):
     """The model's name, or the imported file's."""
     dialect: str | None = None
     engine: str | None = None
+    """What served an open model."""
     concurrency: int | None = None
+    """The runs that were in flight at once."""
     file: str | None = None
     line: int | None = None
     id: str | None = None
@@ -150,9 +160,13 @@ class Trajectory(Record):
     version: Literal[1] = 1
     id: str
     task_id: str | None = None
+    """The task that it is a run of."""
     group: str | None = None
+    """Runs of one group stay on one side of a split."""
     sample: int = 0
+    """Which of its task's runs it is."""
     instructions: str = ""
+    """The system message, without the tool prompt."""
     tools: list[ToolSpec] = Field(default_factory=list)
     turns: list[Turn]
     outcome: Outcome | None = "unverified"
@@ -163,6 +177,7 @@ class Trajectory(Record):
     judge: str | None = None
     """The model whose opinion the outcome is, where no label or checker gave one."""
     stopped: Stopped | None = None
+    """Why the run ended."""
     started: float | None = None
     """Unix time."""
     seconds: float | None = None
@@ -244,3 +259,7 @@ def usage_of(reply: Reply) -> Usage | None:
     return Usage(
         prompt_tokens=used.prompt, completion_tokens=used.completion, cached_tokens=used.cached
     )
+
+
+def breaks_schema(step: Step) -> bool:
+    return bool(step.malformed and step.malformed.cause in ("unknown_tool", "invalid_arguments"))

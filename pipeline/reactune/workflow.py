@@ -7,7 +7,8 @@ from pathlib import Path
 
 from reactune.agent.build import build_agent
 from reactune.collecting.teacher import collect_runs, has_teacher, replays
-from reactune.config.schema import RECORDED, Config
+from reactune.config.data import RECORDED
+from reactune.config.schema import Config
 from reactune.curation.labelling import can_label, labelled
 from reactune.curation.select import select
 from reactune.evaluation.arms import can_ask_teacher
@@ -20,8 +21,8 @@ from reactune.formatting.examples import format_runs, share_one_prompt
 from reactune.importers.logs import import_logs
 from reactune.improving.stage import improve_in
 from reactune.reporting import write_report
-from reactune.store.manifest import describe, read_summary
-from reactune.store.trajectories import exclusive, read_trajectories, write_trajectories
+from reactune.store.manifest import describe, written_summary
+from reactune.store.trajectories import read_trajectories, write_trajectories
 from reactune.switching.thresholds import set_by_hand
 from reactune.tasks import read_tasks
 from reactune.trajectory import Json
@@ -29,6 +30,7 @@ from reactune.verifying import require_identity
 from reactune.workdir import Workdir
 from reactune_serve.errors import InputError
 from reactune_serve.folder import ModelFolder, together
+from reactune_serve.locks import exclusive
 from reactune_serve.progress import note
 from reactune_serve.server import Server, choose_engine, start_server
 from reactune_serve.vllm import for_sampling
@@ -75,7 +77,7 @@ def prepare_examples(config: Config, work: Workdir) -> None:
 def train(examples: str | Path, output: str | Path, config: Config | None = None) -> Json:
     """LoRA-tune `train.model` on chat examples, write a model folder, and return a summary."""
     examples, config = Path(examples), config or Config()
-    agent = (read_summary(examples) or {}).get("agent", {})
+    agent = (written_summary(examples) or {}).get("agent", {})
     folder = launch.train(examples, Path(output), config.train, agent)
     return {"model": str(output), **folder.manifest.training}
 

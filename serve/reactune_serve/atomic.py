@@ -42,8 +42,9 @@ def write_text(path: Path, text: str, mode: int = 0o666) -> None:
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield an empty folder that replaces `path` once the block has finished."""
-    partial = path.with_name(f".{path.name}.partial")
-    replaced = path.with_name(f".{path.name}.replaced")
+    path = path.resolve()  # A link may lead to a larger disk.
+    partial, replaced = path.with_name(f".{path.name}.partial"), set_aside(path)
+    restore(path)
     for leftover in (partial, replaced):
         shutil.rmtree(leftover, ignore_errors=True)
     partial.mkdir(parents=True)
@@ -54,4 +55,17 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         partial.rename(path)
         shutil.rmtree(replaced, ignore_errors=True)
     finally:
+        restore(path)
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def set_aside(path: Path) -> Path:
+    """Where a folder waits while its successor moves in."""
+    path = path.resolve()
+    return path.with_name(f".{path.name}.replaced")
+
+
+def restore(path: Path) -> None:
+    """Bring the last folder back, if its successor never arrived."""
+    if not path.exists() and set_aside(path).exists():
+        set_aside(path).rename(path.resolve())

@@ -1,6 +1,10 @@
 """Errors that all three packages raise and the command line prints without a traceback."""
 
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `--help` does not wait for pydantic.
+    from pydantic import ValidationError
 
 
 class ReactuneError(Exception):
@@ -19,3 +23,9 @@ def require_extra(extra: str, *modules: str) -> None:
             f"This needs {', '.join(missing)}. In the Reactune folder, run: "
             f"pip install '.[{extra}]'"
         )
+
+
+def first_problem(error: "ValidationError") -> str:
+    first = error.errors(include_input=False)[0]
+    where = ".".join(map(str, first["loc"]))
+    return f"{where}: {first['msg']}" if where else first["msg"]

@@ -12,31 +12,38 @@ README.md             the model card
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from reactune_serve.atomic import atomic_folder
+from reactune_serve.atomic import atomic_folder, restore, set_aside
 from reactune_serve.errors import InputError
+from reactune_serve.locks import exclusive
 
 MANIFEST = "reactune.json"
 TEMPLATE = "chat_template.jinja"
 PROBES = "probes.json"
 CALIBRATION = "calibration.json"
+_COPY_S = 600
 
 
 class Manifest(BaseModel):
     version: Literal[1] = 1
     base_model: str
+    """A Hugging Face name or a path."""
     weights_hash: str
+    """The SHA-256 of the adapter. It names the served model."""
     rank: int
     context_length: int | None = None
     agent: dict[str, Any] = {}
     """How to talk to the model: its dialect and the prompts that it absorbed. Opaque here."""
     recipe: dict[str, Any] = {}
+    """All that shaped the weights, so that a rerun can skip them."""
     training: dict[str, Any] = {}
+    """The counts, times and losses."""
 
     @property
     def root(self) -> dict[str, Any]:
@@ -55,6 +62,7 @@ class Probe(BaseModel):
     tuned: list[float] = []
     """The tuned model's log-probabilities of the last tokens of prompt and reply."""
     base: list[float] = []
+    """The base model's."""
 
 
 class Probes(BaseModel):
@@ -84,6 +92,9 @@ class ModelFolder:
     @classmethod
     def open(cls, path: Path) -> "ModelFolder":
         file = path / MANIFEST
+        if not path.exists() and set_aside(path).exists():
+            with suppress(InputError), exclusive(path):  # Its writer may be alive after all.
+                restore(path)
         if not file.is_file():
             raise InputError(f"{path} is no model folder. Make one with: reactune train")
         try:
@@ -108,7 +119,7 @@ class ModelFolder:
             except OSError:
                 shutil.copy2(source, target)
 
-        with atomic_folder(path) as partial:
+        with exclusive(path, _COPY_S), atomic_folder(path) as partial:
             shutil.copytree(self.path, partial, copy_function=link, dirs_exist_ok=True)
         return ModelFolder.open(path)
 

@@ -88,7 +88,7 @@ def arguments(model: Servable, settings: ServeSettings, max_model_len: int) -> l
         rank = next(allowed for allowed in LORA_RANKS if allowed >= max(a.rank for a in adapters))
         args += ["--served-model-name", "base", "--enable-lora", "--max-lora-rank", str(rank)]
         args += ["--max-loras", str(len(adapters))]
-        args += ["--lora-modules", *(f"{each.name}={each.adapter}" for each in adapters)]
+        args += ["--lora-modules", *map(_lora_module, adapters)]
     else:
         args += ["--served-model-name", model.name]
     if model.template:
@@ -99,6 +99,11 @@ def arguments(model: Servable, settings: ServeSettings, max_model_len: int) -> l
         # Only whole blocks are cached, and a student's whole prompt fits in the default, 128.
         args += ["--dtype", "float32", "--enforce-eager", "--block-size", "32"]
     return args + settings.args
+
+
+def _lora_module(model: Servable) -> str:
+    """The shorter NAME=PATH is misread if the path holds a comma or an equals sign."""
+    return json.dumps({"name": model.name, "path": str(model.adapter)})
 
 
 def environment(settings: ServeSettings) -> dict[str, str]:

@@ -81,7 +81,7 @@ def test_runs_over_http_outlive_a_kill(project, teacher):
     with serving(project) as http:
         waiting = http.post("/runs", json={"question": "How much?"}).json()["id"]
         assert [event["type"] for event in events(http, waiting)] == ["step", "waiting"]
-        teacher.reply = lambda body: teacher.closing.wait() and ""
+        teacher.reply = lambda body: teacher.gate.wait() and ""
         stuck = http.post("/runs", json={"question": "And now?"}).json()["id"]
         wait_for(lambda: len(teacher.requests) == 2)
         assert http.post(f"/runs/{stuck}/resume").status_code == 409

@@ -11,7 +11,7 @@ import httpx2
 import pytest
 
 import reactune
-from reactune.config.schema import OpenApiSettings
+from reactune.config.agent import OpenApiSettings
 from reactune.tools.openapi import openapi_tools
 from reactune_serve.server import claim_port
 from reactune_serve.supervise import supervised

@@ -28,7 +28,7 @@ def start(paid):
         def start(*settings):
             given = [f"upstream={paid.url}", "port=0", "record=traffic", "shutdown_s=1", *settings]
             config = reactune.load_config(
-                None, [s if s.startswith("serve.") else f"gateway.{s}" for s in given]
+                None, [s if s.startswith(("serve.", "cost.")) else f"gateway.{s}" for s in given]
             )
             url = stack.enter_context(reactune.gateway(config)).base_url
             http = httpx2.Client(base_url=url.removesuffix("/v1"), trust_env=False, timeout=60)

@@ -95,7 +95,7 @@ def test_tokens_and_cost_are_reported_or_labelled_as_estimates(start, paid):
 def test_alerts_and_a_cap_that_outlives_a_restart(start, paid):
     with Provider() as hook:
         hook.reply = lambda _: "ok"
-        settings = ["price_usd=[1000, 0]", "alert_usd=1.5", "cap_usd=3", "period=total"]
+        settings = ["cost.teacher_usd=[1000, 0]", "alert_usd=1.5", "cap_usd=3", "period=total"]
         http = start(*settings, f"alert_url={hook.url}")
         assert [http.post(CHAT, json=ASK).status_code for _ in range(4)] == [200, 200, 200, 429]
         start.stop()

@@ -9,7 +9,7 @@ from reactune.agent.budget import Budget
 from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent
 from reactune.agent.policies import Speaker
-from reactune.config.schema import AgentSettings, BudgetSettings
+from reactune.config.agent import AgentSettings, BudgetSettings
 from reactune.tools.functions import FunctionTool
 from support import cli, cli_json, completion, failure
 

@@ -99,4 +99,4 @@ def test_a_reply_that_is_no_completion_is_an_error(teacher):
 
 
 def test_an_endpoints_only_model_needs_no_name(teacher):
-    assert complete(teacher, model=None).request["model"] == "only-model"
+    assert complete(teacher, model=None).request["model"] == "paid"

@@ -6,8 +6,19 @@ from pathlib import Path
 import pytest
 
 from reactune import InputError, collect, load_config, read_trajectories
-from reactune.store.trajectories import exclusive
-from support import REACTUNE, cli, cli_json, failure, refusal, solve, wait_for, write_lines
+from reactune.collecting.teacher import collect_runs
+from reactune_serve.locks import exclusive
+from support import (
+    REACTUNE,
+    cli,
+    cli_json,
+    failure,
+    read_lines,
+    refusal,
+    solve,
+    wait_for,
+    write_lines,
+)
 
 OUT = Path("out.jsonl")
 KEY = "sk-test-0123456789abcdef"
@@ -37,7 +48,7 @@ def test_a_changed_prompt_runs_afresh_and_keeps_the_old_runs(project):
 
 
 def test_a_killed_collection_resumes(project, teacher):
-    teacher.reply = lambda body: ("桃" in str(body) and teacher.closing.wait(), solve(body))[1]
+    teacher.reply = lambda body: ("桃" in str(body) and teacher.gate.wait(), solve(body))[1]
     with subprocess.Popen([*REACTUNE, "collect", "-c", project, "-o", OUT]) as process:
         wait_for(lambda: OUT.exists() and OUT.read_bytes().count(b"\n") == 2)
         process.kill()
@@ -96,7 +107,7 @@ def test_the_key_never_reaches_the_disk(project, teacher, monkeypatch):
     tool = "import os\ndef price(name: str) -> str:\n    return os.environ['OPENAI_API_KEY']\n"
     Path("tools.py").write_text(tool)
     result = cli("collect", "-c", project, "-o", OUT)
-    assert set(teacher.keys) == {f"Bearer {KEY}"}
+    assert {headers["Authorization"] for _, headers, _ in teacher.raw} == {f"Bearer {KEY}"}
     assert "[key]" in OUT.read_text(encoding="utf-8")
     assert KEY not in OUT.read_text(encoding="utf-8") + result.stdout + result.stderr
 
@@ -127,3 +138,28 @@ def test_the_users_own_checker(project):
     )
     counts = collect(load_config(project, ["checker.name=check.py:cheap"]), OUT)
     assert (counts["successful"], counts["failed"]) == (1, 1)
+
+
+def test_a_raised_timeout_tries_again_and_a_new_group_reaches_stored_runs(project, teacher):
+    teacher.reply = lambda body: ("桃" in str(body) and teacher.gate.wait(), solve(body))[1]
+    assert collect(load_config(project, ["agent.timeout_s=2"]), OUT)["successful"] == 2
+    teacher.reply, teacher.requests = solve, []
+    write_lines("train.jsonl", [task | {"group": "g"} for task in read_lines("train.jsonl")])
+    runs = collect_runs(load_config(project), OUT)
+    assert {(run.outcome, run.group) for run in runs} == {("success", "g")}
+    assert len(teacher.requests) == 2
+
+
+def test_a_changed_argument_or_gold_runs_the_script_afresh(tmp_path):
+    def collected(*settings):
+        given = ["environment.factory=reactune.examples.tables:environment", *settings]
+        config = load_config(None, [*given, "teacher.reference=true", f"tasks.train={tasks}"])
+        return collect_runs(config, tmp_path / "out.jsonl")[0].answer
+
+    answers = []
+    for name, column in (("old", "b"), ("new", "b"), ("new", "c")):
+        table = {"id": "t", "columns": ["a", "b", "c"], "rows": [["x", name, "third"]]}
+        task = {"question": "x?", "gold": {"select": column, "where": {"a": "x"}}}
+        tasks = write_lines(tmp_path / "tasks.jsonl", [task])
+        answers.append(collected(f"environment.tables={write_lines(tmp_path / name, [table])}"))
+    assert answers == ["old", "new", "third"]

@@ -14,8 +14,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import reactune
+from provider import Provider
 from reactune_serve.folder import ModelFolder
-from support import TOOLS, Teacher, cli, cli_json, read_lines, refusal, write_lines
+from support import TOOLS, cli, cli_json, read_lines, refusal, write_lines
 
 HOSTILE = "<img src=x onerror=alert(1)></script>"
 AGENT = """
@@ -55,7 +56,7 @@ def trained(tmp_path_factory, tiny_model):
     write_lines(folder / "train.jsonl", tasks)
     write_lines(folder / "dev.jsonl", asking("Look up", "Done", "What is", "And", "So", "My"))
     write_lines(folder / "test.jsonl", asking(HOSTILE, "Tell ann@corp.com of", "Then", "猕猴桃"))
-    with Teacher() as teacher:
+    with Provider(100, 10) as teacher:
         settings = {
             "agent": {"max_tokens": 48},
             "environment": {"tools": "tools.py:price"},

@@ -111,6 +111,18 @@ def test_the_reference_teacher_recovers_from_any_state():
     assert tables.reference(Task("t", "q", gold=gold), steps).calls[0].arguments == gold
 
 
+def test_the_reference_teacher_writes_values_as_the_question_does():
+    gold = {"select": "wins", "where": {"group": "h", "team": "ajax", "city": "oslo"}}
+    task, steps = (
+        Task("t", "Which AJAX is in group H?", gold=gold),
+        [Step(calls=[Call(tool="columns")])],
+    )
+    where = tables.reference(task, steps).calls[0].arguments["where"]
+    assert list(where.items()) == [("city", "oslo"), ("team", "AJAX"), ("group", "H")]
+    steps.append(Step(calls=[Call(tool="lookup", arguments=gold, observation="3")]))
+    assert tables.reference(task, steps).answer == "3"
+
+
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_the_reference_teacher_solves_the_tables_tasks(tmp_path, shared, dialect):
     settings = ["collect.limit=40", f"agent.dialect={dialect}"]

@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 
 import reactune
 from logs import LOGS
-from reactune.store.trajectories import exclusive
+from reactune_serve.atomic import atomic_folder
+from reactune_serve.folder import Manifest, ModelFolder
+from reactune_serve.locks import exclusive
 from support import REACTUNE, cli_json, fruit_run, refusal, wait_for, write_runs
 
 STAGES = ["import", "curate", "format"]
@@ -23,6 +25,15 @@ STAGES = ["import", "curate", "format"]
 def runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return write_runs("运行 记录.jsonl", (fruit_run(f"fig {n}", str(n)) for n in range(1500)))
+
+
+def with_a_full_disk(*args):
+    return subprocess.run(
+        [*REACTUNE, *args],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
+        capture_output=True,
+        text=True,
+    )
 
 
 def litter():
@@ -47,19 +58,15 @@ def test_a_stage_that_is_killed_or_interrupted_ends_as_an_unbroken_one(runs, sta
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_full_disk_leaves_the_last_output(runs, stage):
     Path("out.jsonl").write_text("the last output")
-    done = subprocess.run(
-        [*REACTUNE, stage, runs, "-o", "out.jsonl"],
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
-        capture_output=True,
-        text=True,
-    )
+    done = with_a_full_disk(stage, runs, "-o", "out.jsonl")
     assert (done.returncode, "Traceback" in done.stderr) == (2, False)
     assert Path("out.jsonl").read_text() == "the last output" and not litter()
 
 
-def test_a_second_run_in_one_folder_is_refused(project, teacher):
+@pytest.mark.parametrize("command", ["run", "eval", "calibrate", "improve"])
+def test_a_second_command_in_one_folder_is_refused(project, teacher, command):
     with exclusive(Path("runs/fruit/report.json")):
-        assert "Another Reactune process" in refusal("run", "-c", project)
+        assert "Another Reactune process" in refusal(command, "-c", project)
     assert not teacher.requests
 
 
@@ -104,3 +111,49 @@ def test_a_damaged_record_is_imported_or_refused(tmp_path, seed, damage):
         config = reactune.load_config(None, ["curate.keep_unverified=true"])
         reactune.curate(tmp_path / "runs", tmp_path / "kept", config)
         reactune.format_runs(tmp_path / "kept", tmp_path / "rows")
+
+
+def test_a_kill_between_a_folders_two_renames_loses_no_model(tmp_path):
+    manifest = Manifest(base_model="base", weights_hash="ab", rank=1)
+    (aside := tmp_path / ".model.replaced").mkdir()
+    (aside / "reactune.json").write_text(manifest.model_dump_json())
+    assert ModelFolder.open(tmp_path / "model").manifest == manifest
+
+
+def test_a_folder_is_written_where_its_link_leads(tmp_path):
+    (tmp_path / "disk").mkdir()
+    (tmp_path / "model").symlink_to(tmp_path / "disk")
+    for name in "ab":
+        with atomic_folder(tmp_path / "model") as folder:
+            (folder / name).touch()
+    assert [path.name for path in (tmp_path / "disk").iterdir()] == ["b"]
+
+
+def test_a_lost_split_is_written_again(runs):
+    config = reactune.load_config(None, ["curate.dev_share=0.1"])
+    reactune.curate(runs, "kept.jsonl", config)
+    Path("kept.jsonl.dev.jsonl").unlink()
+    reactune.curate(runs, "kept.jsonl", config)
+    assert Path("kept.jsonl.dev.jsonl").exists()
+
+
+def test_a_later_releases_files_are_refused_and_left_whole(project):
+    Path("out.jsonl").write_text('{"version":2,"turns":[]}')
+    assert "Upgrade Reactune" in refusal("collect", "-c", project, "-o", "out.jsonl")
+    assert Path("out.jsonl").read_text() == '{"version":2,"turns":[]}\n'
+    Path("kept.jsonl.manifest.json").write_text('{"version": 2}')
+    runs = write_runs("runs.jsonl", [fruit_run()])
+    assert "Upgrade Reactune" in refusal("curate", runs, "-o", "kept.jsonl")
+
+
+def test_training_survives_a_second_process_a_full_disk_and_an_edit(tmp_path, tiny_model):
+    config = reactune.load_config(None, [f"train.model={tiny_model}", "format.prompt=drop"])
+    rows, model = tmp_path / "rows.jsonl", tmp_path / "model"
+    reactune.format_runs(write_runs(tmp_path / "runs.jsonl", [fruit_run()]), rows, config)
+    rows.write_text(rows.read_text().replace("Look it up", "Look"))
+    with exclusive(model), pytest.raises(reactune.InputError, match="Another Reactune"):
+        reactune.train(rows, model, config)
+    done = with_a_full_disk("train", rows, "-o", model, f"--set=train.model={tiny_model}")
+    assert "Free some space" in done.stderr and "Traceback" not in done.stderr
+    reactune.train(rows, model, config)
+    assert ModelFolder.open(model).manifest.agent["prompt"] == "drop"

@@ -1,9 +1,11 @@
 """Logs that are out of order, partly broken, or looser than their form's rules."""
 
+import gzip
 import json
 
 import pytest
 
+from logs import SPANS, otlp
 from reactune import import_logs, read_trajectories
 from reactune.importers.messages import is_error
 from support import cli_json, read_lines, write_lines
@@ -113,3 +115,30 @@ def test_what_counts_as_a_tools_error():
     errors = ["An error occurred: 7", '{"status": "error"}', '{"success": false}', "错误码：500"]
     fine = ['{"failed": [], "passed": 3}', "错误码：0", '{"error": null}', '{"success": true}']
     assert [is_error(text) for text in errors + fine] == [True] * 4 + [False] * 4
+
+
+def test_traces_on_one_line_get_ids_of_their_own(imported):
+    other = json.loads(json.dumps(otlp(*SPANS)).replace('"traceId": "t"', '"traceId": "u"'))
+    runs = imported([{"resourceSpans": otlp(*SPANS)["resourceSpans"] + other["resourceSpans"]}])
+    assert len({run.id for run in runs}) == 2
+
+
+def test_another_programs_fields_are_not_taken_for_the_gateways(imported):
+    pair = {"request": {"messages": [ASKED]}, "response": {"choices": [{"message": SAID}]}}
+    theirs = {"kind": "llm", "version": "1.2", "seconds": "1 s", "session": {"id": 1}}
+    (run,) = imported([pair | theirs])
+    assert (run.answer, run.steps[0].seconds) == ("Hello.", None)
+
+
+def test_a_recording_with_a_gzipped_day_and_a_label_for_a_lost_reply(tmp_path):
+    def day(text):
+        request = {"messages": [ASKED | {"content": text}]}
+        record = {"request": request, "response": {"choices": [{"message": SAID}]}}
+        return json.dumps({"version": 1, "kind": "exchange"} | record).encode() + b"\n"
+
+    (folder := tmp_path / "traffic").mkdir()
+    (folder / "traffic-2026-01-01.jsonl.gz").write_bytes(gzip.compress(day("Old")))
+    label = b'{"version": 1, "kind": "feedback", "response_id": "gone", "outcome": "success"}'
+    (folder / "traffic-2026-01-02.jsonl").write_bytes(day("New") + label)
+    counts = import_logs([folder], tmp_path / "runs")
+    assert (counts["trajectories"], counts["skipped"]) == (2, 1)

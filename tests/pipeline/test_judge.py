@@ -30,7 +30,7 @@ def test_only_unverified_runs_are_asked_about_once_and_redacted(judge, teacher, 
     for _ in range(2):
         assert judge()["dropped"] == {"failure": 1, "unverified": 1}
     assert len(teacher.requests) == 3 and "ann@corp" not in str(teacher.requests)
-    assert [run.judge for run in read_trajectories(tmp_path / "kept.jsonl")] == ["only-model", None]
+    assert [run.judge for run in read_trajectories(tmp_path / "kept.jsonl")] == ["paid", None]
     judge("judge.criteria=It is polite.")
     assert len(teacher.requests) == 6
 

@@ -5,6 +5,7 @@ vLLM's half runs when REACTUNE_TEST_VLLM names a `vllm` command.
 
 import json
 import os
+import re
 
 import httpx2
 import openai
@@ -15,12 +16,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import reactune
 from reactune.dialects.constraints import constraint
 from reactune_serve.folder import ModelFolder
-from reactune_serve.gateway.branching import SCORED, continuing, openings
-from reactune_serve.gateway.replies import read_reply
+from reactune_serve.wire.branching import SCORED, continuing, openings
+from reactune_serve.wire.replies import read_reply
 from reactune_train.data import load_tokenizer
 from reactune_train.examples import read_examples
 from reactune_train.settings import TrainSettings
-from support import fruit_run, spec, write_runs
+from support import fruit_run, spec, wait_for, write_runs
 
 FRUITS = ["fig", "plum", "pear", "lime", "date", "melon", "apple", "mango"]
 VLLM = os.environ.get("REACTUNE_TEST_VLLM")
@@ -60,6 +61,7 @@ def server(request, folder):
     engine, weights = request.param
     settings = [f"engine={engine}", f"weights={weights}", "port=0", "max_model_len=512"]
     settings += [f"command={VLLM}"] if engine == "vllm" else []
+    settings += ["speculate=4", "drafter=phrases"] if weights == "merged" else []
     config = reactune.load_config(None, [f"serve.{setting}" for setting in settings])
     folders = [folder]
     if request.param == ("vllm", "adapter"):  # `serve` verifies each of the two adapters.
@@ -115,6 +117,21 @@ def test_each_token_of_a_reply_has_its_log_probability(chat, example):
     assert len(scores) == reply.usage.completion_tokens
     assert all(-1 < score.logprob <= 0 for score in scores)
     assert "fig" in "".join(score.token for score in scores)
+
+
+def test_the_drafter_learns_a_reply_and_leaves_it_unchanged(request, server, chat):
+    def accepted():
+        page = httpx2.get(server.base_url.removesuffix("v1") + "metrics", trust_env=False).text
+        return float(re.search(r"spec_decode_num_accepted_tokens_total\S* (\S+)", page)[1])
+
+    if "vllm-merged" not in request.node.name:
+        pytest.skip("this server has no drafter")
+    asked = [{"role": "user", "content": "Write about the sea."}]
+    replies = [chat(asked, max_tokens=20) for _ in range(3)]
+    before = accepted()
+    replies.append(chat(asked, max_tokens=20))
+    assert len({reply.choices[0].message.content for reply in replies}) == 1
+    wait_for(lambda: accepted() - before >= replies[0].usage.completion_tokens // 3, 30)
 
 
 def test_vllm_gives_a_next_best_reply(server, chat):

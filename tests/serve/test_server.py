@@ -38,6 +38,7 @@ def script(folder, body):
     [
         ("echo 'torch.OutOfMemoryError: CUDA out of memory'; exit 1", "Lower serve.max_model_len"),
         ("echo 'vllm: error: unrecognized arguments: --x' >&2; exit 2", "Check serve.args"),
+        ("echo 'ImportError: no module for custom proposer'; exit 1", "serve.drafter=ngram"),
         ("echo noise; echo 'ValueError: odd weights'; echo bye; exit 1", "ValueError: odd weights"),
     ],
 )
@@ -85,7 +86,7 @@ def test_vllm_arguments_follow_from_the_folder(model):
     args = " ".join(vllm.arguments(ModelFolder.open(model).tuned("adapter"), ServeSettings(), 99))
     assert "--max-lora-rank 64" in args
     assert '"method": "ngram"' in args
-    assert "--lora-modules tuned-abababababab=" in args
+    assert '--lora-modules {"name": "tuned-abababababab"' in args
     assert "--generation-config vllm" in args
     assert "--tool-call-parser hermes" in args
 

@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from reactune import InputError
-from reactune.config.schema import FormatSettings
+from reactune.config.data import FormatSettings
 from reactune.dialects import DIALECTS
 from reactune.dialects.conversation import preamble
 from reactune.formatting.rows import to_row

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from reactune_serve.errors import InputError
+from reactune_serve.control_tokens import escape
+from reactune_serve.errors import InputError, first_problem
 
 
 class Message(BaseModel):
@@ -40,6 +41,10 @@ class Example(BaseModel):
     def chat(self) -> list[dict[str, Any]]:
         return [message.model_dump(exclude_none=True) for message in self.messages]
 
+    def escaped_chat(self) -> list[dict[str, Any]]:
+        """As a server is sent it. A reply that spells a control token is left to be refused."""
+        return [turn if turn["role"] == "assistant" else escape(turn) for turn in self.chat()]
+
 
 def read_examples(path: Path) -> Iterator[Example]:
     if not path.is_file():
@@ -51,10 +56,8 @@ def read_examples(path: Path) -> Iterator[Example]:
             try:
                 example = Example.model_validate_json(line)
             except ValidationError as error:
-                first = error.errors()[0]
-                problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
                 raise InputError(
-                    f"{path}:{number}: this is no chat example ({problem}). "
+                    f"{path}:{number}: this is no chat example ({first_problem(error)}). "
                     "Fix the line, or write the file with: reactune format"
                 ) from None
             example.id = example.id or f"{path.name}:{number}"

@@ -8,9 +8,11 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
+from reactune_serve.atomic import restore
 from reactune_serve.chat import Json
 from reactune_serve.errors import InputError, ReactuneError, require_extra
 from reactune_serve.folder import MANIFEST, ModelFolder
+from reactune_serve.locks import exclusive
 from reactune_serve.progress import note
 from reactune_serve.server import claim_port
 from reactune_serve.supervise import supervised
@@ -45,6 +47,8 @@ def train(
     A model that `succeeds` the one that it starts from is as up to date as that one was.
     """
     parent = ModelFolder.open(settings.start_from) if settings.start_from else None
+    if parent and parent.path.resolve() == output.resolve():
+        raise InputError(f"train.start_from is also the output, {output}. Choose another output.")
     if parent:
         settings = _continuing(parent, settings)
     check_recipe(settings)
@@ -55,18 +59,27 @@ def train(
     job = Job(
         examples=examples, output=output.absolute(), settings=settings, agent=agent, recipe=recipe
     )
+    with exclusive(output):
+        restore(output)
+        return _unless_done(job)
+
+
+def _unless_done(job: Job) -> ModelFolder:
+    output = job.output
     if (output / MANIFEST).exists():
         folder = ModelFolder.open(output)
         stored = folder.manifest
-        if recipe in (stored.recipe, stored.root) and stored.agent == agent:
+        if job.recipe in (stored.recipe, stored.root) and stored.agent == job.agent:
             note(f"{output} is up to date.")
             return folder
     elif output.is_file() or (output.exists() and any(output.iterdir())):
         raise InputError(f"{output} holds something other than a model. Choose another output.")
+    elif output.is_mount():
+        raise InputError(f"{output} is a mount point. Choose a folder inside it.")
     with tempfile.TemporaryDirectory() as scratch:
         job_file = Path(scratch) / "job.json"
         job_file.write_text(job.model_dump_json(), encoding="utf-8")
-        _run(job_file, settings.processes)
+        _run(job_file, job.settings.processes)
     shutil.rmtree(job.checkpoints.parent, ignore_errors=True)
     return ModelFolder.open(output)
 
@@ -88,6 +101,8 @@ def _recipe(examples: Path, settings: TrainSettings) -> Json:
         data["general_data"] = digest(settings.general_data)
     if settings.chat_template and Path(settings.chat_template).is_file():
         data["chat_template"] = digest(Path(settings.chat_template))
+    weights = sorted(Path(settings.model).glob("*.safetensors"))
+    data |= {f"model/{path.name}": digest(path) for path in weights}
     return {
         "data": data,
         "settings": settings.model_dump(mode="json", exclude=_NO_EFFECT_ON_WEIGHTS),

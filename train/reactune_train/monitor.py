@@ -1,6 +1,7 @@
 """Shows a training job's progress, and marks the checkpoints that were written whole."""
 
 import json
+import math
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 from transformers import TrainerCallback
 
 from reactune_serve.atomic import write_text
+from reactune_serve.errors import ReactuneError
 from reactune_serve.progress import Meter, meter, note
 
 _MARK = "complete.json"
@@ -45,6 +47,8 @@ class Monitor(TrainerCallback):  # type: ignore[misc]
             )
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, Any], **_: Any) -> None:
+        if not math.isfinite(logs.get("loss", 0)):
+            raise ReactuneError("The loss stopped being a number. Lower train.learning_rate.")
         if self._meter and "loss" in logs:
             totals = self.totals()
             rate = totals["tokens"] / max(totals["seconds"], 0.1)

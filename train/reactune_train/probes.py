@@ -1,15 +1,14 @@
 """Picks a few training steps and scores them, so that a server can be checked without torch."""
 
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import torch
 
-from reactune_serve.control_tokens import escape
 from reactune_serve.folder import Probe
 from reactune_train.examples import Example
-from reactune_train.sequences import Tokenizer
+from reactune_train.sequences import Tokenizer, TokenSequence
 
 _CANDIDATES = 16
 _SCORED_TOKENS = 96
@@ -17,10 +16,14 @@ _SCORED_TOKENS = 96
 
 def choose_probes(examples: Iterable[Example], tokenizer: Tokenizer) -> list[Probe]:
     """The first and last step of a short run, as yet without their log-probabilities."""
+
+    def fits(step: tuple[list[int], TokenSequence]) -> bool:
+        return len(step[0]) + len(step[1].tokens) <= tokenizer.longest
+
     usable = (example for example in examples if tokenizer.sequences(example))
     runs: dict[str, list[Probe]] = {}
     for example in islice(usable, _CANDIDATES):
-        chat = [turn if turn["role"] == "assistant" else escape(turn) for turn in example.chat()]
+        chat, fitting = example.escaped_chat(), takewhile(fits, tokenizer.steps(example))
         runs.setdefault(example.id, []).extend(
             Probe(
                 messages=chat[:index],
@@ -29,10 +32,7 @@ def choose_probes(examples: Iterable[Example], tokenizer: Tokenizer) -> list[Pro
                 prompt_tokens=prompt,
                 reply_tokens=reply.tokens,
             )
-            for index, (prompt, reply) in zip(
-                example.targets(), tokenizer.steps(example), strict=True
-            )
-            if len(prompt) + len(reply.tokens) <= tokenizer.longest
+            for index, (prompt, reply) in zip(example.targets(), fitting, strict=False)
         )
     # A run of several steps starts with a call.
     steps = min(runs.values(), key=lambda run: (len(run) < 2, len(run[-1].prompt_tokens)))

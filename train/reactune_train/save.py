@@ -2,13 +2,11 @@
 
 import hashlib
 import json
-import math
 from importlib.metadata import version
 from typing import Any
 
 from reactune_serve.atomic import atomic_folder
 from reactune_serve.chat import Json
-from reactune_serve.errors import ReactuneError
 from reactune_serve.folder import MANIFEST, PROBES, TEMPLATE, Manifest, Probes
 from reactune_train.examples import read_examples
 from reactune_train.job import Job
@@ -20,8 +18,6 @@ _LIBRARIES = ("reactune", "torch", "transformers", "peft", "trl")
 
 
 def write_folder(job: Job, model: Any, reader: Tokenizer, summary: Json) -> None:
-    if not all(math.isfinite(loss) for _, loss in summary["loss"]):
-        raise ReactuneError("The loss stopped being a number. Lower train.learning_rate.")
     with atomic_folder(job.output) as folder:
         model.save_pretrained(
             folder / "adapter", save_embedding_layers=False, selected_adapters=["default"]

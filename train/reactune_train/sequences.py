@@ -16,7 +16,6 @@ from typing import Any
 from jinja2 import TemplateError
 
 from reactune_serve.chat import Json, encode, render
-from reactune_serve.control_tokens import escape
 from reactune_serve.errors import InputError
 from reactune_train.examples import Example
 from reactune_train.settings import TrainSettings
@@ -45,7 +44,7 @@ class Tokenizer:
 
     def rows(self, examples: Iterable[Example]) -> Iterator[Json]:
         """A dataset row for each run that can be trained on."""
-        for _, parts in groupby(examples, key=lambda example: example.id or id(example)):
+        for _, parts in groupby(examples, key=lambda example: example.id):
             run = list(parts)
             if sequences := [sequence for part in run for sequence in self.sequences(part)]:
                 yield {
@@ -78,7 +77,7 @@ class Tokenizer:
 
     def steps(self, example: Example) -> Iterator[tuple[list[int], TokenSequence]]:
         """The prompt and the reply of each assistant turn that is a target."""
-        messages = [m if m["role"] == "assistant" else escape(m) for m in example.chat()]
+        messages = example.escaped_chat()
         if self._control.search(json.dumps([messages, example.tools], ensure_ascii=False)):
             raise _DroppedError("control_token")
         thoughts, targets = iter(example.thoughts), set(example.targets())

@@ -1,6 +1,7 @@
 """The training process: `python -m reactune_train.worker JOB.json`."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -13,17 +14,20 @@ ERROR_FILE = "error.txt"
 
 def main(job_file: Path) -> int:
     import torch
+    from safetensors import SafetensorError
 
     from reactune_train.fit import fit
 
     try:
         fit(Job.model_validate_json(job_file.read_bytes()))
-    except (ReactuneError, OSError, torch.OutOfMemoryError) as error:
+    except (ReactuneError, OSError, SafetensorError, torch.OutOfMemoryError) as error:
         message = str(error)
         if isinstance(error, torch.OutOfMemoryError):
             message = (
                 "The GPU ran out of memory. Lower train.pack_tokens, or set train.quantize=4bit."
             )
+        elif re.search(r"No space left|File too large|quota exceeded", message):
+            message = f"The model cannot be saved ({message}). Free some space, then run again."
         name = "input-" if isinstance(error, InputError) else ""
         write_text(job_file.with_name(name + ERROR_FILE), message)
         # The launcher reports the message. A failing status would make torchrun print a traceback,

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from reactune.config.schema import BudgetSettings
+from reactune.config.agent import BudgetSettings
 from reactune.trajectory import Step, Trajectory, Usage
 from reactune_serve.errors import ReactuneError
-from reactune_serve.gateway.tokens import estimate
 from reactune_serve.progress import note
+from reactune_serve.wire.tokens import estimate
 
 
 class BudgetError(ReactuneError):

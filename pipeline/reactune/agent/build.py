@@ -10,7 +10,7 @@ from reactune.importers.conversion import convert
 from reactune.importers.rejects import Reject
 from reactune.importers.sources import Source
 from reactune.knowledge.searching import get_ready
-from reactune.switching.prices import teacher_price
+from reactune.prices import teacher_price
 from reactune.trajectory import Json, Trajectory, Usage
 from reactune_serve.errors import InputError
 

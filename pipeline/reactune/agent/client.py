@@ -17,9 +17,9 @@ from reactune.agent.quirks import Quirks
 from reactune.dialects.base import message_text
 from reactune.trajectory import Json, Usage, total_usage, usage_of
 from reactune_serve.errors import InputError
-from reactune_serve.gateway.replies import read_reply
 from reactune_serve.secrets import read_key, scrub
 from reactune_serve.urls import is_loopback_url
+from reactune_serve.wire.replies import read_reply
 
 TASK_HEADER = "X-Reactune-Task"
 

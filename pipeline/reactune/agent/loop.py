@@ -10,7 +10,7 @@ from reactune.agent.budget import Allowance, Budget
 from reactune.agent.client import ContextFullError, RequestError
 from reactune.agent.environment import Environment
 from reactune.agent.quirks import with_provider_fields
-from reactune.config.schema import AgentSettings, BudgetSettings
+from reactune.config.agent import AgentSettings, BudgetSettings
 from reactune.dialects import get_dialect
 from reactune.dialects.conversation import preamble, write_turns
 from reactune.dialects.thoughts import with_thought

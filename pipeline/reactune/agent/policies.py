@@ -11,8 +11,8 @@ from reactune.store.manifest import fingerprint
 from reactune.switching.judging import caution, confidence, failed_calls, is_stuck, step_fault
 from reactune.tasks import Task
 from reactune.trajectory import Exchange, Json, Role, Step, Trajectory, total_usage
-from reactune_serve.gateway.branching import SCORED, continuing, joined, openings
 from reactune_serve.gateway.settings import GatewaySettings
+from reactune_serve.wire.branching import SCORED, second_guess
 
 
 class Model(Protocol):
@@ -39,7 +39,8 @@ class Speaker:
         request = self.agent.request(run.instructions, run.tools, run.turns, self.role)
         asked = time.perf_counter()
         may_stick = self.agent.second_guesses and failed_calls(run.turns)
-        reply = await self._reply(request | (SCORED if may_stick else {}), str(run.task_id), lost)
+        request |= SCORED if may_stick else {}
+        reply = await self._reply(request, str(run.task_id), lost)
         if may_stick and is_stuck(self._parse(reply, run), run.turns):
             reply = await self._second_guess(request, reply, run, lost)
         step = self._parse(reply, run)
@@ -60,15 +61,18 @@ class Speaker:
     async def _second_guess(
         self, request: Json, first: Reply, run: Trajectory, lost: Lost
     ) -> Reply:
-        """The first next-best reply that is sound, else `first`, with the usage of them all."""
+        """Whichever reply stands has the usage of them all."""
         used = [first.usage]
-        for opening in openings(first.logprobs, first.rivals, self.agent.second_guesses):
-            rest = await self._reply(continuing(request, opening), str(run.task_id), lost)
-            used.append(rest.usage)
-            other = replace(rest, request=first.request, message=joined(opening, rest.message))
-            if not ((step := self._parse(other, run)).malformed or is_stuck(step, run.turns)):
-                return replace(other, usage=total_usage(used))
-        return replace(first, usage=total_usage(used))
+
+        async def ask(request: Json) -> Reply:
+            used.append((reply := await self._reply(request, str(run.task_id), lost)).usage)
+            return reply
+
+        def is_sound(reply: Reply) -> bool:
+            return not ((step := self._parse(reply, run)).malformed or is_stuck(step, run.turns))
+
+        best = await second_guess(request, first, self.agent.second_guesses, ask, is_sound)
+        return replace(best, request=first.request, usage=total_usage(used))
 
     async def _reply(self, request: Json, task_id: str, lost: Lost) -> Reply:
         if self.memory is None:

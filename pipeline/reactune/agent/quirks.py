@@ -29,7 +29,7 @@ class Quirks:
         return {key: value for key, value in body.items() if key not in self.dropped}
 
     def learn_from_rejection(self, sent: Json, param: str | None, message: str) -> None:
-        if "reasoning_content" in message and "reasoning_content" not in self.dropped:
+        if "reasoning_content" in message:
             said = [m for m in sent["messages"] if m["role"] == "assistant"]
             self.wants_reasoning = not all("reasoning_content" in m for m in said)
             return

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent
-from reactune.config.schema import RECORDED, Config
+from reactune.config.data import RECORDED
+from reactune.config.schema import Config
 from reactune.dialects import get_dialect
 from reactune.dialects.constraints import constraint
 from reactune.trajectory import Trajectory

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reactune.caching.wording import readings
-from reactune.config.schema import CacheSettings
+from reactune.config.agent import CacheSettings
 from reactune.importers.messages import detect_dialect, finishing
 from reactune.knowledge.embedding import embed
 from reactune.store.database import open_database

@@ -1,6 +1,5 @@
 """Plays many runs at once and stores each as it ends, so that a kill loses no finished one."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import TypeVar
 
 from reactune.agent.budget import Budget, BudgetError
 from reactune.agent.client import EndpointError
+from reactune.agent.concurrency import concurrently
 from reactune.agent.loop import Agent
 from reactune.store.manifest import fingerprint
 from reactune.store.trajectories import appending, read_trajectories
@@ -21,8 +21,14 @@ Sample = tuple[Task, int]
 _ERRORS_IN_A_ROW = 10
 
 
-def plan(agent: Agent, model: str, tasks: Sequence[Task], samples: int = 1) -> dict[str, Sample]:
+def plan(
+    agent: Agent, model: str, tasks: Sequence[Task], samples: int = 1, *, sees_gold: bool = False
+) -> dict[str, Sample]:
     """Give each run an id from all that shapes it, so that a changed setting runs afresh."""
+
+    def seen(task: Task) -> list[object]:
+        return [task.id, task.question, task.data, *([task.gold, task.answer] if sees_gold else ())]
+
     limits = agent.settings.model_dump(
         include={"max_steps", "max_format_errors", "max_tool_errors", "max_tool_chars"}
     )
@@ -31,7 +37,7 @@ def plan(agent: Agent, model: str, tasks: Sequence[Task], samples: int = 1) -> d
         [model, agent.opening(), tools, limits, agent.environment.context is not None]
     )
     return {
-        fingerprint([setup, task.id, task.question, task.data, sample]): (task, sample)
+        fingerprint([setup, *seen(task), sample]): (task, sample)
         for task in tasks
         for sample in range(samples)
     }
@@ -106,7 +112,7 @@ async def run_planned(
         try:
             with meter(label, len(planned), len(runs)) as progress:
                 pending = [key for key in planned if key not in runs]
-                await _concurrently(run_one, pending, origin.concurrency or 1)
+                await concurrently(run_one, pending, origin.concurrency or 1)
         except EndpointError as error:
             done = sum(run.outcome is not None for run in runs.values())
             kept = f" {done} finished runs are kept in {output}; run again to resume."
@@ -117,21 +123,3 @@ async def run_planned(
             f"and kept in {output}. Raise the budget and run again to go on."
         )
     return [runs[key] for key in planned]
-
-
-async def _concurrently(
-    work: Callable[[Job], Awaitable[None]], jobs: Sequence[Job], concurrency: int
-) -> None:
-    """Do the jobs, so many at a time. The first exception stops the rest and is raised."""
-    queue = iter(jobs)
-
-    async def worker() -> None:
-        for job in queue:
-            await work(job)
-
-    try:
-        async with asyncio.TaskGroup() as group:
-            for _ in range(concurrency):
-                group.create_task(worker())
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None

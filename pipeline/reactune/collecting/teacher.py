@@ -9,8 +9,10 @@ from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent, judge
 from reactune.agent.policies import Speaker
 from reactune.collecting import reference
-from reactune.collecting.runner import latest, plan, run_planned
-from reactune.config.schema import Config, TeacherSettings
+from reactune.collecting.runner import Sample, latest, plan, run_planned
+from reactune.config.agent import TeacherSettings
+from reactune.config.schema import Config
+from reactune.store.manifest import fingerprint
 from reactune.store.trajectories import appending, read_trajectories
 from reactune.tasks import Task, read_tasks
 from reactune.trajectory import Json, Origin, Step, Trajectory
@@ -83,8 +85,14 @@ def replayed(settings: TeacherSettings, agent: Agent, tasks: Sequence[Task]) -> 
     asked = {(task.id, task.question): task for task in tasks}
     runs = [r for r in read_trajectories(settings.replay) if (r.task_id, r.question) in asked]
     for run in runs:
-        judge(run, asked[str(run.task_id), run.question], agent.environment)
+        _update(run, asked[str(run.task_id), run.question], agent)
     return runs
+
+
+def _update(run: Trajectory, task: Task, agent: Agent) -> None:
+    """The checker, the answer and the group may have changed since a run was stored."""
+    judge(run, task, agent.environment)
+    run.group = task.group or run.group
 
 
 def live_endpoint(settings: TeacherSettings) -> Endpoint:
@@ -119,6 +127,24 @@ def teacher_name(settings: TeacherSettings) -> str:
     return reference.NAME if scripted(settings) else settings.model or asyncio.run(ask())
 
 
+def teacher_origin(config: Config, agent: Agent, name: str) -> Origin:
+    return Origin(
+        kind="reference" if scripted(config.teacher) else "model",
+        name=name,
+        dialect=agent.dialect.name,
+        concurrency=config.collect.concurrency,
+    )
+
+
+def plan_collection(
+    config: Config, agent: Agent, name: str, tasks: Sequence[Task], samples: int
+) -> dict[str, Sample]:
+    """Resolved paths stay out of the ids, so that nothing is paid for again after a move."""
+    searching = config.knowledge.model_dump(exclude={"folder", "index"}, exclude_defaults=True)
+    setup = fingerprint([name, config.environment.model_extra, searching])
+    return plan(agent, setup, tasks, samples, sees_gold=scripted(config.teacher))
+
+
 def run_teacher(
     config: Config, agent: Agent, tasks: Sequence[Task], output: Path, samples: int
 ) -> list[Trajectory]:
@@ -127,13 +153,8 @@ def run_teacher(
     async def run() -> list[Trajectory]:
         async with endpoint:
             name = await endpoint.model_name()
-            origin = Origin(
-                kind="reference" if scripted(config.teacher) else "model",
-                name=name,
-                dialect=agent.dialect.name,
-                concurrency=config.collect.concurrency,
-            )
-            planned = plan(agent, name, tasks, samples)
+            origin = teacher_origin(config, agent, name)
+            planned = plan_collection(config, agent, name, tasks, samples)
             cut_short = _cut_short(agent, output)
 
             async def play(key: str) -> Trajectory:
@@ -146,12 +167,15 @@ def run_teacher(
 
     runs = asyncio.run(run())
     by_id = {task.id: task for task in tasks}
-    for stored in runs:  # The checker may have changed since a run was stored.
-        judge(stored, by_id[str(stored.task_id)], agent.environment)
+    for stored in runs:
+        _update(stored, by_id[str(stored.task_id)], agent)
     return runs
 
 
 def _cut_short(agent: Agent, output: Path) -> dict[str, list[Step]]:
-    """The steps of each run that a budget stopped, if today's lets it go on. They are paid for."""
-    stopped = (run for run in latest(output).values() if run.stopped in ("budget", "run_budget"))
-    return {run.id: run.steps for run in stopped if agent.budget.for_task(run).used < 1}
+    """The runs that today's limits would not have stopped, each with the steps to go on from."""
+    runs, timeout_s = latest(output).values(), agent.settings.timeout_s
+    stopped = (run for run in runs if run.stopped in ("budget", "run_budget"))
+    paid_for = {run.id: run.steps for run in stopped if agent.budget.for_task(run).used < 1}
+    late = (run for run in runs if run.stopped == "timeout" and (run.seconds or 0) < timeout_s)
+    return paid_for | {run.id: [] for run in late}

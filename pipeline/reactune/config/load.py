@@ -12,7 +12,8 @@ from typing import Any, get_args, get_origin
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from reactune.config.schema import HUB, Config, Source
+from reactune.config.data import HUB
+from reactune.config.schema import Config, Source
 from reactune.store.text import read_text
 from reactune_serve.errors import InputError
 
@@ -75,7 +76,6 @@ def unknown_key(key: str, source: Source, known: Iterable[str]) -> str:
 def _read_file(path: Path, extended_by: tuple[Path, ...]) -> _Given:
     if path.resolve() in extended_by:
         raise InputError(f"{path} extends itself. Remove one `extends` from the circle.")
-    loader = yaml.SafeLoader("")
     try:
         loader = yaml.SafeLoader(read_text(path))
         root = loader.get_single_node()

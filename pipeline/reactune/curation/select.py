@@ -21,7 +21,7 @@ from reactune.engines import map_batches
 from reactune.importers.schemas import read_tools_file
 from reactune.redaction.runs import IN_PROMPT, Redactor
 from reactune.store.entries import Entry
-from reactune.store.manifest import beside, fingerprint, produce
+from reactune.store.manifest import beside, fingerprint, produce, read_summary
 from reactune.store.records import read_entries
 from reactune.store.spool import spool
 from reactune.store.trajectories import read_trajectories
@@ -115,7 +115,9 @@ def select(
     how["held_out"] = fingerprint([sorted(guarded.questions), sorted(guarded.groups)])
     how["redaction_and_tools"] = fingerprint([config.redact.model_dump(), own_prompt])
     runs_code = bool(label or filters or config.curate.filters)
-    return produce(output, [runs], how, make, always=runs_code)
+    done = read_summary(output) or {}
+    lost = any(done.get(side) and not beside(output, side).exists() for side in ("dev", "test"))
+    return produce(output, [runs], how, make, always=runs_code or lost)
 
 
 def _todays_tools(config: Config) -> list[ToolSpec] | None:

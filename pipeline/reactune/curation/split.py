@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from reactune.config.schema import CurateSettings
+from reactune.config.data import CurateSettings
 from reactune.curation.cards import Card
 from reactune.curation.filters.basics import incomplete, outcome
 from reactune.store.manifest import fingerprint

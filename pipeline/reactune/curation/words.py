@@ -4,7 +4,7 @@ import re
 import unicodedata
 from itertools import pairwise
 
-CJK = r"\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+CJK = r"\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _ENGLISH = """a about all am an and any are as at be been but by can could did do does for from had
 has have he her his how i if in is it its me my of on or our please s she so t tell than thank
 thanks that the their them then there these they this to us was we were what when where which who

@@ -1,11 +1,14 @@
 """Turns a tool's name and input, as a model wrote them, into a checked call."""
 
 import json
+import re
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
 from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
+from jsonschema.exceptions import ValidationError, best_match
+from jsonschema.validators import extend
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
@@ -16,6 +19,7 @@ from reactune.trajectory import Call, Json, ToolSpec
 UNNAMED_PARAMETER = "input"
 """The name given to a bare input when a log has no schema to name it."""
 
+_REPEATED_GROUP = re.compile(r"\)[*+{]")
 _PLAIN_KEYS = {"type", "properties", "required", "additionalProperties", "description", "title"}
 _NO_TOOL = {"", "none", "null", "n/a", "na", "no action", "nothing", "无"}
 
@@ -95,6 +99,8 @@ def _problem(tool: ToolSpec, arguments: Json) -> str | None:
         error = best_match(_validator(json.dumps(tool.parameters)).iter_errors(arguments))
     except Unresolvable as unresolved:
         return f"its schema refers to {unresolved.ref}, which is not part of it"
+    except RecursionError:
+        return "its schema refers to itself without end"
     if error is None:
         return None
     where = ".".join(map(str, error.absolute_path))
@@ -114,7 +120,24 @@ def _plainly_fits(schema: Json, arguments: Json) -> bool:
     return all(name in arguments for name in schema.get("required", ()))
 
 
+def _pattern(_: Any, pattern: str, value: Any, __: Json) -> Iterator[ValidationError]:
+    """A repeated group can take exponential time, so such a pattern goes unchecked."""
+    checkable = isinstance(value, str) and not _REPEATED_GROUP.search(pattern)
+    if checkable and not re.search(pattern, value):
+        yield ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _unique(_: Any, wanted: bool, value: Any, __: Json) -> Iterator[ValidationError]:
+    """The library compares every two objects."""
+    items = value if wanted and isinstance(value, list) else []
+    if len({json.dumps(item, sort_keys=True) for item in items}) < len(items):
+        yield ValidationError("an item stands twice")
+
+
+_Validator = extend(Draft202012Validator, {"pattern": _pattern, "uniqueItems": _unique})  # type: ignore[no-untyped-call]
+
+
 @lru_cache(maxsize=1024)
-def _validator(schema: str) -> Draft202012Validator:
+def _validator(schema: str) -> Any:
     # An empty registry: a `$ref` in a log must never make us fetch anything.
-    return Draft202012Validator(json.loads(schema), registry=Registry())
+    return _Validator(json.loads(schema), registry=Registry())

@@ -10,7 +10,7 @@ _LABEL = re.compile(
     r"(?:[ \t]?\d{1,4})?(?:(?P=mark)[ \t]?[:：]|[ \t]?[:：](?P=mark)|[ \t]?[:：])",
     re.IGNORECASE,
 )
-_FENCE = re.compile(r"[ \t]*(`{3,}|~{3,})([^`]*)")
+_FENCE = re.compile(r"[ \t]*(`{3,}+|~{3,}+)([^`]*)")
 _LABEL_THEN_FENCE = re.compile(r"[ \t]*(`{3,})([\w+-]*)[ \t]*")
 _BACKSLASHES = re.compile(r"^\\+", re.MULTILINE)
 

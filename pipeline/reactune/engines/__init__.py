@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar
 
-from reactune.config.schema import DataSettings
+from reactune.config.data import DataSettings
 from reactune.engines import local
 from reactune_serve.errors import require_extra
 

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import cloudpickle
 
-from reactune.config.schema import DataSettings
+from reactune.config.data import DataSettings
 from reactune_serve.errors import InputError, ReactuneError
 
 Batch = TypeVar("Batch")

@@ -6,18 +6,25 @@ from pathlib import Path
 from random import Random
 
 from reactune.agent.budget import usages
-from reactune.collecting.runner import finished, plan
-from reactune.collecting.teacher import run_teacher, scripted, teacher_agent, teacher_name
-from reactune.config.schema import RECORDED, Config
+from reactune.collecting.runner import finished
+from reactune.collecting.teacher import (
+    plan_collection,
+    run_teacher,
+    scripted,
+    teacher_agent,
+    teacher_name,
+)
+from reactune.config.data import RECORDED
+from reactune.config.schema import Config
 from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.estimating.ranges import predict
 from reactune.formatting.rows import to_row
-from reactune.switching.prices import NoPriceError, teacher_price
+from reactune.prices import NoPriceError, teacher_price
 from reactune.tasks import read_tasks
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
 from reactune_serve.errors import InputError
-from reactune_serve.gateway.tokens import estimate as count_tokens
+from reactune_serve.wire.tokens import estimate as count_tokens
 
 
 def estimate(config: Config, workdir: str | Path | None = None, pilot: int = 20) -> Json:
@@ -27,7 +34,7 @@ def estimate(config: Config, workdir: str | Path | None = None, pilot: int = 20)
     work, samples = Workdir(config, workdir), config.collect.samples
     tasks = read_tasks(config.tasks.train)[: config.collect.limit]
     agent, name = teacher_agent(config, samples), teacher_name(config.teacher)
-    planned = plan(agent, name, tasks, samples)
+    planned = plan_collection(config, agent, name, tasks, samples)
 
     def stored() -> list[Trajectory]:
         return [run for key, run in finished(work.collected).items() if key in planned]

@@ -8,7 +8,9 @@ from reactune.agent.build import build_agent
 from reactune.agent.loop import Agent
 from reactune.agent.student import base_agent, tuned_agent
 from reactune.collecting.teacher import scripted, teacher_agent
-from reactune.config.schema import ArmName, BudgetSettings, Config
+from reactune.config.agent import BudgetSettings
+from reactune.config.evidence import ArmName
+from reactune.config.schema import Config
 from reactune.store.trajectories import read_trajectories
 from reactune.switching.remote import on_duty
 from reactune.switching.thresholds import calibrated

@@ -16,6 +16,7 @@ from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
 from reactune_serve.errors import InputError
 from reactune_serve.folder import ModelFolder
+from reactune_serve.locks import exclusive
 from reactune_serve.progress import note
 
 
@@ -25,7 +26,8 @@ class UnjudgedError(InputError):
 
 def calibrate(config: Config, workdir: str | Path | None = None) -> Json:
     """Store the threshold with the work folder's model, and return it with the whole curve."""
-    with Trial(config, Workdir(config, workdir)) as trial:
+    work = Workdir(config, workdir)
+    with exclusive(work.report), Trial(config, work) as trial:
         return calibrate_in(trial)
 
 

@@ -17,7 +17,8 @@ import httpx2
 
 from reactune.agent.loop import judge
 from reactune.collecting.runner import Sample
-from reactune.config.schema import CacheSettings, Config
+from reactune.config.agent import CacheSettings
+from reactune.config.schema import Config
 from reactune.dialects.base import as_text, dump
 from reactune.evaluation.arms import Arm, can_ask_teacher
 from reactune.evaluation.live import LiveTasks
@@ -58,7 +59,7 @@ class CommandTasks(LiveTasks):
             raise InputError(f"{source.place}: {program} is not a program that can be run.")
 
     def plan(self, arm: Arm, model: str) -> dict[str, Sample]:
-        named = (self._folder / word for word in self._words if len(word) < 255)
+        named = (self._folder / word for word in self._words if len(os.fsencode(word)) < 255)
         setup: list[object] = [
             model,
             self._words,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from reactune.config.schema import Config
 from reactune.evaluation.arms import STUDENTS
-from reactune.switching.prices import NoPriceError, teacher_price
+from reactune.prices import NoPriceError, teacher_price
 from reactune.trajectory import Json, Trajectory
 
 _SELF_HOSTED = ("vllm", "embedded")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from reactune.config.schema import GateSettings
+from reactune.config.evidence import GateSettings
 from reactune.evaluation.paired import Pairs
 from reactune.trajectory import Json, Outcome, Trajectory
 

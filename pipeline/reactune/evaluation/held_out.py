@@ -3,7 +3,8 @@
 from itertools import chain
 from pathlib import Path
 
-from reactune.config.schema import RECORDED, Config
+from reactune.config.data import RECORDED
+from reactune.config.schema import Config
 from reactune.curation.filters.leaks import HeldOut
 from reactune.curation.split import hold_out
 from reactune.evaluation.command import CommandTasks
@@ -13,10 +14,13 @@ from reactune.evaluation.steps import LoggedSteps
 from reactune.importers.recordings import holds_exchanges
 from reactune.importers.sources import find_sources
 from reactune.improving.rounds import trained_on
+from reactune.store.manifest import file_hash
 from reactune.store.trajectories import read_trajectories
 from reactune.tasks import Task, read_tasks
 from reactune.workdir import Workdir
 from reactune_serve.errors import InputError
+from reactune_serve.folder import ModelFolder
+from reactune_serve.progress import note
 
 
 def held_out_tasks(config: Config, split: str | None = None) -> Path | None:
@@ -52,6 +56,7 @@ def choose_bench(
     config: Config, work: Workdir, split: str, samples: int = 1
 ) -> LiveTasks | LoggedSteps | Replay:
     limit = config.eval.limit
+    _warn_if_outdated(work)
     if path := held_out_tasks(config, split):
         tasks = read_tasks(path)[:limit]
         _refuse_overlap(HeldOut(tasks), path, work)
@@ -59,6 +64,17 @@ def choose_bench(
     runs = hold_out(work.runs, config.logs.held_out, config.curate.keep_unverified)[split][:limit]
     _refuse_overlap(HeldOut(Task(run.id, run.question) for run in runs), work.runs, work)
     return (Replay if config.eval.mode == "replay" else LoggedSteps)(runs, is_recording(config))
+
+
+def _warn_if_outdated(work: Workdir) -> None:
+    """Overlap is looked for in today's runs, which an earlier model was not trained on."""
+    if work.examples.exists() and work.model.exists():
+        data = ModelFolder.open(work.model).manifest.root.get("data", {})
+        if data.get("examples") != file_hash(work.examples):
+            note(
+                f"{work.model} was not trained on {work.examples}, so it may have seen the "
+                "held-out tasks. Train it again with: reactune run"
+            )
 
 
 def _refuse_overlap(held_out: HeldOut, source: Path, work: Workdir) -> None:

@@ -13,7 +13,7 @@ from reactune.agent.policies import Cascade, Speaker
 from reactune.agent.student import require_own_dialect, student_endpoint
 from reactune.checkers import token_f1
 from reactune.collecting.runner import Sample, plan, player
-from reactune.collecting.teacher import teacher_agent, teacher_endpoint
+from reactune.collecting.teacher import scripted, teacher_agent, teacher_endpoint
 from reactune.config.schema import Config
 from reactune.evaluation.arms import Arm
 from reactune.evaluation.metrics import success
@@ -37,7 +37,8 @@ class LiveTasks:
     def plan(self, arm: Arm, model: str) -> dict[str, Sample]:
         if arm.folder:
             require_own_dialect(arm.folder)
-        planned = plan(arm.agent, model, self.tasks, self.samples)
+        sees_gold = scripted(self.config.teacher) and bool(arm.cascade or not arm.model)
+        planned = plan(arm.agent, model, self.tasks, self.samples, sees_gold=sees_gold)
         return dict(sorted(planned.items(), key=lambda item: item[1][1]))
 
     @asynccontextmanager

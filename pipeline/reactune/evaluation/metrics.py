@@ -5,9 +5,8 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from reactune.evaluation.paired import Z95
 from reactune.trajectory import Json, Trajectory, total_usage
-
-_Z95 = 1.959964
 
 
 def success(runs: Sequence[Trajectory]) -> Json:
@@ -103,9 +102,9 @@ def wilson(successes: int, trials: int) -> list[float] | None:
     """The 95% Wilson score interval."""
     if not trials:
         return None
-    centre = successes + _Z95**2 / 2
-    spread = _Z95 * math.sqrt(successes * (trials - successes) / trials + _Z95**2 / 4)
-    return [abs(round((centre + side * spread) / (trials + _Z95**2), 4)) for side in (-1, 1)]
+    centre = successes + Z95**2 / 2
+    spread = Z95 * math.sqrt(successes * (trials - successes) / trials + Z95**2 / 4)
+    return [abs(round((centre + side * spread) / (trials + Z95**2), 4)) for side in (-1, 1)]
 
 
 def percentile(values: Sequence[float], rank: int) -> float | None:

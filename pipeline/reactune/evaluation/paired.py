@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal
 
-_Z95 = NormalDist().inv_cdf(0.975)
+Z95 = NormalDist().inv_cdf(0.975)
 _Z_POWER = NormalDist().inv_cdf(0.85)
 
 
@@ -26,12 +26,12 @@ class Pairs:
 
     def interval(self) -> tuple[float, float]:
         """The 95% interval of `difference`."""
-        return self._bound(-1.0, _Z95), self._bound(1.0, -_Z95)
+        return self._bound(-1.0, Z95), self._bound(1.0, -Z95)
 
     def verdict(self, margin: float) -> Literal["pass", "fail", "too_few_tasks"]:
-        if self._score(-margin) > _Z95:
+        if self._score(-margin) > Z95:
             return "pass"
-        plainly_worse = self.difference <= -margin and self._score(0) < -_Z95
+        plainly_worse = self.difference <= -margin and self._score(0) < -Z95
         return "fail" if plainly_worse or self.tasks >= self.needed(margin) else "too_few_tasks"
 
     def needed(self, margin: float) -> int:
@@ -42,9 +42,7 @@ class Pairs:
             tasks + 1
         )
         at_margin = _variance(share / 2, share / 2, -margin)
-        return math.ceil(
-            ((_Z95 * math.sqrt(at_margin) + _Z_POWER * math.sqrt(share)) / margin) ** 2
-        )
+        return math.ceil(((Z95 * math.sqrt(at_margin) + _Z_POWER * math.sqrt(share)) / margin) ** 2)
 
     def _score(self, difference: float) -> float:
         variance = _variance(self.gains / self.tasks, self.losses / self.tasks, difference)

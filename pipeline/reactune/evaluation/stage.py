@@ -5,19 +5,21 @@ from pathlib import Path
 from typing import get_args
 
 from reactune.collecting import teacher
-from reactune.config.schema import ArmName, Config
+from reactune.config.evidence import ArmName
+from reactune.config.schema import Config
 from reactune.evaluation.arms import Arm, build_arm, can_ask_teacher
 from reactune.evaluation.causes import count_causes
 from reactune.evaluation.held_out import choose_bench
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.metrics import summarise
 from reactune.evaluation.trial import Bench, Trial
-from reactune.store.trajectories import exclusive, write_trajectories
+from reactune.store.trajectories import write_trajectories
 from reactune.tasks import Task
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
 from reactune_serve.atomic import write_text
 from reactune_serve.errors import InputError
+from reactune_serve.locks import exclusive
 from reactune_serve.progress import note
 
 LOG = "log"
@@ -28,8 +30,9 @@ _NON_ANSWERS = ("", "I don't know.")
 
 def evaluate(config: Config, workdir: str | Path | None = None, *, fresh: bool = False) -> Json:
     """Evaluate the work folder's model. Unless `fresh`, only runs that are not stored are made."""
-    with Trial(config, work := Workdir(config, workdir)) as trial:
-        for name in (*config.eval.arms, "calibration") if fresh else ():
+    work = Workdir(config, workdir)
+    with exclusive(work.report), Trial(config, work) as trial:
+        for name in (*config.eval.arms, config.gate.against, "calibration") if fresh else ():
             work.arm(name).unlink(missing_ok=True)
         return evaluate_in(trial)
 
@@ -41,30 +44,29 @@ def evaluate_in(trial: Trial) -> Json:
     idle = _idle_agent(bench) if isinstance(bench, LiveTasks) else None
     runs = {} if isinstance(bench, LiveTasks) else {LOG: bench.logged()}
     arms: Json = {}
-    with exclusive(work.evaluation):
-        for wanted in _wanted(config, bench):
-            arm = build_arm(wanted, config, work)
-            name = arm.name
-            if name == "teacher" and bench.mode == "tasks" and teacher.replays(config.teacher):
-                assert isinstance(bench, LiveTasks)
-                played = _replayed(config, arm, bench)
-            else:
-                played = trial.play(arm, bench, alone=config.eval.alone)
-            if played:
-                runs[name] = played
-                arms[name] = _figures(config, arm, played) | bench.score(played)
-        if not arms:
-            raise InputError("No arm can run. Set teacher.base_url, or add tuned to eval.arms.")
-        arms = {name: arms[name] for name in get_args(ArmName) if name in arms}
-        for name in arms:
-            first = [run for run in runs[name] if not run.sample]
-            arms[name]["failures"] = count_causes(first, runs.get("teacher") or runs.get(LOG, ()))
-        work.evaluation.unlink(missing_ok=True)  # It must never stand beside other runs.
-        for name, played in runs.items():
-            write_trajectories(work.last(name), played)
-        result = {"version": 1, "mode": bench.mode, "split": config.eval.split, "idle": idle}
-        result["arms"] = arms
-        write_text(work.evaluation, json.dumps(result, indent=2, ensure_ascii=False) + "\n")
+    for wanted in _wanted(config, bench):
+        arm = build_arm(wanted, config, work)
+        name = arm.name
+        if name == "teacher" and bench.mode == "tasks" and teacher.replays(config.teacher):
+            assert isinstance(bench, LiveTasks)
+            played = _replayed(config, arm, bench)
+        else:
+            played = trial.play(arm, bench, alone=config.eval.alone)
+        if played:
+            runs[name] = played
+            arms[name] = _figures(config, arm, played) | bench.score(played)
+    if not arms:
+        raise InputError("No arm can run. Set teacher.base_url, or add tuned to eval.arms.")
+    arms = {name: arms[name] for name in get_args(ArmName) if name in arms}
+    for name in arms:
+        first = [run for run in runs[name] if not run.sample]
+        arms[name]["failures"] = count_causes(first, runs.get("teacher") or runs.get(LOG, ()))
+    work.evaluation.unlink(missing_ok=True)  # It must never stand beside other runs.
+    for name, played in runs.items():
+        write_trajectories(work.last(name), played)
+    result = {"version": 1, "mode": bench.mode, "split": config.eval.split, "idle": idle}
+    result["arms"] = arms
+    write_text(work.evaluation, json.dumps(result, indent=2, ensure_ascii=False) + "\n")
     return result
 
 

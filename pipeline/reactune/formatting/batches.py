@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reactune.config.schema import RECORDED, FormatSettings
+from reactune.config.data import RECORDED, FormatSettings
 from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.dialects.base import dump
 from reactune.dialects.conversation import preamble

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from reactune.config.schema import RECORDED, Config
+from reactune.config.data import RECORDED
+from reactune.config.schema import Config
 from reactune.engines import map_batches
 from reactune.formatting.batches import MAX_PROMPTS, Formatted, Formatter, Rewrite
 from reactune.redaction import Redactor

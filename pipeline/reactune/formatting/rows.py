@@ -1,21 +1,19 @@
 """Writes each run as one row of chat messages, in the student's dialect."""
 
-from reactune.config.schema import FormatSettings
+from reactune.config.data import FormatSettings
+from reactune.curation.filters.basics import incomplete
 from reactune.dialects import Dialect, UnrepresentableError
 from reactune.dialects.conversation import preamble, write_turns
 from reactune.dialects.thoughts import with_thought
-from reactune.importers.messages import breaks_schema
 from reactune.traffic.prompts import Prompt
-from reactune.trajectory import Framing, Json, Step, Trajectory
-from reactune_serve.gateway.requests import CHAT, as_chat
+from reactune.trajectory import Framing, Json, Step, Trajectory, breaks_schema
+from reactune_serve.wire.requests import CHAT, as_chat
 
 
 def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings, opening: Json) -> Json:
     """`opening` is the run's preamble, which many runs share."""
-    if not run.question.strip():
-        raise UnrepresentableError("no_question")
-    if any(call.observation is None for step in run.steps[:-1] for call in step.calls):
-        raise UnrepresentableError("missing_observation")
+    if reason := incomplete(run):
+        raise UnrepresentableError(reason)
     row: Json = {"messages": []} if settings.prompt == "drop" else opening
     turns = [
         with_thought(turn, settings.thoughts)

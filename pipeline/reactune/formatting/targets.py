@@ -72,6 +72,6 @@ def _for_templates(message: Json) -> Json:
             }
             for call in message.get("tool_calls", ())
         ]
-    except ValueError:
+    except (ValueError, RecursionError):
         raise UnrepresentableError("arguments_are_not_json") from None
     return plain | ({"tool_calls": calls} if calls else {})

@@ -24,9 +24,9 @@ from reactune.importers.shapes import text_of
 from reactune.importers.transcript import split_transcripts
 from reactune.store.entries import Entry
 from reactune.store.manifest import fingerprint
-from reactune.store.records import first_problem
 from reactune.store.trajectories import is_trajectory
 from reactune.trajectory import Json, Origin, Step, Trajectory, UserTurn
+from reactune_serve.errors import first_problem
 
 OUTCOME_FIELDS = ("outcome", "success", "reward")
 

@@ -28,6 +28,9 @@ from reactune_serve.atomic import atomic_file
 from reactune_serve.errors import InputError
 from reactune_serve.progress import counting, note
 
+_MAX_SHARED_TOOLS = 128
+"""A log with more is not one agent's, so each run gets only the tools that it called."""
+
 
 def import_logs(
     files: Sequence[str | Path], output: str | Path, config: Config | None = None
@@ -84,8 +87,8 @@ class _Rejects:
 
 def _read_all(
     sources: list[Source], config: Config, held: TextIO, rejects: _Rejects, counts: Counter[str]
-) -> dict[str, str]:
-    """Write every run to `held`. Returns the tools that were inferred, as JSON, by guesser."""
+) -> dict[str, dict[str, str]]:
+    """Write every run to `held`. Returns each guesser's inferred tools by name, as JSON."""
     guessers: dict[str, SchemaGuesser] = {}
     readable: set[Path] = set()
     for part in counting("import", _convert(sources, config), lambda part: len(part.lines)):
@@ -100,7 +103,7 @@ def _read_all(
         if source.path not in readable and not (source.found and readable):
             raise InputError(_no_runs(source, rejects.first))
     return {
-        name: dump([tool.model_dump(exclude_defaults=True) for tool in guesser.tools()])
+        name: {tool.name: dump(tool.model_dump(exclude_defaults=True)) for tool in guesser.tools()}
         for name, guesser in guessers.items()
     }
 
@@ -123,12 +126,16 @@ def _convert(sources: list[Source], config: Config) -> Iterator[Converted]:
 
 
 def _finished(
-    held: TextIO, tools: dict[str, str], outcomes: Outcomes | None, counts: Counter[str]
+    held: TextIO, tools: dict[str, dict[str, str]], outcomes: Outcomes | None, counts: Counter[str]
 ) -> Iterator[str]:
     for stored in held:
         guesser, _, line = stored.rstrip("\n").partition("\t")
-        if tools.get(guesser, "[]") != "[]":
-            line = f'{line[:-1]},"tools":{tools[guesser]}}}'
+        inferred = tools.get(guesser, {})
+        if len(inferred) > _MAX_SHARED_TOOLS:
+            called = {call.tool for call in Trajectory.model_validate_json(line).calls}
+            inferred = {name: inferred[name] for name in sorted(called) if name in inferred}
+        if inferred:
+            line = f'{line[:-1]},"tools":[{", ".join(inferred.values())}]}}'
         if outcomes:
             run = Trajectory.model_validate_json(line)
             tally(run, counts, -1)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from reactune.config.schema import FieldName
+from reactune.config.data import FieldName
 from reactune.dialects.base import as_text
 from reactune.dialects.calls import UNNAMED_PARAMETER
 from reactune.importers.messages import BadRecordError

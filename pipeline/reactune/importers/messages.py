@@ -7,7 +7,13 @@ from dataclasses import dataclass, field
 
 from reactune.dialects import DIALECTS, Dialect
 from reactune.dialects.base import Tools, as_text, message_text
-from reactune.trajectory import Json, Malformed, Outcome, Step, UserTurn
+from reactune.trajectory import Json, Malformed, Outcome, Step, UserTurn, breaks_schema
+from reactune_serve.wire.requests import MAX_CALLS
+
+MAX_MESSAGES = 2000
+"""In a request or a run. Each step is compared with those before it."""
+TOO_MANY_MESSAGES = f"the run has more than {MAX_MESSAGES:,} messages"
+TOO_MANY_CALLS = f"a reply makes more than {MAX_CALLS} calls"
 
 _OBSERVATION = re.compile(r"\s*Observation ?\d*[:：] ?")
 _VERDICT = re.compile(r"(?:Episode finished, reward =|Answer is(?= (?:IN)?CORRECT)) (\S+)\s*$")
@@ -93,6 +99,8 @@ def read_messages(
 
     `lenient` keeps a call that does not fit `tools` as the call that it was, for curation to judge.
     """
+    if len(messages) > MAX_MESSAGES:
+        raise BadRecordError(TOO_MANY_MESSAGES)
     transcript = Transcript(dialect)
     turns = transcript.turns
     finished = False
@@ -103,8 +111,12 @@ def read_messages(
         if role in ("system", "developer"):
             transcript.instructions = "\n\n".join(filter(None, [transcript.instructions, text]))
         elif role == "assistant":
-            turns.append(parse(message) if parse else _step(message, dialect, tools, lenient))
+            turns.append(
+                step := parse(message) if parse else _step(message, dialect, tools, lenient)
+            )
             finished = bool(message.get("tool_calls"))
+            if len(step.calls) > MAX_CALLS:
+                raise BadRecordError(TOO_MANY_CALLS)
         elif role not in ("user", "tool", "function"):
             raise BadRecordError(f"a message has the unknown role {role!r}")
         elif last and message is messages[-1] and (verdict := _VERDICT.match(_result(text))):
@@ -139,10 +151,6 @@ def outcome_of(label: object) -> Outcome:
 
 def is_error(observation: str) -> bool:
     return bool(ERROR.match(observation) or REJECTION.match(observation))
-
-
-def breaks_schema(step: Step) -> bool:
-    return bool(step.malformed and step.malformed.cause in ("unknown_tool", "invalid_arguments"))
 
 
 def finishing(step: Step) -> Step:

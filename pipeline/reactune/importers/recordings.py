@@ -1,11 +1,12 @@
 """Sources that hold exchanges or traces rather than whole runs."""
 
+from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import islice
 from types import ModuleType
 from typing import Any
 
-from reactune.config.schema import LogSettings
+from reactune.config.data import LogSettings
 from reactune.importers.mapping import builds_messages
 from reactune.importers.messages import UNREADABLE, BadRecordError, cause_of
 from reactune.importers.rejects import Reject
@@ -14,7 +15,7 @@ from reactune.importers.shapes import plain_messages, text_of, unwrapped
 from reactune.importers.sources import Source
 from reactune.importers.traces import TRACERS
 from reactune.importers.traces.stitching import usage
-from reactune.traffic.records import Place, is_traffic
+from reactune.traffic.records import Place, is_recorded, is_traffic
 from reactune.trajectory import Json
 
 _SNIFFED_RECORDS = 20
@@ -47,11 +48,10 @@ def read_exchanges(source: Source, settings: LogSettings) -> Iterator[tuple[Plac
 
 def _whole_traces(source: Source, settings: LogSettings) -> Iterator[tuple[Place, Any] | Reject]:
     """Gathers the spans of a trace, which an export may list apart and in any order."""
-    gathered: dict[tuple[ModuleType, str], tuple[Place, list[Json]]] = {}
+    gathered: OrderedDict[tuple[ModuleType, str], tuple[Place, list[Json]]] = OrderedDict()
 
     def oldest() -> tuple[Place, Json]:
-        key = next(iter(gathered))
-        place, spans = gathered.pop(key)
+        key, (place, spans) = gathered.popitem(last=False)
         return place, key[0].joined(spans)
 
     for file, entry in source.entries(settings):
@@ -86,7 +86,7 @@ def _exchanges(record: Any, score: str | None) -> Iterator[Any]:
         for found in tracer.exchanges(record):
             is_exchange = isinstance(found, dict)
             yield found | {"outcome": found.get("scores", {}).get(score)} if is_exchange else found
-    elif is_traffic(record) and "kind" not in record:
+    elif is_traffic(record) and not is_recorded(record):
         yield _from_anthropic(record) or record
     else:
         yield record

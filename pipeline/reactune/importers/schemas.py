@@ -11,9 +11,9 @@ from jsonschema import Draft202012Validator, SchemaError
 from pydantic import ValidationError
 
 from reactune.importers.messages import BadRecordError
-from reactune.store.records import first_problem, read_records
+from reactune.store.records import read_records
 from reactune.trajectory import Call, Json, ToolSpec
-from reactune_serve.errors import InputError
+from reactune_serve.errors import InputError, first_problem
 
 _TYPES = {
     str: "string",
@@ -82,6 +82,10 @@ def _standard(schema: Any) -> Any:
         fixed["type"] = _ALIASES.get(name, name)
     if isinstance(fixed.get("items"), list):
         fixed["prefixItems"] = fixed.pop("items")
+    if isinstance(listed := fixed.get("properties"), dict):  # `true` allows any value.
+        fixed["properties"] = {
+            k: {} if v is True else v for k, v in listed.items() if v is not False
+        }
     if isinstance(named := schema.get("properties"), dict) and "required" not in schema:
         marked = [k for k, v in named.items() if isinstance(v, dict) and v.get("required") is True]
         fixed |= {"required": marked} if marked else {}

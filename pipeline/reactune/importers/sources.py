@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reactune.config.schema import HUB, LogSettings
+from reactune.config.data import HUB, LogSettings
 from reactune.importers import text_logs
 from reactune.store import sheets
 from reactune.store.entries import Entry, too_long
@@ -72,7 +72,7 @@ def _under(path: Path, found: bool) -> Iterator[Source]:
     elif not path.is_dir():
         if not (found and _NOT_LOGS.search(path.name)):
             yield Source(path, (path,), found)
-    elif recorded := sorted(path.glob(PATTERN)):
+    elif recorded := sorted([*path.glob(PATTERN), *path.glob(f"{PATTERN}.gz")]):
         yield Source(path, tuple(recorded), found)
     elif saved[1].exists() and any(path.glob("*.arrow")):
         yield Source(path, ())
@@ -91,15 +91,17 @@ def _read(path: Path, limit: int, settings: LogSettings) -> Iterator[Entry]:
     start = read_start(path).lstrip("\ufeff \t\n")
     if suffix_of(path) in sheets.SUFFIXES:
         columns = [*_COLUMNS, *(field.split(".")[0] for field in settings.fields.values())]
-        return _sheet(path, columns)
+        return _sheet(path, columns, limit)
     if not _JSON.match(start) and text_logs.is_text_log(start):
         return text_logs.read_text_log(path, limit)
     return read_entries(path, limit, flatten=not _LIST_OF_MESSAGES.match(start))
 
 
-def _sheet(path: Path, columns: list[str]) -> Iterator[Entry]:
+def _sheet(path: Path, columns: list[str], limit: int) -> Iterator[Entry]:
     try:
-        yield from sheets.read_sheet(path, columns, columns)
+        for row in sheets.read_sheet(path, columns, columns):
+            fits = row.problem or sum(map(len, row.value.values())) <= limit
+            yield row if fits else Entry(row.line, problem=too_long(limit))
     except sheets.NoHeaderError:  # A folder of logs may hold other tables.
         yield Entry(1, problem=f"no column is named {' or '.join(columns)}")
 

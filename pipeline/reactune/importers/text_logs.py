@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reactune.store.entries import Entry, too_long
 from reactune.store.records import NO_LIMIT, bounded_lines
-from reactune.store.text import open_text, undecodable, until_damage
+from reactune.store.text import open_text, read_start, undecodable, until_damage
 
 QUESTION = re.compile(r"(?:Question|Query|Task|User|Human|Q|问题|任务|用户) ?\d{0,6}[:：][ \t]*")
 ENTERING = re.compile(r"> Entering new ([\w ]{0,128}?) ?chain\.\.\.")
@@ -23,9 +23,8 @@ def is_text_log(start: str) -> bool:
 
 
 def read_text_log(path: Path, limit: int) -> Iterator[Entry]:
+    verbose = bool(ENTERING.search(read_start(path)))
     with open_text(path) as file:
-        verbose = bool(ENTERING.search(file.read(1 << 16)))
-        file.seek(0)
         lines = until_damage(bounded_lines(file, limit), path)
         for line, text in split_runs(lines, verbose, limit):
             if text is None:

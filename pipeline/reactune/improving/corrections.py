@@ -12,14 +12,19 @@ from pathlib import Path
 from reactune.agent.loop import judge
 from reactune.agent.policies import Speaker
 from reactune.collecting.runner import run_planned
-from reactune.collecting.teacher import scripted, teacher_agent, teacher_endpoint, teacher_name
+from reactune.collecting.teacher import (
+    teacher_agent,
+    teacher_endpoint,
+    teacher_name,
+    teacher_origin,
+)
 from reactune.config.schema import Config
 from reactune.formatting.batches import BRANCH
 from reactune.improving.mistakes import is_rehearsed, mask_mistakes, mistakes
 from reactune.store.manifest import fingerprint
 from reactune.switching.judging import meaning
 from reactune.tasks import Task
-from reactune.trajectory import Origin, Trajectory
+from reactune.trajectory import Trajectory
 
 Takeover = tuple[Trajectory, int]
 """An attempt, and how many of its steps stand."""
@@ -61,12 +66,7 @@ def _take_over(
     by_id, setup = {task.id: task for task in tasks}, fingerprint([name, agent.opening()])
     wanted = [(a, kind, keep) for a in attempts for kind, keep in _takeovers(a, config).items()]
     planned = {f"{a.id}{BRANCH}{kind}-{setup}": (a, keep) for a, kind, keep in wanted}
-    origin = Origin(
-        kind="reference" if scripted(config.teacher) else "model",
-        name=name,
-        dialect=agent.dialect.name,
-        concurrency=config.collect.concurrency,
-    )
+    origin = teacher_origin(config, agent, name)
 
     async def teach() -> list[Trajectory]:
         async with teacher_endpoint(config.teacher, agent, tasks) as endpoint:

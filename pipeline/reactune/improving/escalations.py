@@ -8,9 +8,8 @@ from reactune.importers.logs import import_logs
 from reactune.improving.mistakes import is_rehearsed, mask_mistakes
 from reactune.store.trajectories import read_trajectories
 from reactune.trajectory import Trajectory
+from reactune_serve.gateway.contracts import PROMPT_CHANGED
 from reactune_serve.gateway.recording import PATTERN
-
-_NOT_ITS_JOB = "prompt_changed"
 
 
 def import_traffic(folders: Collection[Path], config: Config, output: Path) -> None:
@@ -27,7 +26,7 @@ def lessons_in(
     for run in read_trajectories(imported) if imported.exists() else ():
         sent = [step.exchange.escalation for step in run.steps if step.exchange]
         reasons = {escalation["reason"] for escalation in sent if escalation}
-        if run.id in learnt or _NOT_ITS_JOB in reasons:
+        if run.id in learnt or PROMPT_CHANGED in reasons:
             continue
         if reasons:
             yield "escalations", mask_mistakes(run, config)

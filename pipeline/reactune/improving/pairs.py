@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from reactune.config.schema import RECORDED, Config
+from reactune.config.data import RECORDED
+from reactune.config.schema import Config
 from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.dialects.base import dump
 from reactune.dialects.conversation import preamble
@@ -15,7 +16,7 @@ from reactune.switching.judging import meaning
 from reactune.trajectory import Json, Step, Trajectory
 from reactune_serve.atomic import atomic_file
 from reactune_serve.control_tokens import escape
-from reactune_serve.gateway.requests import CHAT, as_chat
+from reactune_serve.wire.requests import CHAT, as_chat
 
 
 def write_pairs(curated: Path, output: Path, config: Config) -> int:

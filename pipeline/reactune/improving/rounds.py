@@ -41,6 +41,7 @@ def trained_on(work: Workdir) -> list[Path]:
 
 
 def write_round(work: Workdir, number: int, record: Json) -> None:
+    (work.round(number + 1).path / _RECORD).unlink(missing_ok=True)  # It followed another student.
     root = ModelFolder.open(work.round(0).model).manifest.weights_hash
     stored = {"version": 1, "round": number, "root": root} | record
     write_text(work.round(number).path / _RECORD, json.dumps(stored, indent=2) + "\n")

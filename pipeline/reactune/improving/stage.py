@@ -5,7 +5,8 @@ from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
-from reactune.config.schema import RECORDED, Config
+from reactune.config.data import RECORDED
+from reactune.config.schema import Config
 from reactune.curation.labelling import can_label
 from reactune.curation.select import NothingLeftError, select
 from reactune.evaluation.arms import can_ask_teacher, student_arm
@@ -21,7 +22,7 @@ from reactune.improving.escalations import import_traffic, lessons_in
 from reactune.improving.pairs import write_pairs
 from reactune.improving.rounds import best_student, read_rounds, trained_on, write_round
 from reactune.store.manifest import describe
-from reactune.store.trajectories import exclusive, read_trajectories, write_trajectories
+from reactune.store.trajectories import read_trajectories, write_trajectories
 from reactune.switching.thresholds import calibrated
 from reactune.tasks import Task, read_tasks
 from reactune.trajectory import Json, Trajectory
@@ -29,6 +30,7 @@ from reactune.workdir import Workdir
 from reactune_serve.atomic import write_text
 from reactune_serve.errors import InputError
 from reactune_serve.folder import ModelFolder
+from reactune_serve.locks import exclusive
 from reactune_serve.progress import note
 from reactune_train import launch
 

@@ -16,19 +16,19 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from reactune.agent.policies import Speaker
-from reactune.config.schema import Config, JobSettings
+from reactune.config.agent import JobSettings
+from reactune.config.schema import Config
 from reactune.dialects.base import dump
 from reactune.jobs.store import Job, UnknownJobError
 from reactune.jobs.working import Worker, worker
-from reactune.store.records import first_problem
-from reactune.store.trajectories import exclusive
 from reactune.trajectory import Json
 from reactune.workdir import Workdir
-from reactune_serve.errors import InputError, ReactuneError
+from reactune_serve.errors import InputError, ReactuneError, first_problem
 from reactune_serve.gateway.access import Access
 from reactune_serve.gateway.proxy import read_body
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.running import RunningGateway
+from reactune_serve.locks import exclusive
 from reactune_serve.progress import note
 from reactune_serve.server import listen
 from reactune_serve.urls import base_url_of

@@ -25,6 +25,7 @@ class Job(BaseModel):
     id: str = Field(default_factory=lambda: uuid.uuid4().hex[:16])
     question: str
     data: Json = {}
+    """The task fields that the tools read."""
     status: Status = "running"
     run: Trajectory | None = None
     events: list[Json] = []

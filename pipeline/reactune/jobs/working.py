@@ -59,6 +59,9 @@ class Worker:
         for call in (call for step in history for call in step.calls if not unstarted):
             if call.observation is None and call.tool != human.NAME:
                 call.observation, call.failed = _INTERRUPTED, True  # Twice could be once too often.
+        if job.run and unstarted:  # From here on, a kill finds its calls started.
+            job.run.stopped = None
+            self.jobs.save(job)
 
         def watch(run: Trajectory, *ending: Json) -> None:
             told = {event.get("key") for event in job.events}

@@ -15,6 +15,7 @@ SUFFIXES = (".md", ".markdown", ".txt", ".pdf", ".jsonl")
 
 _HEADING = re.compile(r"(#{1,6}) +(.*)")
 # Each piece ends at a sentence, or else at a line.
+_LONGEST_TITLE = 300
 _PIECE = re.compile(r".*?(?:[.!?] +|[。！？；]|\n+|\Z)", re.DOTALL)
 
 
@@ -27,7 +28,11 @@ class Passage(NamedTuple):
 
 def read_passages(path: Path, size: int) -> list[Passage]:
     read = {".pdf": _pages, ".jsonl": _records, ".txt": _text}.get(suffix_of(path), _sections)
-    return [part._replace(text=text) for part in read(path) for text in _cut(part.text, size)]
+    return [
+        Passage(part.title[:_LONGEST_TITLE], text, part.place)
+        for part in read(path)
+        for text in _cut(part.text, size)
+    ]
 
 
 def _cut(text: str, size: int) -> Iterator[str]:
@@ -35,8 +40,8 @@ def _cut(text: str, size: int) -> Iterator[str]:
     size, held = max(size * len(text) // max(len(text.encode("gb18030", "replace")), 1), 1), ""
     for piece in _PIECE.findall(text):
         for at in range(0, len(piece), size):
-            if len(held) + len(part := piece[at : at + size]) > size and held.strip():
-                yield held.strip()
+            if len(held) + len(part := piece[at : at + size]) > size:
+                yield from filter(None, [held.strip()])
                 held = ""
             held += part
     if held.strip():
@@ -59,7 +64,7 @@ def _sections(path: Path) -> Iterator[Passage]:
         if heading:
             level = len(heading[1])
             titles = {n: t for n, t in titles.items() if n < level} | {
-                level: heading[2].strip("# ")
+                level: heading[2].strip("# ")[:_LONGEST_TITLE]
             }
             lines, start = [], number
 

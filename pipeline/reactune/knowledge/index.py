@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from reactune.config.schema import Config, KnowledgeSettings
+from reactune.config.agent import KnowledgeSettings
+from reactune.config.schema import Config
 from reactune.curation.words import chinese_pairs, words
 from reactune.knowledge.documents import SUFFIXES, read_passages
 from reactune.knowledge.embedding import embed
 from reactune.store.database import open_database
 from reactune.store.manifest import file_hash, fingerprint
 from reactune.store.text import suffix_of
-from reactune.store.trajectories import exclusive
 from reactune.trajectory import Json
 from reactune_serve.errors import InputError, require_extra
+from reactune_serve.locks import exclusive
 from reactune_serve.progress import counting, note
 
 _SCHEMA = """

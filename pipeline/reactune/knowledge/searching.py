@@ -5,7 +5,8 @@ from contextlib import closing
 from functools import lru_cache
 from typing import Any
 
-from reactune.config.schema import Config, KnowledgeSettings
+from reactune.config.agent import KnowledgeSettings
+from reactune.config.schema import Config
 from reactune.curation.words import COMMON
 from reactune.knowledge.embedding import embed
 from reactune.knowledge.index import index, index_path, open_index, searchable

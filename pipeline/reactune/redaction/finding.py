@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from reactune.config.schema import SensitiveKind
+from reactune.config.data import SensitiveKind
 
 
 class Found(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from reactune.config.schema import RedactSettings, SensitiveKind
+from reactune.config.data import RedactSettings, SensitiveKind
 from reactune.redaction.finding import (
     DIGITS,
     Found,

@@ -13,6 +13,7 @@ from reactune.redaction.finding import DIGITS, Found, find_emails, luhn, without
 _SUBSCRIBER_DIGITS = 7
 _ID_WEIGHTS = (7, 9, 10, 5, 8, 4, 2, 1, 6, 3, 7, 9, 10, 5, 8, 4, 2)
 _PROMPT_VARIANTS = 1024
+_FEW_KEYS = 200
 _UNMISTAKABLE = 16
 """A shorter key may be part of a word by chance."""
 _NUMBER_LENGTHS = (19, 18, 17, 16, 15, 14, _SUBSCRIBER_DIGITS)
@@ -24,6 +25,8 @@ class StandIns:
     def __init__(self, seed: str) -> None:
         self._seed = seed
         self._keys: dict[str, str] = {}
+        self._lengths: dict[str, set[int]] = {}
+        """Of the keys, by their first character."""
         self._emails: dict[str, str] = {}
         self._numbers: dict[str, str] = {}
         self.counts = Counter[str]()
@@ -48,6 +51,8 @@ class StandIns:
             end = value.rindex(".") if found.kind == "email" else len(value)
             middle = _scrambled(value[found.keeps : end], random)
             known[name] = value[: found.keeps] + middle + value[end:]
+        if found.kind == "key":
+            self._lengths.setdefault(name[0], set()).add(len(name))
         self.counts[found.kind] += 1
 
     def apply(self, text: str) -> str:
@@ -68,13 +73,21 @@ class StandIns:
         return "".join([*parts, text[at:]])
 
     def _key_changes(self, text: str) -> Iterator[tuple[int, str]]:
-        for key, new in self._keys.items():
+        for at, key in self._keys_in(text):
+            edges = text[max(at - 1, 0) : at + 1], text[at + len(key) - 1 : at + len(key) + 1]
+            joined = any(len(e) == 2 and e.isascii() and e.isalnum() for e in edges)
+            if len(key) >= _UNMISTAKABLE or not joined:
+                yield at, self._keys[key]
+
+    def _keys_in(self, text: str) -> Iterator[tuple[int, str]]:
+        if len(self._keys) > _FEW_KEYS:  # A search for each would take quadratic time.
+            spans = ((at, n) for at, char in enumerate(text) for n in self._lengths.get(char, ()))
+            yield from ((at, key) for at, n in spans if (key := text[at : at + n]) in self._keys)
+            return
+        for key in self._keys:
             at = -1
             while (at := text.find(key, at + 1)) >= 0:
-                edges = text[max(at - 1, 0) : at + 1], text[at + len(key) - 1 : at + len(key) + 1]
-                joined = any(len(e) == 2 and e.isascii() and e.isalnum() for e in edges)
-                if len(key) >= _UNMISTAKABLE or not joined:
-                    yield at, new
+                yield at, key
 
     def _digit_changes(self, stretch: re.Match[str]) -> list[tuple[int, str]]:
         places = [stretch.start() + i for i, char in enumerate(stretch[0]) if char.isalnum()]

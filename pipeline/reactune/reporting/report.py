@@ -17,16 +17,15 @@ from reactune.reporting.verdict import verdict
 from reactune.store.manifest import read_summary
 from reactune.store.text import read_text
 from reactune.store.trajectories import read_trajectories
-from reactune.switching.thresholds import read_calibration
+from reactune.switching.thresholds import calibrated, read_calibration
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
 from reactune_serve.atomic import write_text
 from reactune_serve.errors import InputError
 from reactune_serve.folder import ModelFolder
+from reactune_serve.gateway.contracts import PROMPT_CHANGED
 
 Runs = Mapping[str, Sequence[Trajectory]]
-
-_UNKNOWN = "prompt_changed"
 
 
 def write_report(config: Config, workdir: str | Path | None = None) -> Json:
@@ -36,7 +35,7 @@ def write_report(config: Config, workdir: str | Path | None = None) -> Json:
     arms, on_tasks = report["arms"], report["mode"] in ("tasks", "command")
     names = [*arms, *([] if on_tasks else [LOG])]
     runs = {name: list(read_trajectories(work.last(name))) for name in names}
-    report |= _student(work, arms) | {"data": read_summary(work.curated)}
+    report |= _student(config, work, arms) | {"data": read_summary(work.curated)}
     students = [name for name in STUDENTS if name in arms]
     report["differences"] = {
         name: {other: compare(runs[name], runs[other]) for other in arms if other not in students}
@@ -62,7 +61,7 @@ def _evaluation(work: Workdir) -> Json:
     raise InputError(f"{work.evaluation} cannot be read. Write it again with: reactune eval")
 
 
-def _student(work: Workdir, arms: Json) -> Json:
+def _student(config: Config, work: Workdir, arms: Json) -> Json:
     """`training` counts every round, kept or not. Its loss is that of the rounds that were."""
     if not work.model.exists():
         return {"training": None, "rounds": [], "calibration": None}
@@ -80,6 +79,9 @@ def _student(work: Workdir, arms: Json) -> Json:
         for key in ("examples", "seconds", "steps", "tokens", "tokens_computed"):
             training[key] = round(training[key] + sum(phase[key] for phase in phases), 1)
     calibration = read_calibration(folder)
+    threshold = calibrated(config.gateway, folder).min_logprob
+    if calibration and "cascade" in arms and arms["cascade"]["min_logprob"] != threshold:
+        raise InputError("The cascade was evaluated at another threshold. Run: reactune eval")
     return {
         "training": training,
         "rounds": rounds,
@@ -90,7 +92,9 @@ def _student(work: Workdir, arms: Json) -> Json:
 def _gate(config: Config, report: Json, runs: Runs, name: str) -> Json:
     against, idle, objection = config.gate.against, report["idle"], None
     arm = report["arms"][name]
-    unserved = arm["escalated_steps"] if name == "tuned" else arm["escalations"].get(_UNKNOWN, 0)
+    unserved = (
+        arm["escalated_steps"] if name == "tuned" else arm["escalations"].get(PROMPT_CHANGED, 0)
+    )
     if idle is None:
         objection = (
             "Following a log shows imitation, not success. Set eval.command to your agent and "

@@ -14,9 +14,12 @@ def open_database(path: Path, schema: str) -> sqlite3.Connection:
     path.touch(0o600)
     try:
         database = sqlite3.connect(path, timeout=30, check_same_thread=False)
-        if database.execute("pragma user_version").fetchone()[0] > _VERSION:
+        (version,) = database.execute("pragma user_version").fetchone()
+        if version > _VERSION:
             raise InputError(f"{path} is of a newer version. Upgrade Reactune.")
-        database.executescript(f"{schema}; pragma user_version = {_VERSION}")
+        database.executescript(schema)
+        if version < _VERSION:  # Setting it is a write, for which readers would queue.
+            database.execute(f"pragma user_version = {_VERSION}")
     except sqlite3.Error as error:
         raise InputError(f"{path} cannot be opened ({error}). Delete it to start anew.") from None
     return database

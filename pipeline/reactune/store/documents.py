@@ -82,6 +82,8 @@ class _Window:
         else:
             opening = re.compile(rf"(?<=\n)\{{|{re.escape(opener[0] if opener else '{')}")
         self.move(self.at + 1)
+        if self.at > _CHUNK:  # A decoding error counts lines from the start of the text.
+            self.text, self.at = self.text[self.at :], 0
         while not (found := opening.search(self.text, self.at)):
             self.move(max(self.at, len(self.text) - _LONGEST_OPENER))
             if not self._read_more():

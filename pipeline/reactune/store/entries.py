@@ -5,8 +5,8 @@ import re
 from typing import Any, NamedTuple
 
 from reactune.store.text import undecodable
+from reactune_serve.wire.requests import MAX_NESTING, too_deep
 
-MAX_NESTING = 100
 TOO_DEEP = f"this record is nested more than {MAX_NESTING} deep"
 
 _LARGE = 1 << 13
@@ -53,18 +53,3 @@ def syntax_problem(error: Exception) -> str:
 
 def too_long(limit: int) -> str:
     return f"this record is over the limit of {limit / 2**20:.4g} MB (logs.max_record_mb)"
-
-
-def too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_NESTING):
-        level = [
-            item
-            for outer in level
-            if isinstance(outer, dict | list)
-            for item in (outer.values() if isinstance(outer, dict) else outer)
-            if isinstance(item, dict | list)
-        ]
-        if not level:
-            return False
-    return True

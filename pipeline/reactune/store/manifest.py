@@ -35,6 +35,12 @@ def read_summary(output: Path) -> Json | None:
     return manifest["summary"] if manifest else None
 
 
+def written_summary(output: Path) -> Json | None:
+    """The same, even if the file has been edited since."""
+    manifest = _manifest(output)
+    return manifest["summary"] if manifest else None
+
+
 def beside(output: Path, name: str) -> Path:
     return output.with_name(f"{output.name}.{name}.jsonl")
 
@@ -72,12 +78,19 @@ def produce(
 
 
 def _current_manifest(output: Path) -> Json | None:
+    manifest = _manifest(output)
+    intact = manifest and output.is_file() and manifest["sha256"] == file_hash(output)
+    return manifest if intact else None
+
+
+def _manifest(output: Path) -> Json | None:
     try:
         manifest: Json = json.loads(manifest_path(output).read_text(encoding="utf-8"))
-        intact = output.is_file() and manifest["sha256"] == file_hash(output)
+        if manifest["version"] > 1:
+            raise InputError(f"{manifest_path(output)} is of a newer version. Upgrade Reactune.")
     except (OSError, ValueError, KeyError, TypeError):
         return None
-    return manifest if intact else None
+    return manifest if {"recipe", "sha256", "summary"} <= manifest.keys() else None
 
 
 def describe(summary: Json) -> str:

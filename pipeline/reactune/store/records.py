@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from pydantic import ValidationError
-
 from reactune.store.documents import read_document
 from reactune.store.entries import Entry, too_long
 from reactune.store.text import open_text, read_start, until_damage
@@ -43,12 +41,6 @@ def bounded_lines(file: TextIO, limit: int) -> Iterator[tuple[int, str | None]]:
         while line and not line.endswith("\n"):
             line = file.readline(1 << 20)
         yield number, None
-
-
-def first_problem(error: ValidationError) -> str:
-    first = error.errors(include_input=False)[0]
-    where = ".".join(map(str, first["loc"]))
-    return f"{where}: {first['msg']}" if where else first["msg"]
 
 
 def _lines(file: TextIO, limit: int) -> Iterator[Entry]:

@@ -1,6 +1,7 @@
 """Reads CSV as spreadsheets write it: any delimiter, a title above, a total below."""
 
 import csv
+from collections import Counter
 from collections.abc import Collection, Iterator
 from itertools import chain, islice
 from pathlib import Path
@@ -69,7 +70,7 @@ def _rows(path: Path, known: Collection[str], needed: Collection[str]) -> Iterat
 def _names(header: list[str], known: Collection[str], place: str) -> list[str]:
     spelt = {name.lower(): name for name in known}
     names = [spelt.get(name.lower(), name) for name in header]
-    if twice := [name for name in names if name and names.count(name) > 1]:
+    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
         raise InputError(f"{place}: two columns are named {twice[0]}. Rename one.")
     return names
 

@@ -1,19 +1,20 @@
 """Trajectory files: JSONL that is either appended to or written whole."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
 from pydantic import ValidationError
 
 from reactune.store.entries import Entry
-from reactune.store.records import first_problem, read_entries
+from reactune.store.records import read_entries
 from reactune.trajectory import Trajectory
-from reactune_serve.atomic import atomic_file
-from reactune_serve.errors import InputError
+from reactune_serve.atomic import atomic_file, remove_orphans
+from reactune_serve.errors import InputError, first_problem
+from reactune_serve.locks import exclusive
 from reactune_serve.progress import note
 
 _LINE_START = b'{"version":'
@@ -56,25 +57,9 @@ def is_trajectory(value: Any) -> bool:
 
 
 def write_trajectories(path: Path, runs: Iterable[Trajectory]) -> None:
+    remove_orphans(path)
     with atomic_file(path) as file:
         file.writelines(run.to_line() + "\n" for run in runs)
-
-
-@contextmanager
-def exclusive(path: Path, wait_s: float = 0) -> Iterator[None]:
-    """Keep a second Reactune process away from `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_name(f".{path.name}.lock"), mode=0o600)
-    try:
-        lock.acquire(timeout=wait_s)
-    except Timeout:
-        raise InputError(
-            f"Another Reactune process is writing {path}. Wait for it, or choose another output."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 @contextmanager
@@ -105,7 +90,7 @@ def _is_torn(line: bytes) -> bool:
     if not (line.startswith(_LINE_START) or _LINE_START.startswith(line)):
         return False
     try:
-        Trajectory.model_validate_json(line)
-    except ValidationError:
+        json.loads(line)
+    except ValueError:
         return True
     return False

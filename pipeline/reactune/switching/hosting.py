@@ -10,6 +10,8 @@ from reactune_serve.settings import ServeSettings
 
 
 class Hosting(Servers):
+    log_prefix = "gateway-"
+
     def __init__(self, settings: ServeSettings, work: Workdir) -> None:
         # Two, so that the last student serves while the next starts, and going back is instant.
         super().__init__(settings, work, keep=2)
@@ -18,7 +20,7 @@ class Hosting(Servers):
         return (self._work.releases / ModelFolder.open(model).tuned().name).absolute()
 
     def pin(self, model: Path) -> Path:
-        if model.parent.name == self._work.releases.name:
+        if model.parent.name == self._work.releases.name and model.name.startswith("tuned-"):
             return model
         return ModelFolder.open(model).copy_to(self.copy_of(model)).path
 

@@ -8,13 +8,12 @@ from itertools import takewhile
 
 from reactune.checkers import tokens
 from reactune.dialects.base import dump, message_text
-from reactune.importers.messages import breaks_schema
 from reactune.traffic.clients import Client, shows_short_answer
 from reactune.traffic.prompts import Prompt
-from reactune.trajectory import Call, Json, Step, UserTurn
+from reactune.trajectory import Call, Json, Step, UserTurn, breaks_schema
 from reactune_serve.control_tokens import unescape
-from reactune_serve.gateway.replies import Reply
 from reactune_serve.gateway.settings import GatewaySettings
+from reactune_serve.wire.replies import Reply
 
 _EMPTY = re.compile(
     r"\W*(?:(?:none|null|nil|n/a)\W*$|$"
@@ -24,7 +23,7 @@ _EMPTY = re.compile(
 )
 _EMPTY_FIELD = re.compile(r'\{\s*"\w+":\s*(?:\[\s*\]|\{\s*\}|null|"")\s*\}$')
 _ACTION = re.compile(r"Action|Final Answer|tool_names|<tool_call>")
-_CLASSIC_CALL = re.compile(r"^[ \t]*Action:[ \t]*([^\n]*?)\s*\nAction Input:(.*)", re.M | re.S)
+_CLASSIC_CALL = re.compile(r"^[ \t]*Action:([^\n]*+)\s*\nAction Input:(.*)", re.M | re.S)
 
 
 def caution(turns: Sequence[UserTurn | Step], settings: GatewaySettings) -> str | None:
@@ -139,7 +138,7 @@ def _plainly_written(reply: Reply, step: Step, prompt: Prompt) -> bool:
         return (
             "Answer:" if shows_short_answer(prompt.text()) else "Final Answer:"
         ) in text and not call
-    if not call or call[1] != step.calls[0].tool or "Final Answer:" in text:
+    if not call or call[1].strip() != step.calls[0].tool or "Final Answer:" in text:
         return False
     given = call[2].strip()  # The tool gets this as it stands, with any stray line after it.
     values = step.calls[0].arguments.values()

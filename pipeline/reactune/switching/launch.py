@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reactune.config.schema import Config
-from reactune.store.trajectories import exclusive
 from reactune.switching.hosting import Hosting
 from reactune.workdir import Workdir
 from reactune_serve.errors import InputError, require_extra
 from reactune_serve.gateway import state
+from reactune_serve.locks import exclusive
 from reactune_serve.progress import note
 from reactune_serve.secrets import read_key
 from reactune_serve.server import listen
@@ -24,7 +25,7 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
     """Run the gateway while the block runs. The result has `base_url`."""
     require_extra("gateway", "aiohttp", "prometheus_client", "starlette", "uvloop")
     from reactune.caching.replies import ReplyCache
-    from reactune.switching.prices import ListPrices
+    from reactune.prices import usd
     from reactune.switching.students import Enrolment
     from reactune_serve.gateway.access import Access
     from reactune_serve.gateway.running import Setup, run_gateway
@@ -35,7 +36,8 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
     if not upstream:
         raise InputError("There is no teacher. Give --upstream, as in https://api.openai.com/v1.")
     access, folder = Access.of(settings), settings.record or work.traffic
-    trained = [work.model] if settings.mode != "teacher" and work.model.exists() else []
+    has_student = work.model.exists() or work.releases.exists()
+    trained = [work.model] if settings.mode != "teacher" and has_student else []
     configured = state.Route(
         mode=settings.mode,
         share=settings.share,
@@ -54,12 +56,15 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
             hosting.serve(route.models, ())  # Ready for the first switch.
         if len(saved.routes) > 1 and route != configured:
             note(f"gateway: staying in {route.mode} mode, as it was last switched.")
-        elif not route.replicas and route.models != tuple(map(hosting.copy_of, configured.models)):
+        elif not route.replicas and any(
+            path.exists() and hosting.copy_of(path) not in route.models
+            for path in configured.models
+        ):
             note("gateway: there is a newer student. Put it on duty with: reactune promote")
         # Clients that prove themselves to the gateway do not send the teacher's key.
         key = (read_key(config.teacher.api_key_env) or "") if access.keys else None
         cache = (
             ReplyCache(config.cache, folder / work.cache.name) if config.cache.in_gateway else None
         )
-        setup = Setup(settings, switchboard, access, ListPrices(upstream), upstream, key, cache)
+        setup = Setup(settings, switchboard, access, partial(usd, config), upstream, key, cache)
         yield stack.enter_context(run_gateway(setup, listener))

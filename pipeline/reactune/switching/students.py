@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from reactune.config.schema import RECORDED, Config
+from reactune.config.data import RECORDED
+from reactune.config.schema import Config
 from reactune.dialects.constraints import constraint
 from reactune.dialects.thoughts import message_with_thought
 from reactune.formatting.recorded import student_request
@@ -21,9 +22,9 @@ from reactune.verifying import require_identity
 from reactune_serve.errors import InputError
 from reactune_serve.folder import ModelFolder
 from reactune_serve.gateway.contracts import Student, Verdict
-from reactune_serve.gateway.replies import Reply
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.progress import note
+from reactune_serve.wire.replies import Reply
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,11 @@ from reactune_serve.gateway.settings import GatewaySettings
 
 class Point(BaseModel):
     min_logprob: float | None
+    """None sends no step for low confidence."""
     success_rate: float
     success_interval: list[float]
     escalated_steps: float
+    """A share, as is the next."""
     escalated_runs: float
 
 
@@ -23,6 +25,7 @@ class Calibration(BaseModel):
     target: float
     reached: bool
     tasks: int
+    """The number of dev tasks."""
     teacher: str
     chosen: Point
     curve: list[Point]

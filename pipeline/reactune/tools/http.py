@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import httpx2
 
-from reactune.config.schema import OpenApiSettings
+from reactune.config.agent import OpenApiSettings
 from reactune.dialects.base import as_text
 from reactune.tools.base import Tool
 from reactune.trajectory import Call, Json, ToolSpec

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 from mcp import Client, StdioServerParameters
 from mcp.client.oauth import BearerAuth
 
-from reactune.config.schema import McpSettings
+from reactune.config.agent import McpSettings
 from reactune.dialects.base import dump
 from reactune.importers.schemas import read_tools
 from reactune.tools.base import Tool

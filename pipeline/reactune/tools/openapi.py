@@ -11,7 +11,7 @@ from urllib.parse import unquote
 
 import yaml
 
-from reactune.config.schema import OpenApiSettings
+from reactune.config.agent import OpenApiSettings
 from reactune.importers.messages import UNREADABLE
 from reactune.importers.schemas import read_tools
 from reactune.store.text import read_text

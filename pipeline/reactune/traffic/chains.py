@@ -7,6 +7,7 @@ got it, the extra ones are retries, and the one that was itself continued is the
 from collections import defaultdict
 from collections.abc import Sequence
 
+from reactune.importers.messages import FINISHING_TOOLS
 from reactune.traffic.linking import Node, Twins
 
 
@@ -40,7 +41,8 @@ def _progress(node: Node, continued: set[Node]) -> int:
     if node in continued:
         return 2
     calls = node.twins.step.calls
-    return int(node.twins.step.answer is not None or [c.tool for c in calls] == ["final_answer"])
+    finishes = len(calls) == 1 and calls[0].tool in FINISHING_TOOLS
+    return int(node.twins.step.answer is not None or finishes)
 
 
 def _delivered(nodes: Sequence[Node], continued: set[Node], unused: dict[Node, str]) -> list[Node]:

@@ -9,19 +9,12 @@ from reactune.dialects import Dialect, get_dialect
 from reactune.dialects.base import as_text, dump, message_text
 from reactune.dialects.calls import sole_parameter
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.importers.messages import (
-    ERROR,
-    breaks_schema,
-    detect_dialect,
-    finishing,
-    is_error,
-    read_messages,
-)
+from reactune.importers.messages import ERROR, detect_dialect, finishing, is_error, read_messages
 from reactune.importers.schemas import read_tools
 from reactune.importers.transcript import split_transcripts
 from reactune.traffic.prompts import Prompt, leading_system
 from reactune.traffic.scratchpads import unroll, without_open_label
-from reactune.trajectory import Json, Step, ToolSpec, UserTurn
+from reactune.trajectory import Json, Step, ToolSpec, UserTurn, breaks_schema
 
 _SHORT_ANSWER = re.compile(r"^Answer:", re.MULTILINE)
 CALLS_AS_TEXT = "Calling tools:\n"

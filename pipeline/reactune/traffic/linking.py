@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import accumulate, islice
 
 from reactune.dialects.labels import sections
@@ -20,10 +21,10 @@ from reactune.traffic.clients import dialect_of, with_native_calls
 from reactune.traffic.records import Place, Seen
 from reactune.traffic.scratchpads import unglued, without_open_label
 from reactune.trajectory import Json, Step, ToolSpec
-from reactune_serve.gateway.requests import CHAT, as_chat
+from reactune_serve.wire.requests import CHAT, as_chat
 
 _MAX_TAIL_LINES = 12
-_MAX_CANDIDATES = 2000
+_MAX_CANDIDATES, _MAX_MISSES = 2000, 64
 _SAME_IDS, _SAME_TEXT, _SAME_MEANING, _COMPLAINT = 4, 3, 2, 1
 
 
@@ -36,6 +37,37 @@ class Twins:
     step: Step
     members: list["Node"] = field(default_factory=list)
     children: list["Node"] = field(default_factory=list)
+
+    @cached_property
+    def said(self) -> "_Said":
+        return _Said(self.reply)
+
+
+@dataclass
+class _Said:
+    """A message in the forms in which it is compared with many others."""
+
+    message: Json
+
+    @cached_property
+    def calls(self) -> list[str]:
+        return _calls(self.message, "type")
+
+    @cached_property
+    def calls_with_ids(self) -> list[str]:
+        return _calls(self.message, "id")
+
+    @cached_property
+    def squeezed(self) -> str:
+        return "".join(self.message["content"].split())
+
+    @cached_property
+    def step(self) -> Step:
+        return _loosely({"role": "assistant", "content": self.message["content"]})
+
+    @cached_property
+    def is_rejection(self) -> bool:
+        return bool(REJECTION.match(_result_in(self.message["content"])))
 
 
 @dataclass(frozen=True)
@@ -125,12 +157,15 @@ class Linker:
         tails: list[int],
         context: int,
     ) -> Link | None:
+        misses = 0
         for length in range(len(lines) - 1, 1, -1):  # The longest earlier request comes first.
             for cut, tail in enumerate(tails[: length - 1]):
                 if candidates := self._index.get(hash((heads[length - cut], tail))):
                     end = lines[-cut] if cut else _Line("", len(messages), None)
                     if link := _best(candidates, messages, lines[length - cut], end, context):
                         return link
+                    if (misses := misses + 1) == _MAX_MISSES:
+                        return None
         return None
 
 
@@ -161,9 +196,9 @@ def _best(
     grown = start.offset is not None
     inserted[0]["content"] = inserted[0]["content"][start.offset :]
     inserted = [message for message in with_native_calls(inserted) if message["role"] != "system"]
-    scored = []
+    scored, said = [], _Said(inserted[0])
     for twins in islice(reversed(candidates), _MAX_CANDIDATES):
-        if strength := _echo(twins, inserted[0], grown):
+        if strength := _echo(twins, said, grown):
             spare = len(twins.children) < len(twins.members)
             fit = (strength, twins.context == context, len(twins.reply["content"]), spare)
             scored.append((fit, twins))
@@ -184,26 +219,33 @@ def _best(
     return Link(twins, following, tail, closing, ambiguous)
 
 
-def _echo(twins: Twins, said: Json, grown: bool) -> int:
+def _echo(twins: Twins, said: "_Said", grown: bool) -> int:
     """How surely `said` repeats the reply of `twins`; 0 if it does not."""
-    reply, text = twins.reply, said["content"]
-    if said["role"] != "assistant" and not grown:
+    reply, text = twins.said, said.message["content"]
+    if said.message["role"] != "assistant" and not grown:
         complains = twins.step.malformed or ERROR.match(text) or REJECTION.match(text)
         return _COMPLAINT if complains else 0
-    if reply.get("tool_calls") or said.get("tool_calls"):
-        if _calls(reply, "id") == _calls(said, "id"):
+    if reply.calls or said.calls:
+        if reply.calls_with_ids == said.calls_with_ids:
             return _SAME_IDS
-        if _calls(reply, "type") == _calls(said, "type"):
+        if reply.calls == said.calls:
             return _SAME_MEANING
         return _COMPLAINT if grown and ERROR.match(text) else 0
-    written = _squeezed(reply["content"])
-    if written and written in _squeezed(text)[: len(written) + 256]:
+    written = reply.squeezed
+    if written and written in said.squeezed[: len(written) + 256]:
         return _SAME_TEXT
     if twins.step.malformed:
-        return _SAME_MEANING if not written or REJECTION.match(_result_in(text)) else 0
-    repeated = _loosely({"role": "assistant", "content": text})
-    same = (repeated.calls, repeated.answer) == (twins.step.calls, twins.step.answer)
+        return _SAME_MEANING if not written or said.is_rejection else 0
+    same = said.step.answer == twins.step.answer and _made(said.step) == _made(twins.step)
     return _SAME_MEANING if same else 0
+
+
+def _made(step: Step) -> list[tuple[str, object]]:
+    """A client may give a bare input its parameter's name."""
+    return [
+        (call.tool, [*call.arguments.values()] if len(call.arguments) == 1 else call.arguments)
+        for call in step.calls
+    ]
 
 
 def _after(twins: Twins, scratchpad: str) -> list[Json]:
@@ -227,7 +269,7 @@ def _loosely(message: Json) -> Step:
 
 
 def _meaning(twins: Twins) -> str:
-    return json.dumps([twins.reply["content"], _calls(twins.reply, "type")])
+    return json.dumps([twins.reply["content"], twins.said.calls])
 
 
 def _calls(message: Json, key: str) -> list[str]:
@@ -240,7 +282,3 @@ def _calls(message: Json, key: str) -> list[str]:
             json.dumps([call.get(key), call["function"]["name"], arguments], sort_keys=True)
         )
     return sorted(found)
-
-
-def _squeezed(text: str) -> str:
-    return "".join(text.split())

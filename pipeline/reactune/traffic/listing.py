@@ -2,6 +2,7 @@
 
 import ast
 import re
+from bisect import bisect
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -19,6 +20,7 @@ _SIGNATURE = re.compile(
 )
 _DESCRIBED = re.compile(rf"{_NAME}(?: -|[:：]) ?(?P<text>.*)", re.M)
 _BRACKETED = re.compile(rf"{_NAME}\[(?P<input>[\w ]{{0,64}})\][,:： ]+(?P<text>.+)", re.M)
+_LONGEST_SCHEMA = 32_000
 _CHOICES = re.compile(r"one of:? \[([^\]\n]{1,4000})\]|\"Final Answer\" or ([^\n]{1,4000})")
 _SCHEMAS = re.compile(r"(?:, args|paramDescription ?|Arguments)[:：] ?(?=[{\[])")
 _OBJECT = re.compile(r"\{\s*[\"'](?:name|type|description)[\"']\s*:")
@@ -68,32 +70,34 @@ def _lines(prompt: str) -> Iterator[Json]:
     }
     lines = [m for kind in (_SIGNATURE, _DESCRIBED, _BRACKETED) for m in kind.finditer(prompt)]
     lines.sort(key=lambda line: line.start())
-    for index, line in enumerate(lines):
+    starts = [line.start() for line in lines if line["name"] in named] + [len(prompt)]
+    for line in lines:
         parts, text = line.groupdict(), line["text"]
         parameters = _from_signature(parts["signature"]) if "signature" in parts else None
         if "input" in parts and line["name"] != "Tool":
             names = [parts["input"]] if re.fullmatch(r"\w+", parts["input"]) else []
             parameters = _object({name: {"type": "string"} for name in names}, names)
         # A docstring of several lines pushes the schema down, but never past the next tool.
-        tools_after = (other.start() for other in lines[index + 1 :] if other["name"] in named)
-        end = next(tools_after, len(prompt)) if line["name"] in named else line.end()
+        end = starts[bisect(starts, line.start())] if line["name"] in named else line.end()
         if marker := _SCHEMAS.search(prompt, line.start("text"), max(end, line.end())):
             with suppress(ValueSyntaxError, TypeError, KeyError, AttributeError):
-                parameters = _from_schemas(prompt, marker.end(), parameters)
+                parameters = _from_schemas(
+                    prompt[marker.end() : marker.end() + _LONGEST_SCHEMA], parameters
+                )
                 text = prompt[line.start("text") : marker.start()]
         if line["name"] in named if named else parameters:
             yield {"name": line["name"], "description": text.strip(), "parameters": parameters}
 
 
-def _from_schemas(prompt: str, start: int, signature: Json | None) -> Json:
-    value, end = read_value(prompt, start)
+def _from_schemas(text: str, signature: Json | None) -> Json:
+    value, end = read_value(text)
     if isinstance(value, list):
         properties = {
             item["name"]: _typed(item.get("type")) | {"description": item.get("description", "")}
             for item in value
         }
         return _object(properties, [item["name"] for item in value if item.get("required", True)])
-    optional = re.match(r" Optional: ([\w, ]+)", prompt[end : end + 2000])
+    optional = re.match(r" Optional: ([\w, ]+)", text[end : end + 2000])
     free = re.split(r",? ", optional[1]) if optional else []
     needed = [name for name, schema in value.items() if "default" not in schema]
     required = signature["required"] if signature else needed

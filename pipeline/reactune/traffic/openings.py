@@ -10,6 +10,8 @@ from reactune.traffic.linking import Link, Node
 from reactune.traffic.prompts import find_head, leading_system
 from reactune.trajectory import Framing, Json, ToolSpec
 
+_MAX_ENDINGS = 64
+
 
 @dataclass
 class _Evidence:
@@ -48,7 +50,8 @@ class Openings:
         evidence = self._reading(run[0]).evidence
         for node in run[1:]:
             assert node.link
-            evidence.endings[hash(json.dumps([node.link.tail, node.link.closing]))] = node.link
+            if len(evidence.endings) < _MAX_ENDINGS:
+                evidence.endings[hash(json.dumps([node.link.tail, node.link.closing]))] = node.link
             if not node.link.rejected:
                 evidence.guesser.add(node.link.twins.step.calls)
 

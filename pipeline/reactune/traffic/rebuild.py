@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import zip_longest
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,11 @@ from pydantic import ValidationError
 
 from reactune.dialects import DIALECTS
 from reactune.dialects.calls import UNNAMED_PARAMETER
-from reactune.importers.messages import ERROR, FINISHING_TOOLS, BadRecordError
+from reactune.importers.messages import ERROR, FINISHING_TOOLS, UNREADABLE, BadRecordError, cause_of
 from reactune.importers.rejects import Reject
 from reactune.importers.schemas import read_tools
 from reactune.store.delta import make_delta
 from reactune.store.manifest import fingerprint
-from reactune.store.records import first_problem
 from reactune.traffic.chains import find_runs
 from reactune.traffic.clients import Client, dialect_of, results_of, shows_short_answer
 from reactune.traffic.histories import restore_history
@@ -24,7 +24,7 @@ from reactune.traffic.linking import Link, Linker, Node
 from reactune.traffic.listing import listed_tools
 from reactune.traffic.openings import Openings
 from reactune.traffic.prompts import Prompt
-from reactune.traffic.records import Labels, Place, Seen, chained_ids, read_traffic
+from reactune.traffic.records import Labels, Place, Seen, chained_ids, is_recorded, read_traffic
 from reactune.trajectory import (
     Exchange,
     Json,
@@ -35,6 +35,7 @@ from reactune.trajectory import (
     UserTurn,
     usage_of,
 )
+from reactune_serve.errors import first_problem
 from reactune_serve.progress import counting
 
 Source = Callable[[], Iterable[tuple[Place, Any] | Reject]]
@@ -64,10 +65,10 @@ def rebuild(source: Source) -> Iterator[Trajectory | Reject]:
         if run := by_last.get(item.number, []):
             try:
                 yield _trajectory(run, [held[node.number] for node in run], openings, labels)
-            except BadRecordError as error:
-                yield Reject(*run[0].place, str(error))
             except ValidationError as error:
                 yield Reject(*run[0].place, first_problem(error))
+            except UNREADABLE as error:
+                yield Reject(*run[0].place, cause_of(error))
         for node in run:
             needed[node.number] -= 1
             if not needed[node.number]:
@@ -84,7 +85,7 @@ def _trajectory(
     text = prompt.text()
     client = _client(text, seen, openings.called_tools(nodes[0]))
     # The gateway sees every step. Another log may hold only a run's last request.
-    whole_history = client.dialect.native and "kind" not in first.record
+    whole_history = client.dialect.native and not is_recorded(first.record)
     client = replace(client, lenient=whole_history)
     opening = prompt.strip(first.chat)
     if not opening or not any(message["role"] == "user" for message in opening):
@@ -99,7 +100,7 @@ def _trajectory(
         turns += [step, *_as_history(later)]
     run = Trajectory(
         id=fingerprint(
-            [(Path(s.place[0]).name, s.place[1], s.reply.id) for s in (first, seen[-1])]
+            [(Path(s.place[0]).name, s.place[1], s.reply.id or s.number) for s in (first, seen[-1])]
         ),
         instructions=text if "\n" in prompt.head.strip() else "\n\n".join(system),
         tools=[tool for tool in client.tools if tool.name not in FINISHING_TOOLS],
@@ -180,9 +181,14 @@ def _step(
     elif seen.record.get("served_by") == "cache":
         step.masked = "cached"
     step.by = "student" if seen.record.get("served_by") == "student" else None
-    step.usage, step.seconds = usage_of(seen.reply), seen.record.get("seconds")
-    step.confidence = seen.record.get("confidence")
+    step.usage, step.seconds = usage_of(seen.reply), _number(seen.record.get("seconds"))
+    step.confidence = _number(seen.record.get("confidence"))
     return turns
+
+
+def _number(value: Any) -> float | None:
+    """Another program's log may mean something else by the same key."""
+    return value if type(value) in (int, float) and isfinite(value) else None
 
 
 def _exchange(seen: Seen, before: Json) -> Exchange:
@@ -210,7 +216,7 @@ def _label(
     run: Trajectory, nodes: Sequence[Node], seen: Sequence[Seen], labels: Labels, flags: list[str]
 ) -> None:
     given = []
-    if label := labels.by_session.get(seen[0].record.get("session") or ""):
+    if label := labels.by_session.get(str(seen[0].record.get("session") or "")):
         given.append(label)
     for node, exchange in zip(nodes, seen, strict=True):
         if label := labels.by_exchange.get(exchange.number):

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from reactune.importers.messages import outcome_of
+from reactune.importers.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, UNREADABLE, outcome_of
 from reactune.importers.rejects import Reject
+from reactune.store.entries import TOO_DEEP
 from reactune.trajectory import Json, Outcome
 from reactune_serve.errors import InputError
 from reactune_serve.gateway.recording import VERSION
-from reactune_serve.gateway.replies import Reply, read_reply
-from reactune_serve.gateway.requests import (
+from reactune_serve.wire.replies import Reply, read_reply
+from reactune_serve.wire.requests import (
     CHAT,
     COMPLETIONS,
     RESPONSES,
@@ -22,6 +23,7 @@ from reactune_serve.gateway.requests import (
     inlined,
     input_items,
     loads,
+    too_deep,
 )
 
 Place = tuple[str, int]
@@ -54,11 +56,15 @@ class Labels:
     by_session: dict[str, tuple[int, Outcome]] = field(default_factory=dict)
 
 
+def is_recorded(record: Json) -> bool:
+    """Whether Reactune's gateway wrote it."""
+    return "version" in record and record.get("kind") in ("exchange", "feedback", "shadow")
+
+
 def is_traffic(record: Any) -> bool:
     if not isinstance(record, dict):
         return False
-    is_ours = "version" in record and record.get("kind") in ("exchange", "feedback", "shadow")
-    return is_ours or ("request" in record and "response" in record)
+    return is_recorded(record) or ("request" in record and "response" in record)
 
 
 def chained_ids(records: Iterable[tuple[Place, Any] | Reject]) -> set[str]:
@@ -79,7 +85,7 @@ def read_traffic(
         place, record = item
         if not is_traffic(record):
             yield Reject(*place, "the record is no exchange: it lacks request or response")
-        elif "kind" in record and record.get("version", VERSION) != VERSION:
+        elif is_recorded(record) and record["version"] != VERSION:
             raise InputError(
                 f"{place[0]}:{place[1]}: recording version {record['version']} is newer than this "
                 "Reactune reads. Upgrade Reactune."
@@ -90,6 +96,8 @@ def read_traffic(
                 labels.by_session[str(record.get("session"))] = label
             elif (labelled := latest.get(str(record["response_id"]))) is not None:
                 labels.by_exchange[labelled] = label
+            else:
+                yield Reject(*place, "the reply that it labels is not in this log")
         elif record.get("kind") != "shadow":
             try:
                 seen = _exchange(number, place, record, histories)
@@ -102,7 +110,7 @@ def read_traffic(
                 yield seen
             except NotChatError as error:
                 yield Reject(*place, _NOT_CHAT[str(error)])
-            except (LookupError, TypeError, ValueError, AttributeError, RecursionError):
+            except UNREADABLE:
                 yield Reject(*place, "the request is not a JSON object of text")
 
 
@@ -122,7 +130,11 @@ def _exchange(
         if previous not in histories:
             return Reject(*place, f"its history is on the server: {previous} is not in this log")
         request = inlined(request, histories[previous])
+    if too_deep([request, reply.message]):
+        return Reject(*place, TOO_DEEP)
     chat = as_chat(path, request)
+    if max(len(chat["messages"]), len(input_items(request)) if previous else 0) > MAX_MESSAGES:
+        return Reject(*place, TOO_MANY_MESSAGES)
     as_chat(CHAT, {"messages": [reply.message]})
     # Half of a surrogate pair could not be stored.
     json.dumps([request, reply.message], ensure_ascii=False).encode()

@@ -17,7 +17,7 @@ def split_tool_calls(text: str) -> tuple[str, list[Json]]:
             call = json.loads(block.partition(_CLOSE)[0])
             arguments = json.dumps(call["arguments"], ensure_ascii=False)
             function = {"name": str(call["name"]), "arguments": arguments}
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             return text, []
         calls.append({"id": f"call_{uuid.uuid4().hex}", "type": "function", "function": function})
     return content, calls

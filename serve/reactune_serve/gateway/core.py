@@ -18,16 +18,16 @@ from reactune_serve.gateway.metrics import Metrics, basis
 from reactune_serve.gateway.recording import Recorder
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.replicas import Replicas
-from reactune_serve.gateway.replies import Reply, Usage, read_reply
-from reactune_serve.gateway.requests import PATHS, RESPONSES, inlined, input_items
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.spending import Ledger
 from reactune_serve.gateway.students import Attempt, EscalationError, Roster
 from reactune_serve.gateway.switchboard import Switchboard
 from reactune_serve.gateway.teacher import Teacher
-from reactune_serve.gateway.tokens import estimate
 from reactune_serve.progress import note
 from reactune_serve.secrets import STUDENT_KEY_ENV, read_key
+from reactune_serve.wire.replies import Reply, Usage, read_reply
+from reactune_serve.wire.requests import PATHS, RESPONSES, inlined, input_items
+from reactune_serve.wire.tokens import estimate
 
 _MAX_SHADOWS = 64
 

@@ -12,7 +12,7 @@ from reactune_serve.gateway.access import Access, secret_keys
 from reactune_serve.gateway.core import Gateway
 from reactune_serve.gateway.exchange import SESSION_HEADER, Exchange
 from reactune_serve.gateway.refusals import RefusalError
-from reactune_serve.gateway.requests import PATHS, loads
+from reactune_serve.wire.requests import MAX_NESTING, PATHS, loads, too_deep
 
 # With the operator's key in use, clients do not get the whole account: files, batches, tuning.
 _SHARED = re.compile(
@@ -96,4 +96,6 @@ def json_object(raw: bytes) -> Json:
         raise RefusalError(400, "invalid_json", f"The body is not {problem}.") from None
     if not isinstance(body, dict):
         raise RefusalError(400, "invalid_json", "The body must be a JSON object.")
+    if raw.count(b"{") + raw.count(b"[") > MAX_NESTING and too_deep(body):
+        raise RefusalError(400, "invalid_json", f"The body is nested more than {MAX_NESTING} deep.")
     return body

@@ -9,7 +9,7 @@ import aiohttp
 import orjson
 
 from reactune_serve.chat import Json
-from reactune_serve.gateway.replies import Reply, read_reply
+from reactune_serve.wire.replies import Reply, read_reply
 
 _REST_S = 5
 """How long a replica that failed is tried last."""

@@ -71,8 +71,6 @@ class GatewaySettings(BaseModel):
     """Refuse requests for the teacher once the period's spend reaches this."""
     period: Period = "day"
     """When the spend starts again from zero, in UTC."""
-    price_usd: tuple[float, float] | None = None
-    """The teacher's price of a million tokens, `[prompt, reply]`. Unset: its list price."""
 
     @field_validator("escalate_after")
     @classmethod

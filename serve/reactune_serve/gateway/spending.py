@@ -7,11 +7,11 @@ from contextlib import contextmanager
 from reactune_serve.chat import Json
 from reactune_serve.gateway.contracts import Price
 from reactune_serve.gateway.refusals import RefusalError
-from reactune_serve.gateway.replies import Usage
-from reactune_serve.gateway.requests import token_limit
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.state import Spend
-from reactune_serve.gateway.tokens import estimate
+from reactune_serve.wire.replies import Usage
+from reactune_serve.wire.requests import token_limit
+from reactune_serve.wire.tokens import estimate
 
 _USUAL_REPLY_TOKENS = 512
 _PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m", "total": "total"}
@@ -31,11 +31,6 @@ class Ledger:
             self._spend.period, self._spend.usd, self._spend.estimated_usd = now, 0, 0
         return self._spend
 
-    def price(self, model: str, usage: Usage) -> float | None:
-        if given := self._settings.price_usd:
-            return (usage.prompt * given[0] + usage.completion * given[1]) / 1e6
-        return self._price(model, usage)
-
     @contextmanager
     def holding(self, request: Json) -> Iterator[None]:
         """Set a request's likely cost aside, so that many at once cannot run past the cap."""
@@ -43,10 +38,10 @@ class Ledger:
         if cap is not None:
             likely = Usage(estimate(request), token_limit(request) or _USUAL_REPLY_TOKENS)
             model = str(request.get("model"))
-            priced = self.price(model, likely) if request else 0.0
+            priced = self._price(model, likely) if request else 0.0
             if priced is None:
                 problem = f"The price of {model!r} is unknown, so the cap cannot be held."
-                raise RefusalError(429, "unknown_price", f"{problem} Set gateway.price_usd.")
+                raise RefusalError(429, "unknown_price", f"{problem} Set cost.teacher_usd.")
             if self.spend.usd >= cap:
                 raise RefusalError(
                     429,
@@ -63,7 +58,7 @@ class Ledger:
             self._held -= cost
 
     def charge(self, model: str, usage: Usage) -> float | None:
-        cost = self.price(model, usage)
+        cost = self._price(model, usage)
         if cost is None:
             return None
         spend, settings = self.spend, self._settings

@@ -18,6 +18,7 @@ class Route(BaseModel):
 
     mode: Mode = "teacher"
     share: float = Field(default=0.1, ge=0, le=1)
+    """The student's share of runs in a canary."""
     models: tuple[Path, ...] = ()
     replicas: tuple[BaseUrl, ...] = ()
     """Empty stands for a server that the gateway starts."""
@@ -33,6 +34,7 @@ class Spend(BaseModel):
 class State(BaseModel):
     version: Literal[1] = 1
     configured: Route
+    """What the config asked for at the last start."""
     routes: list[Route]
     """Oldest first. The last is in force."""
     spend: Spend = Spend()

@@ -1,15 +1,17 @@
 """Gets a student's step for a request, or the reason why the teacher must take it."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from reactune_serve.chat import Json
-from reactune_serve.gateway.branching import SCORED, continuing, joined, openings
-from reactune_serve.gateway.contracts import Assignment, Student
+from reactune_serve.gateway.contracts import PROMPT_CHANGED, Assignment, Student
 from reactune_serve.gateway.exchange import Exchange
 from reactune_serve.gateway.replicas import NoReplyError, Replicas
-from reactune_serve.gateway.replies import Reply
-from reactune_serve.gateway.requests import (
+from reactune_serve.gateway.settings import GatewaySettings
+from reactune_serve.gateway.state import Route
+from reactune_serve.wire.branching import SCORED, second_guess
+from reactune_serve.wire.replies import Reply
+from reactune_serve.wire.requests import (
     NotChatError,
     as_chat,
     beyond_a_student,
@@ -17,8 +19,6 @@ from reactune_serve.gateway.requests import (
     output_format,
     token_limit,
 )
-from reactune_serve.gateway.settings import GatewaySettings
-from reactune_serve.gateway.state import Route
 
 
 class EscalationError(Exception):
@@ -56,7 +56,7 @@ class Roster:
             if assignment := student.assign(chat):
                 exchange.student = student.name
                 return assignment
-        raise EscalationError("prompt_changed")
+        raise EscalationError(PROMPT_CHANGED)
 
     def in_canary(self, run_key: str) -> bool:
         """By hash, so that a restart changes no run's side and a larger share only adds runs."""
@@ -89,15 +89,15 @@ class Roster:
             except NoReplyError as error:
                 raise EscalationError(error.reason, detail=str(error)) from None
 
+        def is_sound(reply: Reply) -> bool:
+            judged = assignment.judge(reply)
+            return not (judged.stuck or judged.fault in ("does_not_parse", "breaks_schema"))
+
         reply = await ask(request | (SCORED if assignment.second_guesses else {}))
         verdict = assignment.judge(reply)
-        guesses = assignment.second_guesses if verdict.stuck else 0
-        for opening in openings(reply.logprobs, reply.rivals, guesses):
-            rest = await ask(continuing(request, opening))
-            judged = assignment.judge(other := replace(rest, message=joined(opening, rest.message)))
-            if not (judged.stuck or judged.fault in ("does_not_parse", "breaks_schema")):
-                reply, verdict = other, judged
-                break
+        if verdict.stuck and assignment.second_guesses:
+            reply = await second_guess(request, reply, assignment.second_guesses, ask, is_sound)
+            verdict = assignment.judge(reply)
         exchange.confidence = verdict.confidence
         return Attempt(reply, verdict.message, verdict.fault, _breach(body, verdict.message))
 

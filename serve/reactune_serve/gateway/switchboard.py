@@ -9,6 +9,7 @@ from reactune_serve.errors import InputError
 from reactune_serve.gateway.contracts import Enrol, Host
 from reactune_serve.gateway.state import Route, State, save
 from reactune_serve.gateway.students import Roster
+from reactune_serve.progress import note
 
 _KEPT_ROUTES = 20
 
@@ -18,7 +19,7 @@ class Switchboard:
         self.folder, self.state = folder, state
         self._enrol, self._host = enrol, host
         self._switching, self._saving = asyncio.Lock(), asyncio.Lock()
-        self._saved = ""
+        self._saved, self._unsaved = "", False
         self.roster = Roster(Route(), [], ())
         state.routes[-1] = self._pinned(state.routes[-1])
         self.roster = self._open(state.routes[-1])
@@ -54,9 +55,12 @@ class Switchboard:
             try:
                 if state_json != self._saved:
                     await asyncio.to_thread(save, self.folder, state_json)
-            except OSError:
+            except OSError as error:
+                if not self._unsaved:
+                    note(f"gateway: a restart would forget the route and the spend ({error}).")
+                self._unsaved = True
                 return False
-            self._saved = state_json
+            self._saved, self._unsaved = state_json, False
             return True
 
     def _pinned(self, route: Route) -> Route:

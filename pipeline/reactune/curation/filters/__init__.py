@@ -6,7 +6,7 @@ To keep the run but not learn one of its steps, it sets that step's `masked` to 
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from reactune.config.schema import CurateSettings
+from reactune.config.data import CurateSettings
 from reactune.curation.filters.basics import ambiguous, incomplete, malformed_step, outcome
 from reactune.curation.filters.leaks import HeldOut, leaked_reward
 from reactune.curation.filters.loops import loop

@@ -28,6 +28,7 @@ _DATE = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d")
 _COUNTING = re.compile(r"how many|number of|几|多少[个位名次种]")
 _WORKING = re.compile(r"\d[\s$¥%)]{0,3}[-+*/×x÷^][\s$¥(]{1,3}\d|\d[*+×÷^]\d|= ?[$¥]?\d")
 _BARE_WORDS, _STEM, _MAX_COUNT, _MAX_OPERANDS, _MAX_CHECKED = 8, 5, 20, 40, 20
+_MAX_TEXTS = 200
 
 
 def unsupported_answer(run: Trajectory) -> None:
@@ -35,8 +36,10 @@ def unsupported_answer(run: Trajectory) -> None:
     for turn in run.turns:
         if not isinstance(turn, Step):
             told += [turn.context, turn.text]
-        elif turn.answer and after_call and not _supported(turn, told, run.question):
-            turn.mask("unsupported_answer")
+        elif turn.answer and after_call:
+            recent = [told[0], *told[max(1, len(told) - _MAX_TEXTS) :]]
+            if not _supported(turn, recent, run.question):
+                turn.mask("unsupported_answer")
         after_call = isinstance(turn, Step) and bool(turn.calls)
         for call in turn.calls if isinstance(turn, Step) else ():
             told += [dump(call.arguments), _readable(call.observation or "")]
@@ -64,10 +67,10 @@ def _supported(step: Step, told: list[str], question: str) -> bool:
         odd = [n for n in stated if not (counts and n <= _MAX_COUNT) and not _derived(n, known)]
         if 2 * len(odd) > len([n for n in stated if n > _MAX_COUNT or not counts]):
             return False
-    dates = _DATE.findall(answer)
+    dates = _DATE.findall(answer)[:_MAX_CHECKED]
     if dates and _DATE.search(evidence) and not any(date in evidence for date in dates):
         return False
-    if any(fold(code) not in evidence for code in _CODE.findall(answer)):
+    if any(fold(code) not in evidence for code in _CODE.findall(answer)[:_MAX_CHECKED]):
         return False
     if not bare and (stated or _CODE.search(answer) or has_chinese(answer)):
         return True  # Its numbers and codes hold, and a name may be spelt out or translated.
@@ -75,6 +78,7 @@ def _supported(step: Step, told: list[str], question: str) -> bool:
     if not has_chinese(told[-1]):  # The answer may be a translation.
         named = {term for term in named if not has_chinese(term) or term in evidence}
     named = {term for term in named if len(term) > 1 and not term[0].isdigit()}
+    named = set(sorted(named)[: 5 * _MAX_CHECKED])
     hits = sum(bool(re.search(rf"(?<![a-z]){re.escape(term[:_STEM])}", evidence)) for term in named)
     return not named or 2 * hits >= len(named) or (not bare and hits > 0)
 

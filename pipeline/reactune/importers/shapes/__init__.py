@@ -5,7 +5,7 @@ A shape is a module with `matches(message)` and `convert(message)`.
 
 from typing import Any
 
-from reactune.importers.messages import BadRecordError
+from reactune.importers.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, BadRecordError
 from reactune.importers.shapes import anthropic, langchain, parts, responses
 from reactune.importers.shapes.common import role_of, text_of, tool_call, unwrapped
 from reactune.trajectory import Json
@@ -17,6 +17,8 @@ _ROLES = ("user", "assistant", "system", "tool")
 
 
 def plain_messages(listed: list[Any]) -> list[Json]:
+    if len(listed) > MAX_MESSAGES:
+        raise BadRecordError(TOO_MANY_MESSAGES)
     messages: list[Json] = []
     for given in listed:
         if not isinstance(given, dict):

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from reactune.importers.messages import BadRecordError
+from reactune.importers.messages import TOO_MANY_CALLS, BadRecordError
 from reactune.importers.shapes.common import assistant, text_of, tool_call
 from reactune.trajectory import Json
+from reactune_serve.wire.requests import MAX_CALLS
 
 _JOINS = "joins_previous"
 
@@ -39,6 +40,8 @@ def continues(before: Json, message: Json) -> bool:
 def joined(before: Json, message: Json) -> Json:
     pair = (before, message)
     calls = [call for part in pair for call in part.get("tool_calls", ())]
+    if len(calls) > MAX_CALLS:
+        raise BadRecordError(TOO_MANY_CALLS)
     reasoning = [part.get("reasoning_content", "") for part in pair]
     still_open = {"is_reasoning": True} if "is_reasoning" in message else {}
     return assistant([part["content"] for part in pair], calls, reasoning) | still_open

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from reactune.importers.messages import BadRecordError, cause_of
+from reactune.importers.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, BadRecordError, cause_of
 from reactune.importers.schemas import listed_functions
 from reactune.importers.shapes import plain_messages, text_of, unwrapped
 from reactune.trajectory import Json
@@ -38,6 +38,8 @@ class Trace:
         record = {"session": self.id, "descriptions": dict(self.descriptions)}
         if not (messages and replies):
             return record | {"request": {}, "response": None, "ended": "not_logged"}
+        if len(messages) > MAX_MESSAGES:
+            raise BadRecordError(TOO_MANY_MESSAGES)
         self._history, self._results = messages + replies, []
         request = {"model": model, "messages": self._history[:-1], "tools": self.tools}
         response = {"choices": [{"message": replies[-1]}], "usage": usage}

@@ -24,6 +24,9 @@ _TEACHERS_FIELDS = (
     "echo",
     "suffix",
 )
+MAX_CALLS = 256
+"""In one reply. Calls are matched with each other in several places."""
+MAX_NESTING = 100
 
 
 class NotChatError(Exception):
@@ -35,6 +38,21 @@ def loads(text: bytes | str) -> Any:
         return orjson.loads(text)
     except ValueError:  # Half of a surrogate pair, or NaN, which servers accept.
         return json.loads(text if isinstance(text, str) else text.decode())
+
+
+def too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        level = [
+            item
+            for outer in level
+            if isinstance(outer, dict | list)
+            for item in (outer.values() if isinstance(outer, dict) else outer)
+            if isinstance(item, dict | list)
+        ]
+        if not level:
+            return False
+    return True
 
 
 def as_chat(path: str, body: Json) -> Json:

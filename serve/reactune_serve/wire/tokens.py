@@ -4,7 +4,7 @@ import re
 
 _BYTES_PER_TOKEN = 3
 _TOKENS_PER_FILE = 1000
-_INLINE_FILE = re.compile(r"[A-Za-z0-9+/=]{1000,}")
+_INLINE_FILE = re.compile(r"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{1000,}")
 
 
 def estimate(value: object) -> int:

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from reactune_serve.chat import Json
-from reactune_serve.gateway.requests import NotChatError, loads, messages_of_items
+from reactune_serve.wire.requests import MAX_CALLS, NotChatError, loads, messages_of_items
 
 _EVENT_END = re.compile(r"\r?\n\r?\n")
+_STREAMED = ("content", "reasoning", "reasoning_content")
 
 
 @dataclass(frozen=True)
@@ -106,16 +107,22 @@ def _assemble(events: list[Json]) -> Json:
             continue
         whole |= {key: event[key] for key in ("id", "model", "usage", "error") if event.get(key)}
         for part in event.get("choices") or ():
-            choice = choices.setdefault(part.get("index") or 0, {"message": {"content": ""}})
+            choice = choices.setdefault(part.get("index") or 0, {"message": {"content": []}})
             _extend(choice["message"], part.get("delta") or {"content": part.get("text")})
             choice["finish_reason"] = part.get("finish_reason") or choice.get("finish_reason")
+    for choice in choices.values():
+        message = choice["message"]
+        message |= {key: "".join(message[key]) for key in _STREAMED if key in message}
+        for call in message.get("tool_calls", ()):
+            call["function"]["arguments"] = "".join(call["function"]["arguments"])
     return whole | {"choices": [choices[index] for index in sorted(choices)]}
 
 
 def _extend(message: Json, delta: Json) -> None:
-    for key in ("content", "reasoning", "reasoning_content"):
+    """Each text is held as the list of its pieces."""
+    for key in _STREAMED:
         if delta.get(key):
-            message[key] = message.get(key, "") + delta[key]
+            message.setdefault(key, []).append(delta[key])
     legacy = [{"function": delta["function_call"]}] if delta.get("function_call") else []
     for part in delta.get("tool_calls") or legacy:
         calls, more = message.setdefault("tool_calls", []), part.get("function") or {}
@@ -124,12 +131,19 @@ def _extend(message: Json, delta: Json) -> None:
         # Some servers number no call, or give them all one index. A new id or name then tells.
         if call and call_id and call["id"] not in (None, "", call_id):
             call = next((call for call in calls if call["id"] == call_id), None)
-        if call and more.get("name") and not call_id and call["function"]["arguments"][-1:] == "}":
+        if (
+            call
+            and more.get("name")
+            and not call_id
+            and call["function"]["arguments"][-1][-1:] == "}"
+        ):
             call = None
         if call is None:
-            empty = {"name": "", "arguments": ""}
+            if len(calls) == MAX_CALLS:
+                raise ValueError
+            empty = {"name": "", "arguments": [""]}
             calls.append(
                 call := {"index": index, "id": call_id, "type": "function", "function": empty}
             )
         call["function"]["name"] = call["function"]["name"] or more.get("name") or ""
-        call["function"]["arguments"] += more.get("arguments") or ""
+        call["function"]["arguments"] += filter(None, [more.get("arguments")])

@@ -3,12 +3,44 @@
 A small model that is decoded greedily often answers an error with the same call. This needs vLLM.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import Field, replace
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from reactune_serve.chat import Json
 
 SCORED: Json = {"logprobs": True, "top_logprobs": 2}
 """What a request needs for its reply to have rivals."""
+
+
+class _Scored(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+
+    @property
+    def message(self) -> Json: ...
+    @property
+    def logprobs(self) -> Sequence[tuple[str, float]]: ...
+    @property
+    def rivals(self) -> Sequence[tuple[str, float] | None]: ...
+
+
+_Reply = TypeVar("_Reply", bound=_Scored)
+
+
+async def second_guess(
+    request: Json,
+    first: _Reply,
+    count: int,
+    ask: Callable[[Json], Awaitable[_Reply]],
+    is_sound: Callable[[_Reply], bool],
+) -> _Reply:
+    """The first sound one of `count` next-best replies, else `first`."""
+    for opening in openings(first.logprobs, first.rivals, count):
+        rest = await ask(continuing(request, opening))
+        content = opening + (rest.message.get("content") or "")
+        if is_sound(other := replace(rest, message=rest.message | {"content": content})):
+            return other
+    return first
 
 
 def openings(
@@ -27,13 +59,9 @@ def openings(
 def continuing(request: Json, opening: str) -> Json:
     """The request for what follows `opening`."""
     messages = [*request["messages"], {"role": "assistant", "content": opening}]
-    plain = {key: value for key, value in request.items() if key not in SCORED}
+    plain = {key: value for key, value in request.items() if key != "top_logprobs"}
     return plain | {
         "messages": messages,
         "continue_final_message": True,
         "add_generation_prompt": False,
     }
-
-
-def joined(opening: str, rest: Json) -> Json:
-    return rest | {"content": opening + (rest.get("content") or "")}

@@ -1,0 +1,38 @@
+"""The teacher's prices: the user's own, or those that the genai-prices package ships."""
+
+from contextlib import suppress
+
+from reactune import trajectory
+from reactune.config.schema import Config
+from reactune_serve.errors import InputError
+from reactune_serve.wire.replies import Usage
+
+
+class NoPriceError(InputError):
+    """The message says what is missing."""
+
+
+def teacher_price(config: Config, model: str, used: trajectory.Usage) -> float:
+    usage = Usage(used.prompt_tokens, used.completion_tokens, used.cached_tokens)
+    if (price := usd(config, model, usage)) is None:
+        name = config.cost.priced_as or model
+        raise NoPriceError(f"{name} has no list price; set cost.teacher_usd")
+    return price
+
+
+def usd(config: Config, model: str, usage: Usage) -> float | None:
+    """A list price is that of the teacher's provider if that is a known one, else of the maker."""
+    if own := config.cost.teacher_usd:
+        prompt, reply, cached = [*own, own[0]][:3]
+        fresh = usage.prompt - usage.cached
+        return (fresh * prompt + usage.cached * cached + usage.completion * reply) / 1e6
+    import genai_prices  # Its data takes a while to load.
+
+    tokens = genai_prices.Usage(
+        input_tokens=usage.prompt, output_tokens=usage.completion, cache_read_tokens=usage.cached
+    )
+    name = config.cost.priced_as or model
+    for url in (config.gateway.upstream or config.teacher.base_url, None):
+        with suppress(LookupError, ValueError):
+            return float(genai_prices.calc_price(tokens, name, provider_api_url=url).total_price)
+    return None

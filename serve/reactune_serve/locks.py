@@ -1,0 +1,26 @@
+"""One writer a file."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from reactune_serve.errors import InputError
+
+
+@contextmanager
+def exclusive(path: Path, wait_s: float = 0) -> Iterator[None]:
+    """Keep a second Reactune process away from `path`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(f".{path.name}.lock"), mode=0o600)
+    try:
+        lock.acquire(timeout=wait_s)
+    except Timeout:
+        raise InputError(
+            f"Another Reactune process is writing {path}. Wait for it, or choose another output."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()

@@ -1,0 +1,94 @@
+"""Stores one small project, for every later release to open: python tests/freeze.py NEW_FOLDER
+
+Run it for a release that changes a stored format, into a new folder of tests/frozen. The folders
+that are there must never change. Weights are left out, and the teacher is a script.
+"""
+
+import json
+import os
+import shutil
+import sqlite3
+import sys
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import httpx2
+
+import reactune
+from provider import Provider
+from reactune.caching.replies import ReplyCache
+from support import TOOLS, fruit_run, write_lines, write_runs
+from tiny import save_tiny_model
+
+CHAT = {"messages": [{"role": "user", "content": "Price of 桃"}], "tools": []}
+LEFT_OUT = [".*.lock", "*-wal", "*-shm", "__pycache__", "adapter", "merged", "logs", "tiny"]
+LEFT_OUT += ["report.html", "releases", "README.md", "*.jinja"]
+CONFIG = """version: 1
+name: fruit
+agent: {max_tokens: 24}
+environment: {tools: "tools.py:price"}
+tasks: {train: train.jsonl, dev: dev.jsonl, test: test.jsonl}
+teacher: {model: gpt-4o}
+collect: {limit: 1}
+train: {model: tiny, learning_rate: 0.01, epochs: 2}
+serve: {engine: embedded}
+eval: {arms: [teacher, tuned, cascade]}
+calibrate: {thresholds: [-1]}
+improve: {rounds: 1, tasks: 1}
+cost: {machine_usd_per_hour: 1}
+"""
+
+
+def write_project():
+    Path("tools.py").write_text(TOOLS.lstrip(), encoding="utf-8")
+    Path("reactune.yaml").write_text(CONFIG)
+    for split, prices in {
+        "train": {"桃": 9, "fig": 3},
+        "dev": {"plum": 7},
+        "test": {"kiwi": 5},
+    }.items():
+        tasks = [{"question": f"Price of {name}", "answer": p} for name, p in prices.items()]
+        write_lines(f"{split}.jsonl", tasks)
+    Path("notes").mkdir()
+    Path("notes/fruit.md").write_text("# 桃\n\n桃子七月成熟。\n", encoding="utf-8")
+    save_tiny_model(Path("tiny"))
+
+
+def use_everything(teacher):
+    def load(*settings):
+        return reactune.load_config("reactune.yaml", [f"teacher.base_url={teacher.url}", *settings])
+
+    reactune.run(load())
+    with reactune.gateway(load("gateway.port=0", "gateway.shutdown_s=1")) as gateway:
+        reactune.ask(load(f"teacher.base_url={gateway.base_url}"), "Price of fig")
+        reply = httpx2.post(f"{gateway.base_url}/chat/completions", json=CHAT, trust_env=False)
+        label = {"response_id": reply.json()["id"], "success": False}
+        httpx2.post(gateway.base_url.removesuffix("v1") + "feedback", json=label, trust_env=False)
+        reactune.switch("shadow", models=["runs/fruit/model"], url=gateway.base_url)
+    ReplyCache(load().cache, Path("runs/fruit/cache.sqlite")).put("frozen", CHAT, {"content": "9"})
+    reactune.index(load("knowledge.folder=notes", "knowledge.model=null"))
+
+    write_runs("log.jsonl", [fruit_run(outcome="unverified"), fruit_run("yam", outcome="failure")])
+    Path("log.jsonl").write_text(Path("log.jsonl").read_text() + "{oops\n")
+    reactune.import_logs(["log.jsonl"], "imported.jsonl")
+    teacher.script = [json.dumps({"why": "It looked.", "verdict": "success"})]
+    judging = reactune.load_config(None, [f"judge.base_url={teacher.url}", "judge.model=judge"])
+    reactune.curate("imported.jsonl", "kept.jsonl", judging)
+
+
+def main(target):
+    with tempfile.TemporaryDirectory() as scratch, Provider() as teacher:
+        os.chdir(scratch)
+        write_project()
+        use_everything(teacher)
+        for path in Path().rglob("*.sqlite"):
+            with closing(sqlite3.connect(path)) as database:
+                database.executescript("pragma wal_checkpoint(truncate)")
+        shutil.copytree(scratch, target, ignore=shutil.ignore_patterns(*LEFT_OUT))
+    for path in target.rglob("*.json"):
+        path.write_bytes(path.read_bytes().replace(scratch.encode(), b"/srv/fruit"))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).absolute())
