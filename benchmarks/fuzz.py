@@ -114,7 +114,7 @@ def fault(target: Target, start: str, unit: str, end: str) -> str | None:
         return seconds(target, start + unit * (size // len(unit)) + end)
 
     try:
-        if (small := timed(SMALL)) < 0.03:  # Quadratic work in C takes longer than this.
+        if (small := timed(SMALL)) < 0.03:  # Too quick to time, and most inputs are.
             return None
         times = [small]
         while len(times) < 3:

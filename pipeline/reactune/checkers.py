@@ -2,12 +2,11 @@
 
 import math
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
 
-from reactune.curation.words import CJK
+from reactune.curation.words import CJK, normalized
 from reactune.tasks import Task
 
 Checker = Callable[[str, Task], bool | None]
@@ -66,4 +65,4 @@ def f1(threshold: float = 0.8) -> Checker:
 
 
 def _fold(text: str) -> str:
-    return unicodedata.normalize("NFKC", text).casefold().replace("−", "-")
+    return normalized("NFKC", text).casefold().replace("−", "-")

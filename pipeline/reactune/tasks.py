@@ -1,12 +1,12 @@
 """The user's questions, from JSONL, JSON or CSV."""
 
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from reactune.curation.words import normalized
 from reactune.dialects.base import as_text
 from reactune.store import sheets
 from reactune.store.manifest import fingerprint
@@ -61,7 +61,7 @@ def read_tasks(path: str | Path) -> list[Task]:
 
 def question_key(question: str) -> str:
     """Equal for questions that differ only in case, width, spacing or closing punctuation."""
-    folded = unicodedata.normalize("NFKC", question).casefold().strip().removeprefix("question:")
+    folded = normalized("NFKC", question).casefold().strip().removeprefix("question:")
     return "".join(folded.split()).rstrip("?!.。")
 
 

@@ -5,10 +5,9 @@ So the words that carry meaning must all be there, and in an order that keeps th
 """
 
 import re
-import unicodedata
 from collections.abc import Collection
 
-from reactune.curation.words import CJK, has_chinese
+from reactune.curation.words import CJK, has_chinese, normalized
 
 Terms = tuple[str, ...]
 
@@ -44,7 +43,7 @@ _MAX_CLAUSES = 6
 
 def readings(question: str, ignored: Collection[str] = ()) -> set[Terms]:
     """The question's terms. In a single sentence, once for each clause that could stand first."""
-    text = unicodedata.normalize("NFKC", question).replace("’", "'")
+    text = normalized("NFKC", question).replace("’", "'")
     parts = (_COMMA.split(sentence) for sentence in _SENTENCE_END.split(text))
     sentences = [[terms for c in part if (terms := _terms(c, ignored))] for part in parts]
     clauses = [clause for sentence in sentences for clause in sentence]

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from itertools import pairwise
+from typing import Literal
 
 CJK = r"\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af\U00020000-\U0003ffff"
 _ENGLISH = """a about all am an and any are as at be been but by can could did do does for from had
@@ -17,13 +18,21 @@ _WORD = re.compile(rf"[{CJK}]|[^\W_{CJK}]+")
 _ASCII_WORD = re.compile(r"[a-z0-9]+")
 _IS_CJK = re.compile(f"[{CJK}]")
 _ACCENT = re.compile("[\u0300-\u036f]")
+_MANY_MARKS = re.compile(r"((?:[^\w\x00-\x7f]|[\uff9e\uff9f]){64})")
+
+
+def normalized(form: Literal["NFC", "NFKC", "NFKD"], text: str) -> str:
+    """Python sorts a run of combining marks in quadratic time, so a long one is taken in parts."""
+    if text.isascii():
+        return text
+    return "".join(unicodedata.normalize(form, part) for part in _MANY_MARKS.split(text))
 
 
 def fold(text: str) -> str:
     if text.isascii():
         return text.lower()
-    bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text))
-    return unicodedata.normalize("NFC", bare).casefold()
+    bare = _ACCENT.sub("", normalized("NFKD", text))
+    return normalized("NFC", bare).casefold()
 
 
 def words(text: str) -> list[str]:

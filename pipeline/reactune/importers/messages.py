@@ -1,10 +1,10 @@
 """Reads chat messages back into turns: the inverse of `dialects.conversation`."""
 
 import re
-import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from reactune.curation.words import normalized
 from reactune.dialects import DIALECTS, Dialect
 from reactune.dialects.base import Tools, as_text, message_text
 from reactune.trajectory import Json, Malformed, Outcome, Step, UserTurn, breaks_schema
@@ -143,7 +143,7 @@ def read_messages(
 
 
 def outcome_of(label: object) -> Outcome:
-    word = unicodedata.normalize("NFKC", str(label)).strip().lower()
+    word = normalized("NFKC", str(label)).strip().lower()
     if _SUCCESS.fullmatch(word):
         return "success"
     return "failure" if _FAILURE.fullmatch(word) else "unverified"

@@ -20,7 +20,7 @@ _SIGNATURE = re.compile(
 )
 _DESCRIBED = re.compile(rf"{_NAME}(?: -|[:：]) ?(?P<text>.*)", re.M)
 _BRACKETED = re.compile(rf"{_NAME}\[(?P<input>[\w ]{{0,64}})\][,:： ]+(?P<text>.+)", re.M)
-_LONGEST_SCHEMA = 32_000
+_LONGEST_SCHEMA, _MAX_SCHEMAS = 32_000, 256
 _CHOICES = re.compile(r"one of:? \[([^\]\n]{1,4000})\]|\"Final Answer\" or ([^\n]{1,4000})")
 _SCHEMAS = re.compile(r"(?:, args|paramDescription ?|Arguments)[:：] ?(?=[{\[])")
 _OBJECT = re.compile(r"\{\s*[\"'](?:name|type|description)[\"']\s*:")
@@ -71,6 +71,7 @@ def _lines(prompt: str) -> Iterator[Json]:
     lines = [m for kind in (_SIGNATURE, _DESCRIBED, _BRACKETED) for m in kind.finditer(prompt)]
     lines.sort(key=lambda line: line.start())
     starts = [line.start() for line in lines if line["name"] in named] + [len(prompt)]
+    schemas = 0
     for line in lines:
         parts, text = line.groupdict(), line["text"]
         parameters = _from_signature(parts["signature"]) if "signature" in parts else None
@@ -79,7 +80,8 @@ def _lines(prompt: str) -> Iterator[Json]:
             parameters = _object({name: {"type": "string"} for name in names}, names)
         # A docstring of several lines pushes the schema down, but never past the next tool.
         end = starts[bisect(starts, line.start())] if line["name"] in named else line.end()
-        if marker := _SCHEMAS.search(prompt, line.start("text"), max(end, line.end())):
+        marker = _SCHEMAS.search(prompt, line.start("text"), max(end, line.end()))
+        if marker and (schemas := schemas + 1) <= _MAX_SCHEMAS:
             with suppress(ValueSyntaxError, TypeError, KeyError, AttributeError):
                 parameters = _from_schemas(
                     prompt[marker.end() : marker.end() + _LONGEST_SCHEMA], parameters
