@@ -30,7 +30,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     settings = [f"collect.limit={args.runs}", f"eval.limit={args.questions}", "eval.split=dev"]
-    settings += ["agent.max_steps=5", "agent.max_tool_errors=1", "serve.second_guesses=0"]
+    settings += ["agent.max_steps=5", "agent.max_tool_errors=1"]
     settings += ["eval.arms=tuned", "eval.alone=0", "train.dev_share=0", *args.set]
     config, work, random = reactune.load_config(CONFIG, settings), args.workdir, Random(0)
     reactune.collect(config, work / "clean.jsonl")

@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     common = [f"collect.limit={args.runs}", f"eval.limit={args.questions}", "train.dev_share=0"]
-    common += ["agent.max_steps=5", "agent.max_tool_errors=1", "serve.second_guesses=0"]
+    common += ["agent.max_steps=5", "agent.max_tool_errors=1"]
     common += [
         "eval.split=dev",
         "eval.arms=tuned",

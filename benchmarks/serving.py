@@ -18,10 +18,11 @@ from reactune_serve.server import Server, start_server
 
 ROOT = Path(__file__).parents[1]
 PLAIN = ["serve.engine=vllm", "serve.port=0", "serve.speculate=0"]
-PLAIN += ["agent.max_steps=5", "agent.max_tool_errors=1", "serve.second_guesses=0"]
+PLAIN += ["agent.max_steps=5", "agent.max_tool_errors=1"]
 OPTIONS = {
     "merged": [],
-    "speculation": ["serve.speculate=4"],
+    "ngram": ["serve.speculate=4", "serve.drafter=ngram"],
+    "phrases": ["serve.speculate=4", "serve.drafter=phrases"],
     "adapter": ["serve.weights=adapter"],
     "no-prefix-caching": ["serve.prefix_caching=false"],
     "one-thread": ["serve.threads=1"],

@@ -1,5 +1,7 @@
 """Errors that all three packages raise and the command line prints without a traceback."""
 
+import shlex
+import sys
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -19,10 +21,12 @@ def require_extra(extra: str, *modules: str) -> None:
     """Fail with the install command unless all of `modules` can be imported."""
     missing = [name for name in modules if find_spec(name) is None]
     if missing:
-        raise InputError(
-            f"This needs {', '.join(missing)}. In the Reactune folder, run: "
-            f"pip install '.[{extra}]'"
-        )
+        raise InputError(f"This needs {', '.join(missing)}. Run: {install_command(extra)}")
+
+
+def install_command(extra: str) -> str:
+    """In this environment pip finds Reactune installed, whatever its source, and adds the rest."""
+    return shlex.join([sys.executable, "-m", "pip", "install", f"reactune[{extra}]"])
 
 
 def first_problem(error: "ValidationError") -> str:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reactune_serve.chat import tool_parser
-from reactune_serve.errors import InputError
+from reactune_serve.errors import InputError, install_command
 from reactune_serve.folder import Servable
 from reactune_serve.settings import ServeSettings
 
@@ -71,7 +71,9 @@ def find_command(settings: ServeSettings) -> list[str] | None:
             f"serve.command: {given} is not a program that can be run. Check the path."
         )
     if settings.engine == "vllm":
-        raise InputError("vllm is not on PATH. Run pip install '.[vllm]', or set serve.command.")
+        raise InputError(
+            f"vllm is not on PATH. Set serve.command, or run: {install_command('vllm')}"
+        )
     return None
 
 
