@@ -17,20 +17,22 @@ from reactune.evaluation.trial import Trial
 from reactune.improving.pairs import write_pairs
 from reactune.workdir import Workdir
 from reactune_serve.folder import ModelFolder
+from reactune_serve.server import choose_engine
+from reactune_train import launch
 
 CONFIG = Path(__file__).parents[1] / "configs" / "tables.yaml"
 
 
 def further(config: reactune.Config, work: Workdir, start: Path, **changes: object) -> None:
     recipe = config.train.model_copy(update={"start_from": start, "dev_share": 0} | changes)
-    reactune.train(work.examples, work.model, config.model_copy(update={"train": recipe}))
+    launch.train(work.examples, work.model, recipe, ModelFolder.open(start).manifest.agent)
 
 
 def plain_traces(config: reactune.Config, work: Workdir, output: Workdir) -> None:
     """The teacher's runs of the tasks that follow the first student's, at the round's rate."""
     first, corrected = (ModelFolder.open(work.round(n).model).manifest for n in (0, 1))
-    tokens_a_run = first.training["tokens_computed"] / first.training["examples"]
-    count, seen = round(corrected.training["tokens_computed"] / tokens_a_run), config.collect.limit
+    seconds_a_run = first.training["seconds"] / first.training["examples"]
+    count, seen = round(corrected.training["seconds"] / seconds_a_run), config.collect.limit
     more = config.model_copy(deep=True)
     more.collect.limit = (seen or 0) + count
     reactune.collect(more, output.collected)
@@ -55,6 +57,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     config = reactune.load_config(CONFIG, args.set)
+    print(json.dumps({"engine": choose_engine(config.serve)}), flush=True)
     work = Workdir(config, args.workdir)
     models = {"corrections": work.round(1).model, "first": work.round(0).model}
     for name in args.only:

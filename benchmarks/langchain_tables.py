@@ -118,7 +118,6 @@ def main() -> None:
     settings += [
         "gateway.student_timeout_s=300",
         "train.dev_share=0",
-        "serve.second_guesses=0",
         *args.set,
     ]
     config, work = reactune.load_config(ROOT / "configs" / "tables.yaml", settings), args.workdir

@@ -4,22 +4,21 @@ import asyncio
 import os
 import re
 import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 
 from reactune.agent.build import build_agent
 from reactune.agent.client import RequestError
-from reactune.collecting.runner import latest
 from reactune.collecting.teacher import has_teacher, live_endpoint, teacher_agent
 from reactune.config.schema import Config
 from reactune.store.trajectories import read_trajectories
 from reactune.tasks import read_tasks
 from reactune.tools.review import review
-from reactune.trajectory import Json, UserTurn
+from reactune.trajectory import Json, Trajectory, UserTurn
 from reactune.workdir import Workdir
-from reactune_serve.errors import ReactuneError
+from reactune_serve.errors import InputError, ReactuneError
 from reactune_serve.progress import note
 from reactune_serve.server import choose_engine
 from reactune_serve.vllm import explain_failure, find_command
@@ -37,8 +36,7 @@ def doctor(config: Config, workdir: str | Path | None = None) -> Json:
 
     def check_tools(config: Config) -> Finding:
         agent = build_agent(config)
-        imported = read_trajectories(work.imported) if work.imported.exists() else ()
-        runs = chain(latest(work.collected).values(), imported)
+        runs = chain(_readable(work.collected), _readable(work.imported))
         tools.extend(review(agent.specs, agent.dialect, runs))
         flawed, tokens = sum(bool(t["problems"]) for t in tools), sum(t["tokens"] for t in tools)
         detail = f"{len(tools)} tools, about {tokens:,} tokens a request; {flawed} with problems."
@@ -123,3 +121,9 @@ def _host_memory_gb() -> float:
     with suppress(OSError, ValueError):  # A container's share.
         limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return min(limits) / 1e9
+
+
+def _readable(path: Path) -> Iterator[Trajectory]:
+    """A collection may be under way, or have been killed in the middle of a line."""
+    with suppress(InputError):
+        yield from read_trajectories(path)

@@ -14,14 +14,14 @@ class NoPriceError(InputError):
 
 def teacher_price(config: Config, model: str, used: trajectory.Usage) -> float:
     usage = Usage(used.prompt_tokens, used.completion_tokens, used.cached_tokens)
-    if (price := usd(config, model, usage)) is None:
-        name = config.cost.priced_as or model
+    name, url = config.cost.priced_as or model, config.teacher.base_url or config.gateway.upstream
+    if (price := usd(config, url, name, usage)) is None:
         raise NoPriceError(f"{name} has no list price; set cost.teacher_usd")
     return price
 
 
-def usd(config: Config, model: str, usage: Usage) -> float | None:
-    """A list price is that of the teacher's provider if that is a known one, else of the maker."""
+def usd(config: Config, base_url: str | None, model: str, usage: Usage) -> float | None:
+    """A list price is that of the provider at `base_url` if that is a known one, else the maker's."""
     if own := config.cost.teacher_usd:
         prompt, reply, cached = [*own, own[0]][:3]
         fresh = usage.prompt - usage.cached
@@ -31,8 +31,8 @@ def usd(config: Config, model: str, usage: Usage) -> float | None:
     tokens = genai_prices.Usage(
         input_tokens=usage.prompt, output_tokens=usage.completion, cache_read_tokens=usage.cached
     )
-    name = config.cost.priced_as or model
-    for url in (config.gateway.upstream or config.teacher.base_url, None):
+    name = (model == config.teacher.model and config.cost.priced_as) or model
+    for url in (base_url, None):
         with suppress(LookupError, ValueError):
             return float(genai_prices.calc_price(tokens, name, provider_api_url=url).total_price)
     return None

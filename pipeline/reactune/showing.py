@@ -33,6 +33,8 @@ def show_record(
     found = next(islice(fitting, index - 1, None), None)
     if found is None:
         such = "such " if reason or run_id else ""
+        if index == 1:
+            raise InputError(f"{path} has no {such}records.")
         raise InputError(f"{path} has fewer than {index} {such}records. Give a lower --index.")
     number, line, record = found
     if record.get("version", 1) != 1:

@@ -12,8 +12,9 @@ from reactune_serve.errors import InputError
 @contextmanager
 def exclusive(path: Path, wait_s: float = 0) -> Iterator[None]:
     """Keep a second Reactune process away from `path`."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_name(f".{path.name}.lock"), mode=0o600)
+    real = path.resolve()
+    real.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(real.parent / f".{real.name}.lock", mode=0o600)
     try:
         lock.acquire(timeout=wait_s)
     except Timeout:

@@ -70,7 +70,10 @@ class Endpoint:
         max_wait_s: float = 60,
         request_timeout_s: float = 300,
         transport: httpx2.AsyncBaseTransport | None = None,
+        section: str = "teacher",
     ) -> None:
+        """`section` is where a message tells the user to mend the config."""
+        self._section = section
         self.base_url = base_url.rstrip("/").removesuffix("/chat/completions")
         self.model = model
         self._key_env, self._retries, self._max_wait_s = api_key_env, retries, max_wait_s
@@ -97,7 +100,7 @@ class Endpoint:
             listed = _json(response).get("data") or []
             if len(listed) != 1:
                 raise EndpointError(
-                    f"Set teacher.model: {self.base_url} lists {len(listed)} models."
+                    f"Set {self._section}.model: {self.base_url} lists {len(listed)} models."
                 )
             self.model = str(listed[0]["id"])
         return self.model
@@ -173,9 +176,10 @@ class Endpoint:
                 failure = RequestError(f"HTTP {response.status_code}: {_error(response)[1]}")
                 wait = _retry_after(response) or wait
                 if wait > self._max_wait_s:
+                    other = ", or raise teacher.max_wait_s" if self._section == "teacher" else ""
                     raise EndpointError(
                         f"{self.base_url} asks for a wait of {wait:.0f} seconds. "
-                        "Run again after that, or raise teacher.max_wait_s."
+                        f"Run again after that{other}."
                     )
             if attempt < self._retries:
                 lost(time.monotonic() - started + wait)

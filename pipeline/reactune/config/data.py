@@ -35,7 +35,7 @@ class LogSettings(Section):
     max_record_mb: float = Field(default=32, gt=0)
     """A longer record is rejected unread."""
     held_out: int = Field(default=50, ge=1)
-    """Without held-out tasks: the questions to hold out for each of dev and test."""
+    """Without held-out tasks: the questions to hold out for each of dev and test, at most."""
 
 
 class CurateSettings(Section):

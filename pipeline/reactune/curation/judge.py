@@ -62,7 +62,7 @@ class _Judge:
             Redactor.of(config.redact),
         )
         url, model = str(config.judge.base_url), config.judge.model
-        self.endpoint = Endpoint(url, model, api_key_env=config.judge.api_key_env)
+        self.endpoint = Endpoint(url, model, api_key_env=config.judge.api_key_env, section="judge")
         self.counts, self.spent = Counter[str](), 0
         self._known: dict[str, str] = {}
         cache.seek(0)

@@ -65,6 +65,11 @@ def find_sources(paths: Sequence[str | Path], leave_out: Iterable[Path] = ()) ->
     return list(sources.values())
 
 
+def recorded_days(folder: Path) -> list[Path]:
+    zipped = (day for day in folder.glob(f"{PATTERN}.gz") if not day.with_suffix("").exists())
+    return sorted([*folder.glob(PATTERN), *zipped])
+
+
 def _under(path: Path, found: bool) -> Iterator[Source]:
     saved = (path / "dataset_dict.json", path / "state.json")
     if str(path).startswith(HUB) or (path.is_dir() and saved[0].exists()):
@@ -72,7 +77,7 @@ def _under(path: Path, found: bool) -> Iterator[Source]:
     elif not path.is_dir():
         if not (found and _NOT_LOGS.search(path.name)):
             yield Source(path, (path,), found)
-    elif recorded := sorted([*path.glob(PATTERN), *path.glob(f"{PATTERN}.gz")]):
+    elif recorded := recorded_days(path):
         yield Source(path, tuple(recorded), found)
     elif saved[1].exists() and any(path.glob("*.arrow")):
         yield Source(path, ())

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from reactune.config.schema import Config
 from reactune.importers.logs import import_logs
+from reactune.importers.sources import recorded_days
 from reactune.improving.mistakes import is_rehearsed, mask_mistakes
 from reactune.store.trajectories import read_trajectories
 from reactune.trajectory import Trajectory
 from reactune_serve.gateway.contracts import PROMPT_CHANGED
-from reactune_serve.gateway.recording import PATTERN
 
 
 def import_traffic(folders: Collection[Path], config: Config, output: Path) -> None:
-    if recorded := [folder for folder in folders if any(folder.glob(PATTERN))]:
+    if recorded := [folder for folder in folders if recorded_days(folder)]:
         import_logs(recorded, output, config)
     else:
         output.unlink(missing_ok=True)

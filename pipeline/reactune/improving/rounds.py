@@ -6,7 +6,7 @@ from pathlib import Path
 from reactune.store.text import read_text
 from reactune.trajectory import Json
 from reactune.workdir import Workdir
-from reactune_serve.atomic import write_text
+from reactune_serve.atomic import set_aside, write_text
 from reactune_serve.errors import InputError
 from reactune_serve.folder import MANIFEST, ModelFolder
 
@@ -61,7 +61,7 @@ def best_student(work: Workdir) -> ModelFolder:
 
 def _has_its_first(work: Workdir) -> bool:
     paths = (work.round(0).model, work.model)
-    if not all((path / MANIFEST).exists() for path in paths):
+    if not all((path / MANIFEST).exists() or set_aside(path).exists() for path in paths):
         return False
     first, model = (ModelFolder.open(path).manifest for path in paths)
     improved = "root" in model.recipe and model.root == first.root

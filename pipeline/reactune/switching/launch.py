@@ -66,5 +66,7 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
         cache = (
             ReplyCache(config.cache, folder / work.cache.name) if config.cache.in_gateway else None
         )
-        setup = Setup(settings, switchboard, access, partial(usd, config), upstream, key, cache)
+        setup = Setup(
+            settings, switchboard, access, partial(usd, config, upstream), upstream, key, cache
+        )
         yield stack.enter_context(run_gateway(setup, listener))

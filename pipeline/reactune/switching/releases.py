@@ -1,6 +1,5 @@
 """Puts a student on duty at the gateway if the gate allows it, and takes it off again."""
 
-import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -54,11 +53,10 @@ def promote(
                 "--force overrides the gate."
             )
     mode = mode or ("student" if verdict and verdict["arm"] == "tuned" else "cascade")
+    if ModelFolder.open(work.model).manifest.weights_hash != folder.manifest.weights_hash:
+        raise ReactuneError(f"{work.model} changed while it was judged. Promote it again.")
     # The work folder's model changes with the next training, and the way back must not.
     release = folder.copy_to(work.releases / folder.tuned().name)
-    if release.manifest.weights_hash != folder.manifest.weights_hash:
-        shutil.rmtree(release.path)
-        raise ReactuneError(f"{work.model} changed while it was judged. Promote it again.")
     route = switch(
         mode, share=share, models=[release.path], replicas=replicas, url=url, config=config
     )

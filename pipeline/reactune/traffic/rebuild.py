@@ -99,9 +99,7 @@ def _trajectory(
         step.exchange, before = _exchange(exchange, before), exchange.request
         turns += [step, *_as_history(later)]
     run = Trajectory(
-        id=fingerprint(
-            [(Path(s.place[0]).name, s.place[1], s.reply.id or s.number) for s in (first, seen[-1])]
-        ),
+        id=fingerprint([_mark(first), _mark(seen[-1])]),
         instructions=text if "\n" in prompt.head.strip() else "\n\n".join(system),
         tools=[tool for tool in client.tools if tool.name not in FINISHING_TOOLS],
         turns=turns,
@@ -124,6 +122,12 @@ def _trajectory(
     _label(run, nodes, seen, labels, flags)
     run.ambiguous = sorted(set(flags))
     return run
+
+
+def _mark(seen: Seen) -> tuple[str, int, str | int]:
+    """Tells exchanges apart, also on one line, and stays the same when their file is gzipped."""
+    file, line = seen.place
+    return Path(file).name.removesuffix(".gz"), line, seen.reply.id or seen.number
 
 
 def _client(prompt: str, seen: Sequence[Seen], called: list[ToolSpec]) -> Client:

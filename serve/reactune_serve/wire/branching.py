@@ -34,7 +34,10 @@ async def second_guess(
     ask: Callable[[Json], Awaitable[_Reply]],
     is_sound: Callable[[_Reply], bool],
 ) -> _Reply:
-    """The first sound one of `count` next-best replies, else `first`."""
+    """The first sound one of `count` next-best replies, else `first`.
+
+    Its scores are those of what follows the close call, since that token is unlikely by design.
+    """
     for opening in openings(first.logprobs, first.rivals, count):
         rest = await ask(continuing(request, opening))
         content = opening + (rest.message.get("content") or "")
