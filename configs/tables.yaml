@@ -6,6 +6,7 @@ agent:
   max_steps: 6
   max_format_errors: 1
   max_tool_errors: 2
+  give_up_on_repeat: true
   max_tokens: 96
 
 environment:

@@ -21,7 +21,7 @@ def teacher_price(config: Config, model: str, used: trajectory.Usage) -> float:
 
 
 def usd(config: Config, base_url: str | None, model: str, usage: Usage) -> float | None:
-    """A list price is that of the provider at `base_url` if that is a known one, else the maker's."""
+    """A list price is the provider's at `base_url` if that is a known one, else the maker's."""
     if own := config.cost.teacher_usd:
         prompt, reply, cached = [*own, own[0]][:3]
         fresh = usage.prompt - usage.cached

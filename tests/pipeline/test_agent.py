@@ -56,6 +56,13 @@ def test_a_repeat_of_a_failed_call_gives_way_to_the_next_best_reply(teacher):
     assert (run.answer, run.usage.prompt_tokens) == ("3", 500)
 
 
+@pytest.mark.parametrize(("give_up", "stopped"), [(False, "answer"), (True, "tool_errors")])
+def test_a_call_that_fails_twice_may_end_the_run(teacher, give_up, stopped):
+    teacher.script = [CALL.replace("fig", name) for name in ("yam", "nut", "yam")] + [CALL]
+    run = play(teacher, give_up_on_repeat=give_up)
+    assert (run.stopped, len(run.steps)) == (stopped, 3 if give_up else 5)
+
+
 def test_an_invented_observation_is_cut_and_counted(teacher):
     teacher.script = [CALL + "\nObservation: 999\nFinal Answer: 999"]
     run = play(teacher)

@@ -14,6 +14,7 @@ from reactune.config.agent import AgentSettings, BudgetSettings
 from reactune.dialects import get_dialect
 from reactune.dialects.conversation import preamble, write_turns
 from reactune.dialects.thoughts import with_thought
+from reactune.switching.judging import failed_calls
 from reactune.tasks import Task
 from reactune.tools.functions import as_tool
 from reactune.tools.threads import in_thread
@@ -170,7 +171,10 @@ class Agent:
             if not await self._act(errand):
                 return run.stopped or "question"
             tool_errors += any(call.failed for call in step.calls)
-            if tool_errors > self.settings.max_tool_errors:
+            in_vain = self.settings.give_up_on_repeat and failed_calls([step]) & failed_calls(
+                run.turns[:-1]
+            )
+            if in_vain or tool_errors > self.settings.max_tool_errors:
                 return "tool_errors"
         return "max_steps"
 

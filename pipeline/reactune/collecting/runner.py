@@ -32,6 +32,7 @@ def plan(
     limits = agent.settings.model_dump(
         include={"max_steps", "max_format_errors", "max_tool_errors", "max_tool_chars"}
     )
+    limits |= {"give_up_on_repeat": True} if agent.settings.give_up_on_repeat else {}
     tools = [spec.model_dump() for spec in agent.specs]
     setup = fingerprint(
         [model, agent.opening(), tools, limits, agent.environment.context is not None]

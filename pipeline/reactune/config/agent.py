@@ -25,6 +25,8 @@ class AgentSettings(Section):
     """Malformed replies that are fed back to the model; one more ends the run."""
     max_tool_errors: int = Field(default=3, ge=0)
     """Steps with a tool error that are fed back to the model; one more ends the run."""
+    give_up_on_repeat: bool = False
+    """End the run when a call that has failed is made again, and fails again."""
     max_tokens: int = Field(default=512, ge=1)
     """Tokens in one reply."""
     timeout_s: float = Field(default=600, gt=0)
