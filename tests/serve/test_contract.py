@@ -122,7 +122,7 @@ def test_each_token_of_a_reply_has_its_log_probability(chat, example):
 def test_the_drafter_learns_a_reply_and_leaves_it_unchanged(request, server, chat):
     def accepted():
         page = httpx2.get(server.base_url.removesuffix("v1") + "metrics", trust_env=False).text
-        return float(re.search(r"spec_decode_num_accepted_tokens_total\S* (\S+)", page)[1])
+        return float(re.search(r"(?m)^vllm:spec_decode_num_accepted_tokens_total\S* (.+)", page)[1])
 
     if "vllm-merged" not in request.node.name:
         pytest.skip("this server has no drafter")
@@ -215,11 +215,13 @@ def test_limits_stops_and_streams(chat, example):
     assert (last.choices, last.usage.prompt_tokens > 0) == ([], True)
 
 
-def test_a_seed_repeats_a_sample(chat):
+def test_a_seed_repeats_a_sample(request, chat):
     def sample(seed):
         asked = [{"role": "user", "content": "写一首诗"}]
         return chat(asked, temperature=1.5, seed=seed, max_tokens=8).choices[0].message.content
 
+    if "vllm-merged" in request.node.name:
+        pytest.skip("vLLM on a CPU garbles sampled replies under speculation; see for_sampling")
     assert sample(1) == sample(1) != sample(2)
 
 
