@@ -37,11 +37,14 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]], *, stder
     from rich.console import Console
     from rich.table import Column, Table
 
-    numbers = (Column(heading, justify="right") for heading in headings[1:])
-    table = Table(headings[0], *numbers, box=box.SIMPLE)
+    numbers = (Column(heading, justify="right", overflow="fold") for heading in headings[1:])
+    table = Table(Column(headings[0], overflow="fold"), *numbers, box=box.SIMPLE)
     for row in rows:
         table.add_row(*row)
-    Console(stderr=stderr, markup=False, highlight=False, emoji=False).print(table)
+    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 1000  # A file or a pipe has no edge to wrap at.
+    console.print(table)
 
 
 def print_summary(summary: dict[str, Any], output: Path, as_json: bool) -> None:
