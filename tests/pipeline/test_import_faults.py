@@ -81,6 +81,16 @@ def test_plain_text_with_another_label_or_none(imported, label):
     assert [(r.question, r.answer) for r in runs] == [("Tin?", "y"), ("Zinc?", "y")]
 
 
+@pytest.mark.parametrize("in_json", [False, True])
+def test_plain_text_in_a_terminals_colours(imported, in_json):
+    lines = ["Q: Tin?", "Thought: Look.", "Action: Find[x]", "Observation: y", "Final Answer: y"]
+    plain = "".join(f"{line}\n" for line in lines) * 2
+    coloured = "".join(f"\x1b[1;32m{line}\x1b[0m\n" for line in lines) * 2
+    runs = imported([{"text": coloured}] if in_json else coloured)
+    assert [(run.question, run.answer) for run in runs] == [("Tin?", "y")] * 2
+    assert [run.turns for run in runs] == [run.turns for run in imported(plain)]
+
+
 def test_a_chain_with_spaces_in_its_name(imported):
     log = "Q: Hi\n> Entering new SQL Agent Executor chain...\nFinal Answer: 3\n> Finished chain.\n"
     assert [(r.question, r.answer) for r in imported(log)] == [("Hi", "3")]

@@ -13,13 +13,18 @@ ENTERING = re.compile(r"> Entering new ([\w ]{0,128}?) ?chain\.\.\.")
 FINISHED = "> Finished chain."
 STEP = re.compile(r"^(?:Action|Final Answer) ?\d{0,4}[:：]", re.MULTILINE)
 
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,16}m")
 _ENDING = re.compile(r"Final Answer[:：]|Action ?\d{0,4}[:：] ?finish\[|Correct answer:", re.I)
 _OPENING = re.compile(r"(?:Thought|Action) ?1?[:：]")
 _BANNER = re.compile(r"[#=*-]{5}")
 
 
+def uncoloured(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
 def is_text_log(start: str) -> bool:
-    return bool(ENTERING.search(start) or STEP.search(start))
+    return bool(ENTERING.search(start) or STEP.search(uncoloured(start)))
 
 
 def read_text_log(path: Path, limit: int) -> Iterator[Entry]:
@@ -46,6 +51,8 @@ def split_runs(
     """Each run's first line and its text, which is None if it is too long."""
     splitter, held, size, first = _Chains() if verbose else _Questions(), list[str](), 0, 0
     for number, line in lines:
+        if line and not verbose:  # Only LangChain's colours mean something.
+            line = uncoloured(line)
         if splitter.starts_run(line or "-"):
             lead = splitter.lead(held)
             if first:

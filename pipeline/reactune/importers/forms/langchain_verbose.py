@@ -8,12 +8,11 @@ from reactune.dialects.calls import UNNAMED_PARAMETER
 from reactune.dialects.values import ValueSyntaxError, read_value
 from reactune.importers.messages import BadRecordError
 from reactune.importers.shapes import tool_call
-from reactune.importers.text_logs import ENTERING, FINISHED, runs_in
+from reactune.importers.text_logs import ENTERING, FINISHED, runs_in, uncoloured
 from reactune.trajectory import Json
 
 NAME = "LangChain verbose"
 
-_CODE = re.compile(r"\x1b\[[\d;]{0,16}m")
 _RESET = "\x1b[0m"
 _GREEN = "\x1b[32;1m\x1b[1;3m"
 _OTHER_COLOUR = re.compile(r"\x1b\[[\d;]{1,12}m\x1b\[1;3m")
@@ -31,7 +30,7 @@ def matches(record: Json) -> bool:
 def conversations(record: Json) -> Iterator[list[Json]]:
     for run in runs_in(_text(record) or "", verbose=True):
         lead, body = _body(run)
-        asked = _ASKED.match(_CODE.sub("", lead)) or _ASKED.match(_CODE.sub("", body))
+        asked = _ASKED.match(uncoloured(lead)) or _ASKED.match(uncoloured(body))
         yield [{"role": "user", "content": asked[1].strip() if asked else ""}, *_steps(body)]
 
 
@@ -57,17 +56,17 @@ def _steps(body: str) -> Iterator[Json]:
     if _GREEN not in body:
         if _INVOKING.search(body) or _XML_CALL.search(body):
             raise BadRecordError("its colour codes were removed, and only they tell a result apart")
-        yield {"role": "assistant", "content": _CODE.sub("", body).strip()}
+        yield {"role": "assistant", "content": uncoloured(body).strip()}
         return
     for part in body.split(_GREEN)[1:]:
         said, _, after = part.partition(_RESET)
-        reply = _reply(_SPEAKER.sub("", _CODE.sub("", said), count=1).strip())
+        reply = _reply(_SPEAKER.sub("", uncoloured(said), count=1).strip())
         yield reply
         # Whatever a tool printed as it ran stands before its coloured result.
         if coloured := _OTHER_COLOUR.search(after):
             result = after[coloured.end() :].partition(_RESET)[0].strip()
         else:
-            result = _CODE.sub("", after).strip().removesuffix("Thought:")
+            result = uncoloured(after).strip().removesuffix("Thought:")
             result = result.rpartition("Observation:")[2].strip()
         if coloured or result:
             native = "tool_calls" in reply

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from reactune.dialects.labels import sections
-from reactune.importers.text_logs import QUESTION, STEP, runs_in
+from reactune.importers.text_logs import QUESTION, STEP, runs_in, uncoloured
 from reactune.trajectory import Json
 
 NAME = "ReAct text"
@@ -32,5 +32,5 @@ def conversations(record: Json) -> Iterator[list[Json]]:
 
 
 def _text(record: Json) -> str | None:
-    texts = (value for value in record.values() if isinstance(value, str))
+    texts = (uncoloured(value) for value in record.values() if isinstance(value, str))
     return next((text for text in texts if STEP.search(text)), None)
