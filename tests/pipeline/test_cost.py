@@ -2,6 +2,7 @@ import pytest
 
 from reactune import load_config
 from reactune.evaluation.cost import Prices, costs
+from reactune.reporting.table import money
 from reactune.trajectory import Origin, Usage
 from support import fruit_run
 
@@ -40,6 +41,12 @@ def test_cost_per_success_break_even_and_payback():
     assert tuned["break_even_tasks_per_day"] == pytest.approx(3000)
     assert cascade["break_even_tasks_per_day"] == pytest.approx(4800)
     assert (tuned["saving_usd_per_day"], tuned["payback_days"]) == pytest.approx((192, 2 / 192))
+
+
+@pytest.mark.parametrize(("volume", "days"), [(30000, "under 1"), (3100, "2.5"), (100, "never")])
+def test_payback_as_it_is_shown(volume, days):
+    rows = money({"cost": priced(f"cost.tasks_per_day={volume}")})
+    assert rows[-1][:3] == ["Payback, days", "", days]
 
 
 def test_switching_need_not_pay():

@@ -98,7 +98,7 @@ def money(report: Json) -> Rows:
             ("Payback, days", "payback_days"),
         ):
             cells = (cost["switch"].get(name) for name in cost["arms"])
-            shown = (c and ("never" if c[key] is None else rounded(c[key])) for c in cells)
+            shown = (c and _until(c[key]) for c in cells)
             table.rows.append([label, *(cell or "" for cell in shown)])
     return table.rows
 
@@ -159,6 +159,12 @@ def footnotes(report: Json) -> list[str]:
         sources = (f"{count} from {name}" for name, count in report["data"]["sources"].items())
         notes.append(f"Curated runs: {', '.join(sources)}.")
     return notes
+
+
+def _until(amount: float | None) -> str:
+    if amount is None:
+        return "never"
+    return "under 1" if amount < 1 else rounded(amount)
 
 
 def _percent(rate: float | None) -> str:
