@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL ?= $(BIN)/python -m pip install
 
 .PHONY: demo test lint gpu docs
 
@@ -11,7 +12,7 @@ test: lint
 	$(BIN)/python -c "from huggingface_hub import snapshot_download as fetch; \
 	[fetch(model, allow_patterns=['*.json', '*.txt', '*.safetensors']) for model in \
 	('HuggingFaceTB/SmolLM2-135M-Instruct', 'sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2')]"
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -33,5 +34,5 @@ $(BIN)/python:
 # Each stamp stands for the extra of its name.
 .PRECIOUS: .venv/.%
 .venv/.%: pyproject.toml constraints.txt | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[$*]"
+	$(INSTALL) --quiet --constraint constraints.txt --editable ".[$*]"
 	touch $@

@@ -17,6 +17,38 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+SLOWEST = [
+    "contract",
+    "evidence",
+    "training",
+    "walks",
+    "workflow",
+    "faults",
+    "frameworks",
+    "verify",
+]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """The slow files go first, so that no worker is left alone with one at the end."""
+    rank = {f"test_{name}.py": place for place, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
+
+
+@pytest.fixture(scope="module")
+def training_in_process():
+    """Trains for real, but spares each job the seconds in which a new process imports torch."""
+    from reactune_train.fit import fit
+    from reactune_train.job import Job
+
+    def run(job_file, _):
+        fit(Job.model_validate_json(job_file.read_bytes()))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("reactune_train.launch._run", run)
+        yield
+
 
 @pytest.fixture
 def teacher():

@@ -20,7 +20,7 @@ def run(question):
     system = "Sell fruit. Write Action: price, Action Input: a fruit, or Final Answer: its price."
     messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
     for _ in range(3):
-        body = json.dumps({"model": "gpt-4o", "messages": messages}).encode()
+        body = json.dumps({"model": "gpt-4o", "messages": messages, "max_tokens": 48}).encode()
         url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
         request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
         reply = json.load(urllib.request.urlopen(request))["choices"][0]["message"]

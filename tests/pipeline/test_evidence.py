@@ -28,7 +28,7 @@ if "Then" in task["question"]:
     os.environ["OPENAI_BASE_URL"] = "nowhere"
 messages = [json.load(open("prompt.json")), {"role": "user", "content": task["question"]}]
 for _ in range(3):
-    body = json.dumps({"model": "gpt-4o", "messages": messages}).encode()
+    body = json.dumps({"model": "gpt-4o", "messages": messages, "max_tokens": 48}).encode()
     url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
     request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
     reply = json.load(urllib.request.urlopen(request))["choices"][0]["message"]
@@ -48,7 +48,7 @@ def asking(*openings):
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory, tiny_model):
+def trained(tmp_path_factory, tiny_model, training_in_process):
     folder = tmp_path_factory.mktemp("evidence")
     (folder / "tools.py").write_text(TOOLS, encoding="utf-8")
     prices = {"fig": 3, "plum": 7, "桃": 9, "kiwi": 5}

@@ -19,7 +19,7 @@ EMBEDDED = ServeSettings(engine="embedded", port=0)
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, tiny_model):
+def folder(tmp_path_factory, tiny_model, training_in_process):
     path = tmp_path_factory.mktemp("verify")
     settings = [f"train.model={tiny_model}", "format.prompt=drop", "format.thoughts=none"]
     settings += ["train.epochs=80", "train.learning_rate=0.01", "train.checkpoint_steps=1000"]

@@ -29,7 +29,7 @@ needs_vllm = pytest.mark.skipif(not VLLM, reason="REACTUNE_TEST_VLLM is not set"
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, smollm):
+def folder(tmp_path_factory, smollm, training_in_process):
     path = tmp_path_factory.mktemp("contract")
     settings = ["format.dialect=tools", "format.thoughts=short", f"train.model={smollm}"]
     settings += ["train.chat_template=chatml-tools", "train.epochs=6", "train.rank=12"]
@@ -71,6 +71,13 @@ def server(request, folder):
         yield running
     with pytest.raises(httpx2.ConnectError):
         httpx2.get(running.base_url, trust_env=False)
+
+
+@pytest.fixture
+def of_the_engine(request):
+    """For what does not depend on the weights, since an adapter is slow on a CPU."""
+    if "adapter" in request.node.name:
+        pytest.skip("this is tested on the merged model")
 
 
 @pytest.fixture
@@ -134,6 +141,7 @@ def test_the_drafter_learns_a_reply_and_leaves_it_unchanged(request, server, cha
     wait_for(lambda: accepted() - before >= replies[0].usage.completion_tokens // 3, 30)
 
 
+@pytest.mark.usefixtures("of_the_engine")
 def test_vllm_gives_a_next_best_reply(server, chat):
     asked = [{"role": "user", "content": "Price of fig"}]
     if server.engine == "embedded":
@@ -148,6 +156,7 @@ def test_vllm_gives_a_next_best_reply(server, chat):
     assert (opening + rest.choices[0].message.content)[:10] == first.message["content"][:10]
 
 
+@pytest.mark.usefixtures("of_the_engine")
 @pytest.mark.parametrize("name", ["tools", "react", "json"])
 def test_a_constraint_forces_a_call_that_the_model_would_not_write(server, client, name):
     dialect, tools = reactune.get_dialect(name), [spec("weigh", grams="boolean")]

@@ -90,7 +90,7 @@ def test_the_train_command_writes_a_whole_model_folder(examples, tiny_model):
 
 
 def test_a_killed_job_resumes_to_the_same_weights(examples, tiny_model):
-    recipe = {"model": tiny_model, "epochs": 40, "checkpoint_steps": 7, "device": "cpu"}
+    recipe = {"model": tiny_model, "epochs": 20, "checkpoint_steps": 7, "device": "cpu"}
     output = examples.parent / "killed"
     command = [
         "train",
@@ -106,7 +106,7 @@ def test_a_killed_job_resumes_to_the_same_weights(examples, tiny_model):
     assert not output.exists()
     (checkpoints,) = examples.parent.glob("killed-checkpoints/*")
     whole = last_checkpoint(checkpoints)
-    (checkpoints / "checkpoint-154").mkdir()  # As a kill in the middle of a save leaves it.
+    (checkpoints / "checkpoint-77").mkdir()  # As a kill in the middle of a save leaves it.
     assert f"resuming from {whole}" in cli(*command).stderr
     unbroken = trained(examples, **recipe)
     torch.testing.assert_close(adapter(output), adapter(unbroken.path), atol=0, rtol=0)
