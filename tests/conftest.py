@@ -1,4 +1,5 @@
 import os
+from unittest import mock
 
 # Before anything imports the Hugging Face libraries: tests talk to loopback only.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -11,6 +12,9 @@ from hypothesis import settings
 
 from provider import Provider
 from support import EMBEDDINGS, ROOT, STUDENT, TOOLS, write_lines
+
+_paths = (str(ROOT / "tests" / "startup"), os.environ.get("PYTHONPATH"))
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
@@ -43,10 +47,10 @@ def training_in_process():
     from reactune_train.job import Job
 
     def run(job_file, _):
-        fit(Job.model_validate_json(job_file.read_bytes()))
+        with mock.patch.dict(os.environ):  # `fit` sets a variable, which later jobs would inherit.
+            fit(Job.model_validate_json(job_file.read_bytes()))
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("reactune_train.launch._run", run)
+    with mock.patch("reactune_train.launch._run", run):
         yield
 
 

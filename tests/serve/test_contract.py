@@ -118,6 +118,7 @@ def test_verify_passes(server, folder):
     assert (result["passed"], len(result["checks"])) == (True, 4), result
 
 
+@pytest.mark.usefixtures("of_the_engine")
 def test_each_token_of_a_reply_has_its_log_probability(chat, example):
     reply = chat(example.chat()[:2], tools=example.tools, logprobs=True)
     scores = reply.choices[0].logprobs.content
@@ -189,6 +190,7 @@ def test_a_tool_call_is_parsed_and_its_result_used(chat, example):
     assert (choice.message.content, choice.finish_reason) == ("41", "stop")
 
 
+@pytest.mark.usefixtures("of_the_engine")
 def test_a_streamed_tool_call(chat, example):
     chunks = chat(example.chat()[:2], tools=example.tools, stream=True)
     calls = [call for chunk in chunks for call in chunk.choices[0].delta.tool_calls or ()]
@@ -211,6 +213,7 @@ def test_completions_are_the_tuned_models_own(client, server, folder):
     assert reply.choices[0].text != greedy(folder.manifest.base_model)
 
 
+@pytest.mark.usefixtures("of_the_engine")
 def test_limits_stops_and_streams(chat, example):
     messages = example.chat()[:2]
     short = chat(messages, tools=example.tools, max_tokens=2)

@@ -1,7 +1,9 @@
 """Real training jobs on a tiny model."""
 
 import json
+import os
 import subprocess
+from unittest import mock
 
 import pytest
 import torch
@@ -34,7 +36,8 @@ def examples(tmp_path):
 def trained(examples, name="model", **settings):
     """In this process, which is quicker than the launcher's own."""
     settings = TrainSettings(**{"device": "cpu"} | settings)
-    fit(Job(examples=examples, output=examples.parent / name, settings=settings))
+    with mock.patch.dict(os.environ):
+        fit(Job(examples=examples, output=examples.parent / name, settings=settings))
     return ModelFolder.open(examples.parent / name)
 
 
