@@ -21,7 +21,7 @@ WORK = Path("runs/fruit")
 
 
 @pytest.fixture(
-    autouse=True, params=sorted((ROOT / "tests" / "frozen").iterdir()), ids=lambda p: p.name
+    autouse=True, params=sorted((ROOT / "tests" / "frozen").glob("*/")), ids=lambda p: p.name
 )
 def _release(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "project"))
