@@ -16,8 +16,8 @@ from reactune.evaluation.metrics import success
 from reactune.evaluation.trial import Trial
 from reactune.improving.pairs import write_pairs
 from reactune.workdir import Workdir
-from reactune_serve.folder import ModelFolder
-from reactune_serve.server import choose_engine
+from reactune_serve.engines.server import choose_engine
+from reactune_serve.model.folder import ModelFolder
 from reactune_train import launch
 
 CONFIG = Path(__file__).parents[1] / "configs" / "tables.yaml"

@@ -26,10 +26,10 @@ from reactune.dialects import DIALECTS
 from reactune.knowledge.documents import read_passages
 from reactune.redaction import Redactor
 from reactune.traffic.listing import listed_tools
-from reactune_serve.control_tokens import escape
-from reactune_serve.embedded.tool_calls import split_tool_calls
-from reactune_serve.wire.replies import read_reply
-from reactune_serve.wire.tokens import estimate
+from reactune_serve.engines.embedded.tool_calls import split_tool_calls
+from reactune_serve.model.control_tokens import escape
+from reactune_serve.protocols.replies import read_reply
+from reactune_serve.protocols.tokens import estimate
 
 FRAGMENTS = [
     *" \n\t\"'`~*#{}[]()<>:,.-=@\\/|_1aA中：，“”【】\u0301\u0316",

@@ -24,8 +24,8 @@ import psutil
 import uvloop
 from aiohttp import web
 
-from reactune_serve.server import claim_port
-from reactune_serve.supervise import supervised
+from reactune_serve.base.supervise import supervised
+from reactune_serve.engines.server import claim_port
 
 Json = dict[str, Any]
 STREAMS, STREAM_CHUNKS, CHUNK_GAP_S, AT_ONCE = 200, 50, 0.1, 32

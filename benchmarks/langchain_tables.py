@@ -22,7 +22,7 @@ import reactune
 from reactune.agent.environment import load_environment
 from reactune.checkers import exact
 from reactune.evaluation.metrics import wilson
-from reactune_serve.progress import meter
+from reactune_serve.base.progress import meter
 
 ROOT = Path(__file__).parents[1]
 TEMPLATE = """Answer the question from the table. The answer is one cell, exactly as it stands.

@@ -6,7 +6,7 @@ from pathlib import Path
 from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Config
 
-from reactune_serve.models import best_device, best_dtype
+from reactune_serve.model.loading import best_device, best_dtype
 
 SIZES = {
     "qwen3-4b": {

@@ -13,8 +13,8 @@ from reactune.agent.loop import Agent
 from reactune.agent.policies import Speaker
 from reactune.agent.student import student_endpoint, tuned_agent
 from reactune.trajectory import Json
-from reactune_serve.folder import ModelFolder
-from reactune_serve.server import Server, start_server
+from reactune_serve.engines.server import Server, start_server
+from reactune_serve.model.folder import ModelFolder
 
 ROOT = Path(__file__).parents[1]
 PLAIN = ["serve.engine=vllm", "serve.port=0", "serve.speculate=0"]

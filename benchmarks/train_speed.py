@@ -31,8 +31,8 @@ from trl import SFTConfig, SFTTrainer
 from reactune import load_config
 from reactune.workdir import Workdir
 from reactune.workflow import prepare_examples
-from reactune_serve.models import quiet
-from reactune_serve.progress import note
+from reactune_serve.base.progress import note
+from reactune_serve.model.loading import quiet
 from reactune_train.data import load_tokenizer, prepare
 from reactune_train.fit import build_trainer
 from reactune_train.lora import load_base, placement

@@ -14,8 +14,8 @@ from reactune.config.schema import Config
 from reactune.jobs.store import Job
 from reactune.switching.thresholds import Calibration
 from reactune.trajectory import Trajectory
-from reactune_serve.folder import Manifest, Probes
 from reactune_serve.gateway.state import State
+from reactune_serve.model.folder import Manifest, Probes
 from reactune_train.examples import Example
 
 CONFIG = """# Configuration

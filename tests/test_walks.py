@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from reactune_serve.server import claim_port
+from reactune_serve.engines.server import claim_port
 from support import REACTUNE, ROOT, read_lines, refusal, write_lines
 
 AGENT = """

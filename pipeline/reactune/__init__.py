@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from reactune.trajectory import Call, Step, ToolSpec, Trajectory, UserTurn
     from reactune.verifying import verify
     from reactune.workflow import run, serve, train
-    from reactune_serve.errors import InputError, ReactuneError
+    from reactune_serve.base.errors import InputError, ReactuneError
 
 _MODULES = {
     "reactune.asking": ["ask"],
@@ -69,7 +69,7 @@ _MODULES = {
     "reactune.trajectory": ["Call", "Step", "ToolSpec", "Trajectory", "UserTurn"],
     "reactune.verifying": ["verify"],
     "reactune.workflow": ["run", "serve", "train"],
-    "reactune_serve.errors": ["InputError", "ReactuneError"],
+    "reactune_serve.base.errors": ["InputError", "ReactuneError"],
 }
 
 __all__ = [

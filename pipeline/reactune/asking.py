@@ -9,9 +9,9 @@ from reactune.jobs.store import Job, Jobs
 from reactune.jobs.working import worker
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
-from reactune_serve.errors import InputError
-from reactune_serve.locks import exclusive
-from reactune_serve.progress import note
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.locks import exclusive
+from reactune_serve.base.progress import note
 
 
 def ask(

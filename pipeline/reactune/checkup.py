@@ -18,10 +18,10 @@ from reactune.tasks import read_tasks
 from reactune.tools.review import review
 from reactune.trajectory import Json, Trajectory, UserTurn
 from reactune.workdir import Workdir
-from reactune_serve.errors import InputError, ReactuneError
-from reactune_serve.progress import note
-from reactune_serve.server import choose_engine
-from reactune_serve.vllm import explain_failure, find_command
+from reactune_serve.base.errors import InputError, ReactuneError
+from reactune_serve.base.progress import note
+from reactune_serve.engines.server import choose_engine
+from reactune_serve.engines.vllm import explain_failure, find_command
 from reactune_train.launch import check_recipe
 
 Finding = tuple[str, str]

@@ -4,8 +4,8 @@ from contextlib import suppress
 
 from reactune import trajectory
 from reactune.config.schema import Config
-from reactune_serve.errors import InputError
-from reactune_serve.wire.replies import Usage
+from reactune_serve.base.errors import InputError
+from reactune_serve.protocols.replies import Usage
 
 
 class NoPriceError(InputError):

@@ -5,9 +5,9 @@ from contextlib import ExitStack
 from typing import Self
 
 from reactune.workdir import Workdir
-from reactune_serve.folder import Servable
-from reactune_serve.server import Server, start_server
-from reactune_serve.settings import ServeSettings
+from reactune_serve.engines.server import Server, start_server
+from reactune_serve.engines.settings import ServeSettings
+from reactune_serve.model.folder import Servable
 
 
 class Servers:

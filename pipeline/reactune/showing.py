@@ -17,7 +17,7 @@ from reactune.store.records import bounded_lines, read_records
 from reactune.store.text import open_text
 from reactune.store.trajectories import decode_run, is_trajectory
 from reactune.trajectory import Json, Trajectory, UserTurn
-from reactune_serve.errors import InputError, require_extra
+from reactune_serve.base.errors import InputError, require_extra
 
 # A log must not be able to send commands to the terminal that shows it.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

@@ -13,7 +13,7 @@ from reactune.store.manifest import fingerprint
 from reactune.store.records import read_records
 from reactune.store.text import suffix_of
 from reactune.trajectory import Json
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 _KNOWN = ("id", "question", "answer", "group", "gold")
 _PART = re.compile(r"(.+)#(\d{0,9}):(\d{0,9})")

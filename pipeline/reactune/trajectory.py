@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
 from reactune.store.delta import apply_delta
-from reactune_serve.wire.replies import Reply
+from reactune_serve.protocols.replies import Reply
 
 Json = dict[str, Any]
 Cause = Literal["empty", "no_action", "unknown_tool", "incomplete", "invalid_arguments"]

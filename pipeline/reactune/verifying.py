@@ -11,12 +11,12 @@ import httpx2
 from reactune.config.schema import Config
 from reactune.importers.messages import detect_dialect
 from reactune.trajectory import Json
-from reactune_serve.errors import InputError, ReactuneError
-from reactune_serve.folder import ModelFolder, Probe
-from reactune_serve.progress import note
-from reactune_serve.secrets import STUDENT_KEY_ENV, read_key, scrub
-from reactune_serve.server import start_server
-from reactune_serve.urls import is_loopback_url
+from reactune_serve.base.errors import InputError, ReactuneError
+from reactune_serve.base.progress import note
+from reactune_serve.base.secrets import STUDENT_KEY_ENV, read_key, scrub
+from reactune_serve.base.urls import is_loopback_url
+from reactune_serve.engines.server import start_server
+from reactune_serve.model.folder import ModelFolder, Probe
 
 _IDENTITY = ("prompt_tokens", "weights")
 _MAX_DISTANCE = 0.1

@@ -28,12 +28,12 @@ from reactune.tasks import read_tasks
 from reactune.trajectory import Json
 from reactune.verifying import require_identity
 from reactune.workdir import Workdir
-from reactune_serve.errors import InputError
-from reactune_serve.folder import ModelFolder, together
-from reactune_serve.locks import exclusive
-from reactune_serve.progress import note
-from reactune_serve.server import Server, choose_engine, start_server
-from reactune_serve.vllm import for_sampling
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.locks import exclusive
+from reactune_serve.base.progress import note
+from reactune_serve.engines.server import Server, choose_engine, start_server
+from reactune_serve.engines.vllm import for_sampling
+from reactune_serve.model.folder import ModelFolder, together
 from reactune_train import launch
 
 

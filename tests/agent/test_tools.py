@@ -13,8 +13,8 @@ import pytest
 import reactune
 from reactune.config.agent import OpenApiSettings
 from reactune.tools.openapi import openapi_tools
-from reactune_serve.server import claim_port
-from reactune_serve.supervise import supervised
+from reactune_serve.base.supervise import supervised
+from reactune_serve.engines.server import claim_port
 from support import calls, cli, cli_json, read_lines, refusal, wait_for
 
 SERVICES = [sys.executable, str(Path(__file__).with_name("services.py"))]

@@ -5,7 +5,7 @@ from provider import delta
 from reactune.traffic.clients import Client
 from reactune.traffic.scratchpads import scratchpad_start
 from reactune_serve.gateway.spending import estimate
-from reactune_serve.wire.replies import read_reply
+from reactune_serve.protocols.replies import read_reply
 
 
 def part(name=None, arguments="", **fields):

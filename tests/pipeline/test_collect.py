@@ -7,7 +7,7 @@ import pytest
 
 from reactune import InputError, collect, load_config, read_trajectories
 from reactune.collecting.teacher import collect_runs
-from reactune_serve.locks import exclusive
+from reactune_serve.base.locks import exclusive
 from support import (
     REACTUNE,
     cli,

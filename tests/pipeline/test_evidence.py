@@ -15,7 +15,7 @@ from playwright.sync_api import sync_playwright
 
 import reactune
 from provider import Provider
-from reactune_serve.folder import ModelFolder
+from reactune_serve.model.folder import ModelFolder
 from support import TOOLS, cli, cli_json, read_lines, refusal, write_lines
 
 HOSTILE = "<img src=x onerror=alert(1)></script>"

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 import reactune
 from logs import LOGS
-from reactune_serve.atomic import atomic_folder
-from reactune_serve.folder import Manifest, ModelFolder
-from reactune_serve.locks import exclusive
+from reactune_serve.base.atomic import atomic_folder
+from reactune_serve.base.locks import exclusive
+from reactune_serve.model.folder import Manifest, ModelFolder
 from support import REACTUNE, cli_json, fruit_run, refusal, wait_for, write_runs
 
 STAGES = ["import", "curate", "format"]

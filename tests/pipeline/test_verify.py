@@ -10,9 +10,9 @@ import pytest
 
 import reactune
 from reactune.verifying import require_identity
-from reactune_serve.folder import ModelFolder
-from reactune_serve.server import start_server
-from reactune_serve.settings import ServeSettings
+from reactune_serve.engines.server import start_server
+from reactune_serve.engines.settings import ServeSettings
+from reactune_serve.model.folder import ModelFolder
 from support import REACTUNE, all_gone, cli, cli_json, fruit_run, refusal, write_runs
 
 EMBEDDED = ServeSettings(engine="embedded", port=0)

@@ -12,8 +12,8 @@ from reactune.jobs.store import Jobs
 from reactune.store.manifest import read_summary
 from reactune.switching.students import TunedStudent
 from reactune.switching.thresholds import read_calibration
-from reactune_serve.folder import ModelFolder
 from reactune_serve.gateway.state import Route, State
+from reactune_serve.model.folder import ModelFolder
 from reactune_train.examples import read_examples
 from support import ROOT, cli, read_lines
 

@@ -15,9 +15,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import reactune
 from reactune.dialects.constraints import constraint
-from reactune_serve.folder import ModelFolder
-from reactune_serve.wire.branching import SCORED, continuing, openings
-from reactune_serve.wire.replies import read_reply
+from reactune_serve.model.folder import ModelFolder
+from reactune_serve.protocols.next_best import SCORED, continuing, openings
+from reactune_serve.protocols.replies import read_reply
 from reactune_train.data import load_tokenizer
 from reactune_train.examples import read_examples
 from reactune_train.settings import TrainSettings

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from reactune_serve import vllm
-from reactune_serve.plugins import reactune_drafter
-from reactune_serve.settings import ServeSettings
+from reactune_serve.engines import vllm
+from reactune_serve.engines.plugins import reactune_drafter
+from reactune_serve.engines.settings import ServeSettings
 
 
 @pytest.fixture

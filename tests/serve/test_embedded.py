@@ -6,9 +6,9 @@ import torch
 from starlette.testclient import TestClient
 
 from reactune import InputError
-from reactune_serve.embedded.api import create_app
-from reactune_serve.embedded.engine import Engine, Generation
-from reactune_serve.embedded.model import load_model
+from reactune_serve.engines.embedded.api import create_app
+from reactune_serve.engines.embedded.engine import Engine, Generation
+from reactune_serve.engines.embedded.model import load_model
 from support import wait_for
 from tiny import random_model, real_template, tiny_tokenizer
 

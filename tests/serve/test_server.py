@@ -7,10 +7,10 @@ from pathlib import Path
 import psutil
 import pytest
 
-from reactune_serve import vllm
-from reactune_serve.control_tokens import escape, unescape
-from reactune_serve.folder import Manifest, ModelFolder
-from reactune_serve.settings import ServeSettings
+from reactune_serve.engines import vllm
+from reactune_serve.engines.settings import ServeSettings
+from reactune_serve.model.control_tokens import escape, unescape
+from reactune_serve.model.folder import Manifest, ModelFolder
 from support import REACTUNE, all_gone, refusal, wait_for
 from tiny import real_template
 

@@ -13,7 +13,7 @@ from transformers import AutoModelForCausalLM
 
 import reactune
 from reactune import InputError, load_config
-from reactune_serve.folder import ModelFolder
+from reactune_serve.model.folder import ModelFolder
 from reactune_train.data import load_tokenizer, prepare
 from reactune_train.fit import build_trainer, fit
 from reactune_train.job import Job

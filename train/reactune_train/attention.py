@@ -9,7 +9,7 @@ from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from reactune_serve.models import attention_limit
+from reactune_serve.model.loading import attention_limit
 from reactune_train.packing import Branch, Collator
 
 _NAME = "reactune_trie"

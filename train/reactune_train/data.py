@@ -7,10 +7,11 @@ from pathlib import Path
 from datasets import Dataset
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
-from reactune_serve.chat import Json, stop_tokens
-from reactune_serve.errors import InputError
-from reactune_serve.models import load
-from reactune_serve.progress import counting
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
+from reactune_serve.base.progress import counting
+from reactune_serve.model.loading import load
+from reactune_serve.model.templates import stop_tokens
 from reactune_train.examples import read_examples
 from reactune_train.sequences import Tokenizer
 from reactune_train.settings import TrainSettings

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from reactune_serve.control_tokens import escape
-from reactune_serve.errors import InputError, first_problem
+from reactune_serve.base.errors import InputError, first_problem
+from reactune_serve.model.control_tokens import escape
 
 
 class Message(BaseModel):

@@ -8,8 +8,8 @@ import torch
 from transformers import EarlyStoppingCallback, PrinterCallback, TrainingArguments
 from trl import DPOConfig, SFTConfig
 
-from reactune_serve.models import quiet
-from reactune_serve.progress import note
+from reactune_serve.base.progress import note
+from reactune_serve.model.loading import quiet
 from reactune_train.attention import enable_sharing
 from reactune_train.data import Data, load_tokenizer, prepare
 from reactune_train.job import Job

@@ -8,15 +8,15 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from reactune_serve.atomic import restore
-from reactune_serve.chat import Json
-from reactune_serve.errors import InputError, ReactuneError, require_extra
-from reactune_serve.folder import MANIFEST, ModelFolder
-from reactune_serve.locks import exclusive
-from reactune_serve.progress import note
-from reactune_serve.server import claim_port
-from reactune_serve.supervise import supervised
-from reactune_serve.vllm import check_adapter
+from reactune_serve.base.atomic import restore
+from reactune_serve.base.errors import InputError, ReactuneError, require_extra
+from reactune_serve.base.json_values import Json
+from reactune_serve.base.locks import exclusive
+from reactune_serve.base.progress import note
+from reactune_serve.base.supervise import supervised
+from reactune_serve.engines.server import claim_port
+from reactune_serve.engines.vllm import check_adapter
+from reactune_serve.model.folder import MANIFEST, ModelFolder
 from reactune_train.job import Job
 from reactune_train.settings import TrainSettings
 from reactune_train.worker import ERROR_FILE

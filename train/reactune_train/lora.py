@@ -19,8 +19,8 @@ from peft.tuners.lora import Linear as LoraLinear
 from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, set_seed
 
-from reactune_serve.errors import InputError, require_extra
-from reactune_serve.models import best_device, best_dtype, load
+from reactune_serve.base.errors import InputError, require_extra
+from reactune_serve.model.loading import best_device, best_dtype, load
 from reactune_train.settings import TrainSettings
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from transformers import TrainerCallback
 
-from reactune_serve.atomic import write_text
-from reactune_serve.errors import ReactuneError
-from reactune_serve.progress import Meter, meter, note
+from reactune_serve.base.atomic import write_text
+from reactune_serve.base.errors import ReactuneError
+from reactune_serve.base.progress import Meter, meter, note
 
 _MARK = "complete.json"
 

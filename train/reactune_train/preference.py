@@ -7,8 +7,8 @@ from typing import Any
 from datasets import Dataset
 from trl import DPOTrainer
 
-from reactune_serve.chat import Json
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_train.data import Data
 from reactune_train.examples import Example, read_examples
 from reactune_train.sequences import Tokenizer, TokenSequence

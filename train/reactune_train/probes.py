@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from reactune_serve.folder import Probe
+from reactune_serve.model.folder import Probe
 from reactune_train.examples import Example
 from reactune_train.sequences import Tokenizer, TokenSequence
 

@@ -5,9 +5,9 @@ import json
 from importlib.metadata import version
 from typing import Any
 
-from reactune_serve.atomic import atomic_folder
-from reactune_serve.chat import Json
-from reactune_serve.folder import MANIFEST, PROBES, TEMPLATE, Manifest, Probes
+from reactune_serve.base.atomic import atomic_folder
+from reactune_serve.base.json_values import Json
+from reactune_serve.model.folder import MANIFEST, PROBES, TEMPLATE, Manifest, Probes
 from reactune_train.examples import read_examples
 from reactune_train.job import Job
 from reactune_train.lora import fresh_base, merge

@@ -15,8 +15,9 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from reactune_serve.chat import Json, encode, render
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
+from reactune_serve.model.templates import encode, render
 from reactune_train.examples import Example
 from reactune_train.settings import TrainSettings
 

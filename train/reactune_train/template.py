@@ -7,8 +7,9 @@ from typing import Any
 
 from jinja2 import TemplateError
 
-from reactune_serve.chat import Json, render, tool_parser
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
+from reactune_serve.model.templates import render, tool_parser
 from reactune_train.examples import Example
 
 BUNDLED = "chatml-tools"

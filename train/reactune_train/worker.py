@@ -5,8 +5,8 @@ import re
 import sys
 from pathlib import Path
 
-from reactune_serve.atomic import write_text
-from reactune_serve.errors import InputError, ReactuneError
+from reactune_serve.base.atomic import write_text
+from reactune_serve.base.errors import InputError, ReactuneError
 from reactune_train.job import Job
 
 ERROR_FILE = "error.txt"

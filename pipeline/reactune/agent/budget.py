@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from reactune.config.agent import BudgetSettings
 from reactune.trajectory import Step, Trajectory, Usage
-from reactune_serve.errors import ReactuneError
-from reactune_serve.progress import note
-from reactune_serve.wire.tokens import estimate
+from reactune_serve.base.errors import ReactuneError
+from reactune_serve.base.progress import note
+from reactune_serve.protocols.tokens import estimate
 
 
 class BudgetError(ReactuneError):

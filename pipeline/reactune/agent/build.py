@@ -12,7 +12,7 @@ from reactune.importers.sources import Source
 from reactune.knowledge.searching import get_ready
 from reactune.prices import teacher_price
 from reactune.trajectory import Json, Trajectory, Usage
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 
 def build_agent(config: Config, sampling: Json | None = None) -> Agent:

@@ -16,10 +16,10 @@ import httpx2
 from reactune.agent.quirks import Quirks
 from reactune.dialects.base import message_text
 from reactune.trajectory import Json, Usage, total_usage, usage_of
-from reactune_serve.errors import InputError
-from reactune_serve.secrets import read_key, scrub
-from reactune_serve.urls import is_loopback_url
-from reactune_serve.wire.replies import read_reply
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.secrets import read_key, scrub
+from reactune_serve.base.urls import is_loopback_url
+from reactune_serve.protocols.replies import read_reply
 
 TASK_HEADER = "X-Reactune-Task"
 

@@ -22,7 +22,7 @@ from reactune.tools.fan_out import MapReduce
 from reactune.tools.human import AskHuman
 from reactune.tools.openapi import openapi_tools
 from reactune.trajectory import Step
-from reactune_serve.errors import InputError, ReactuneError, require_extra
+from reactune_serve.base.errors import InputError, ReactuneError, require_extra
 
 
 @dataclass(frozen=True)

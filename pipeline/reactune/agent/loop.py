@@ -29,9 +29,9 @@ from reactune.trajectory import (
     Trajectory,
     UserTurn,
 )
-from reactune_serve.control_tokens import unescape
-from reactune_serve.errors import InputError
-from reactune_serve.secrets import scrub
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.secrets import scrub
+from reactune_serve.model.control_tokens import unescape
 
 Lost = Callable[[float], None]
 """Hears of the seconds that a failed request and the wait after it cost."""

@@ -12,7 +12,7 @@ from reactune.switching.judging import caution, confidence, failed_calls, is_stu
 from reactune.tasks import Task
 from reactune.trajectory import Exchange, Json, Role, Step, Trajectory, total_usage
 from reactune_serve.gateway.settings import GatewaySettings
-from reactune_serve.wire.branching import SCORED, second_guess
+from reactune_serve.protocols.next_best import SCORED, second_guess
 
 
 class Model(Protocol):

@@ -10,11 +10,11 @@ from reactune.config.schema import Config
 from reactune.dialects import get_dialect
 from reactune.dialects.constraints import constraint
 from reactune.trajectory import Trajectory
-from reactune_serve.errors import InputError
-from reactune_serve.folder import ModelFolder
-from reactune_serve.secrets import STUDENT_KEY_ENV
-from reactune_serve.server import Server
-from reactune_serve.vllm import find_command
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.secrets import STUDENT_KEY_ENV
+from reactune_serve.engines.server import Server
+from reactune_serve.engines.vllm import find_command
+from reactune_serve.model.folder import ModelFolder
 
 
 def base_agent(

@@ -7,7 +7,7 @@ from reactune.agent.client import Endpoint, Reply
 from reactune.agent.loop import Agent, Lost
 from reactune.caching.replies import ReplyCache
 from reactune.trajectory import Json, Usage
-from reactune_serve.wire.requests import CHAT, as_chat
+from reactune_serve.protocols.requests import CHAT, as_chat
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from reactune.traffic.call_ids import with_numbered_calls
 from reactune.traffic.prompts import find_head
 from reactune.traffic.scratchpads import scratchpad_start
 from reactune.trajectory import Json
-from reactune_serve.secrets import scrub
+from reactune_serve.base.secrets import scrub
 
 _SCHEMA = """
 pragma journal_mode = wal;

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import typer
 
 from reactune.cli import agent, data, gateway, inspect, judging, model
-from reactune_serve.errors import InputError, ReactuneError
+from reactune_serve.base.errors import InputError, ReactuneError
 
 app = typer.Typer(
     help="Turn a ReAct agent's successful runs into a small open model that does the same job.",

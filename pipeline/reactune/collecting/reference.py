@@ -15,7 +15,7 @@ from reactune.agent.loop import Agent
 from reactune.importers.messages import read_messages
 from reactune.tasks import Task
 from reactune.trajectory import Step
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 NAME = "reference teacher"
 

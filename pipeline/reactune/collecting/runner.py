@@ -13,7 +13,7 @@ from reactune.store.manifest import fingerprint
 from reactune.store.trajectories import appending, read_trajectories
 from reactune.tasks import Task
 from reactune.trajectory import Origin, Trajectory
-from reactune_serve.progress import meter, note
+from reactune_serve.base.progress import meter, note
 
 Job = TypeVar("Job")
 Sample = tuple[Task, int]

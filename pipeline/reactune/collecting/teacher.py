@@ -16,8 +16,8 @@ from reactune.store.manifest import fingerprint
 from reactune.store.trajectories import appending, read_trajectories
 from reactune.tasks import Task, read_tasks
 from reactune.trajectory import Json, Origin, Step, Trajectory
-from reactune_serve.errors import InputError
-from reactune_serve.progress import note
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import note
 
 
 def collect(config: Config, output: str | Path) -> Json:

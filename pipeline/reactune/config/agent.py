@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, model_validator
 
 from reactune.config.section import ONE_OR_MANY, VARIABLE, Section
-from reactune_serve.urls import BaseUrl
+from reactune_serve.base.urls import BaseUrl
 
 DialectName = Literal["react", "json", "bracket", "tools"]
 _EMBEDDINGS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

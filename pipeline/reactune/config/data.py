@@ -6,7 +6,7 @@ from typing import Annotated, Final, Literal
 from pydantic import Field
 
 from reactune.config.section import ONE_OR_MANY, VARIABLE, Section
-from reactune_serve.urls import BaseUrl
+from reactune_serve.base.urls import BaseUrl
 
 RECORDED: Final = "recorded"
 """No dialect of ours: the requests and replies as a client's agent exchanged them."""

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 from reactune.config.data import HUB
 from reactune.config.schema import Config, Source
 from reactune.store.text import read_text
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 _Given = dict[str, tuple[Any, Source]]
 _NAME_OR_PATH = (

@@ -34,9 +34,9 @@ from reactune.config.evidence import (
     ImproveSettings,
 )
 from reactune.config.section import Section
+from reactune_serve.engines.settings import ServeSettings
+from reactune_serve.engines.vllm import for_sampling
 from reactune_serve.gateway.settings import GatewaySettings
-from reactune_serve.settings import ServeSettings
-from reactune_serve.vllm import for_sampling
 from reactune_train.settings import TrainSettings
 
 

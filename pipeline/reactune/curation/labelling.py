@@ -11,8 +11,8 @@ from reactune.curation.judge import judged
 from reactune.store.trajectories import read_trajectories, write_trajectories
 from reactune.tasks import Task, question_key, read_tasks
 from reactune.trajectory import Json, Trajectory
-from reactune_serve.errors import InputError
-from reactune_serve.progress import counting
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import counting
 
 
 def label(runs: str | Path, output: str | Path, config: Config) -> Json:

@@ -28,9 +28,9 @@ from reactune.store.trajectories import read_trajectories
 from reactune.tasks import Task, read_tasks
 from reactune.tools.functions import as_tool
 from reactune.trajectory import Json, ToolSpec
-from reactune_serve.atomic import atomic_file
-from reactune_serve.errors import InputError
-from reactune_serve.progress import counting, note
+from reactune_serve.base.atomic import atomic_file
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import counting, note
 
 _FIXES = {
     "unverified": "Give the tasks answers, join outcomes with logs.outcomes, set judge.base_url, "

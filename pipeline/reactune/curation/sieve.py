@@ -16,7 +16,7 @@ from reactune.redaction import Redactor
 from reactune.store.entries import Entry
 from reactune.store.trajectories import decode_run
 from reactune.trajectory import ToolSpec, Trajectory
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 
 @dataclass

@@ -9,7 +9,7 @@ from reactune.store.manifest import fingerprint
 from reactune.store.trajectories import read_trajectories
 from reactune.tasks import question_key
 from reactune.trajectory import Trajectory
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 
 def split_by_group(cards: dict[int, Card], settings: CurateSettings) -> dict[int, str]:

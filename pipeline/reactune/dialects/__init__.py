@@ -5,7 +5,7 @@ from reactune.dialects.bracket import BracketDialect
 from reactune.dialects.json_object import JsonDialect
 from reactune.dialects.native import ToolsDialect
 from reactune.dialects.react import ReactDialect
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 __all__ = ["DIALECTS", "Dialect", "UnrepresentableError", "get_dialect"]
 

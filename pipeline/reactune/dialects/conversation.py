@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from reactune.dialects.base import Dialect
 from reactune.dialects.native import tool_schema
 from reactune.trajectory import Call, Json, Step, ToolSpec, UserTurn
-from reactune_serve.control_tokens import escape
+from reactune_serve.model.control_tokens import escape
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from reactune.config.data import DataSettings
 from reactune.engines import local
-from reactune_serve.errors import require_extra
+from reactune_serve.base.errors import require_extra
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import cloudpickle
 
 from reactune.config.data import DataSettings
-from reactune_serve.errors import InputError, ReactuneError
+from reactune_serve.base.errors import InputError, ReactuneError
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")

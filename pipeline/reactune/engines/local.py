@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pickle import PicklingError
 from typing import TypeVar
 
-from reactune_serve.errors import InputError, ReactuneError
+from reactune_serve.base.errors import InputError, ReactuneError
 
 Batch = TypeVar("Batch")
 Result = TypeVar("Result")

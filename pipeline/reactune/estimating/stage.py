@@ -23,8 +23,8 @@ from reactune.prices import NoPriceError, teacher_price
 from reactune.tasks import read_tasks
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
-from reactune_serve.errors import InputError
-from reactune_serve.wire.tokens import estimate as count_tokens
+from reactune_serve.base.errors import InputError
+from reactune_serve.protocols.tokens import estimate as count_tokens
 
 
 def estimate(config: Config, workdir: str | Path | None = None, pilot: int = 20) -> Json:

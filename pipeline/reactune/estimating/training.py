@@ -8,7 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from reactune.estimating.ranges import spanning
 from reactune.trajectory import Json
-from reactune_serve.models import load, quiet
+from reactune_serve.model.loading import load, quiet
 from reactune_train.lora import placement
 from reactune_train.settings import TrainSettings
 

@@ -16,8 +16,8 @@ from reactune.switching.remote import on_duty
 from reactune.switching.thresholds import calibrated
 from reactune.trajectory import Trajectory
 from reactune.workdir import Workdir
-from reactune_serve.folder import ModelFolder, Servable
 from reactune_serve.gateway.settings import GatewaySettings
+from reactune_serve.model.folder import ModelFolder, Servable
 
 STUDENTS = ("tuned", "cascade")
 

@@ -14,10 +14,10 @@ from reactune.switching.judging import unsure
 from reactune.switching.thresholds import Calibration, Point, set_by_hand
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
-from reactune_serve.errors import InputError
-from reactune_serve.folder import ModelFolder
-from reactune_serve.locks import exclusive
-from reactune_serve.progress import note
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.locks import exclusive
+from reactune_serve.base.progress import note
+from reactune_serve.model.folder import ModelFolder
 
 
 class UnjudgedError(InputError):

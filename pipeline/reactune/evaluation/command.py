@@ -29,9 +29,9 @@ from reactune.switching.launch import gateway
 from reactune.tasks import Task
 from reactune.tools.threads import in_thread
 from reactune.trajectory import Origin, Trajectory, UserTurn
-from reactune_serve.errors import InputError
-from reactune_serve.secrets import scrub
-from reactune_serve.server import Server
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.secrets import scrub
+from reactune_serve.engines.server import Server
 
 _URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "REACTUNE_BASE_URL")
 _SERVING = {"student_temperature", "student_max_tokens", "any_prompt"}

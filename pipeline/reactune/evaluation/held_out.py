@@ -18,9 +18,9 @@ from reactune.store.manifest import file_hash
 from reactune.store.trajectories import read_trajectories
 from reactune.tasks import Task, read_tasks
 from reactune.workdir import Workdir
-from reactune_serve.errors import InputError
-from reactune_serve.folder import ModelFolder
-from reactune_serve.progress import note
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import note
+from reactune_serve.model.folder import ModelFolder
 
 
 def held_out_tasks(config: Config, split: str | None = None) -> Path | None:

@@ -21,7 +21,7 @@ from reactune.evaluation.trial import Play
 from reactune.store.manifest import fingerprint
 from reactune.tasks import Task
 from reactune.trajectory import Json, Trajectory
-from reactune_serve.server import Server
+from reactune_serve.engines.server import Server
 
 
 class LiveTasks:

@@ -16,7 +16,7 @@ from reactune.evaluation.logged import call_key, difference, normal, parse_reply
 from reactune.evaluation.trial import Play
 from reactune.store.manifest import fingerprint
 from reactune.trajectory import Json, Step, Trajectory, UserTurn
-from reactune_serve.server import Server
+from reactune_serve.engines.server import Server
 
 
 class Replay:

@@ -8,9 +8,9 @@ import orjson
 
 from reactune.traffic.rebuild import rebuild
 from reactune.trajectory import Exchange, Json, Step, Trajectory, usage_of
+from reactune_serve.base.json_values import loads
 from reactune_serve.gateway.recording import PATTERN
-from reactune_serve.wire.replies import read_reply
-from reactune_serve.wire.requests import loads
+from reactune_serve.protocols.replies import read_reply
 
 
 class Sessions:

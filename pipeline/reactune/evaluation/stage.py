@@ -17,10 +17,10 @@ from reactune.store.trajectories import write_trajectories
 from reactune.tasks import Task
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
-from reactune_serve.atomic import write_text
-from reactune_serve.errors import InputError
-from reactune_serve.locks import exclusive
-from reactune_serve.progress import note
+from reactune_serve.base.atomic import write_text
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.locks import exclusive
+from reactune_serve.base.progress import note
 
 LOG = "log"
 """Names the logged runs, which stand for the teacher where its tools cannot be run."""

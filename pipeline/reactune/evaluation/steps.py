@@ -14,7 +14,7 @@ from reactune.evaluation.logged import difference, parse_reply, request_after
 from reactune.evaluation.trial import Play
 from reactune.store.manifest import fingerprint
 from reactune.trajectory import Json, Step, Trajectory, UserTurn
-from reactune_serve.server import Server
+from reactune_serve.engines.server import Server
 
 
 class LoggedSteps:

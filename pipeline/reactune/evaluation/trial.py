@@ -16,8 +16,8 @@ from reactune.store.manifest import file_hash, fingerprint
 from reactune.trajectory import Json, Origin, Trajectory
 from reactune.verifying import require_identity
 from reactune.workdir import Workdir
-from reactune_serve.progress import note
-from reactune_serve.server import Server, choose_engine
+from reactune_serve.base.progress import note
+from reactune_serve.engines.server import Server, choose_engine
 
 Play = Callable[[Any], Awaitable[Trajectory]]
 

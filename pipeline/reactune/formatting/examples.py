@@ -14,9 +14,9 @@ from reactune.store.manifest import fingerprint, produce
 from reactune.store.records import read_entries
 from reactune.store.trajectories import read_trajectories
 from reactune.trajectory import Json
-from reactune_serve.atomic import atomic_file
-from reactune_serve.errors import InputError
-from reactune_serve.progress import counting, note
+from reactune_serve.base.atomic import atomic_file
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import counting, note
 
 
 def format_runs(runs: str | Path, output: str | Path, config: Config | None = None) -> Json:

@@ -7,8 +7,8 @@ from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.traffic.call_ids import with_numbered_calls
 from reactune.traffic.prompts import Prompt, leading_system
 from reactune.trajectory import Framing, Json, Step, Trajectory
-from reactune_serve.control_tokens import escape
-from reactune_serve.wire.requests import CHAT, as_chat
+from reactune_serve.model.control_tokens import escape
+from reactune_serve.protocols.requests import CHAT, as_chat
 
 
 def recorded_steps(run: Trajectory) -> Iterator[tuple[Step, Json, Json]]:

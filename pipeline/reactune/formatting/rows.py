@@ -7,7 +7,7 @@ from reactune.dialects.conversation import preamble, write_turns
 from reactune.dialects.thoughts import with_thought
 from reactune.traffic.prompts import Prompt
 from reactune.trajectory import Framing, Json, Step, Trajectory, breaks_schema
-from reactune_serve.wire.requests import CHAT, as_chat
+from reactune_serve.protocols.requests import CHAT, as_chat
 
 
 def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings, opening: Json) -> Json:

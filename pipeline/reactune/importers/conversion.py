@@ -26,7 +26,7 @@ from reactune.store.entries import Entry
 from reactune.store.manifest import fingerprint
 from reactune.store.trajectories import is_trajectory
 from reactune.trajectory import Json, Origin, Step, Trajectory, UserTurn
-from reactune_serve.errors import first_problem
+from reactune_serve.base.errors import first_problem
 
 OUTCOME_FIELDS = ("outcome", "success", "reward")
 

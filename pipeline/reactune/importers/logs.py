@@ -24,9 +24,9 @@ from reactune.store.manifest import beside, produce
 from reactune.store.spool import spool
 from reactune.traffic.rebuild import rebuild
 from reactune.trajectory import Json, Trajectory
-from reactune_serve.atomic import atomic_file
-from reactune_serve.errors import InputError
-from reactune_serve.progress import counting, note
+from reactune_serve.base.atomic import atomic_file
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import counting, note
 
 _MAX_SHARED_TOOLS = 128
 """A log with more is not one agent's, so each run gets only the tools that it called."""

@@ -8,7 +8,7 @@ from reactune.curation.words import normalized
 from reactune.dialects import DIALECTS, Dialect
 from reactune.dialects.base import Tools, as_text, message_text
 from reactune.trajectory import Json, Malformed, Outcome, Step, UserTurn, breaks_schema
-from reactune_serve.wire.requests import MAX_CALLS
+from reactune_serve.protocols.requests import MAX_CALLS
 
 MAX_MESSAGES = 2000
 """In a request or a run. Each step is compared with those before it."""

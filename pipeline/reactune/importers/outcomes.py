@@ -6,7 +6,7 @@ from reactune.importers.messages import outcome_of
 from reactune.store.sheets import read_sheet
 from reactune.tasks import question_key
 from reactune.trajectory import Json, Trajectory, UserTurn
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 _LABELS = ("outcome", "success", "reward", "label", "correct", "passed", "score", "结果")
 _IDS = ("id", "run_id", "trace_id", "session_id", "session", "response_id")

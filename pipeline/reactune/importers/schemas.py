@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from reactune.importers.messages import BadRecordError
 from reactune.store.records import read_records
 from reactune.trajectory import Call, Json, ToolSpec
-from reactune_serve.errors import InputError, first_problem
+from reactune_serve.base.errors import InputError, first_problem
 
 _TYPES = {
     str: "string",

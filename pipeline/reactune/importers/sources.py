@@ -14,7 +14,7 @@ from reactune.store import sheets
 from reactune.store.entries import Entry, too_long
 from reactune.store.records import read_entries
 from reactune.store.text import open_text, read_start, suffix_of
-from reactune_serve.errors import InputError, require_extra
+from reactune_serve.base.errors import InputError, require_extra
 from reactune_serve.gateway.recording import PATTERN
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson", ".txt", ".log", ".parquet", *sheets.SUFFIXES)

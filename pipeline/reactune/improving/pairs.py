@@ -14,9 +14,9 @@ from reactune.redaction import Redactor
 from reactune.store.trajectories import read_trajectories
 from reactune.switching.judging import meaning
 from reactune.trajectory import Json, Step, Trajectory
-from reactune_serve.atomic import atomic_file
-from reactune_serve.control_tokens import escape
-from reactune_serve.wire.requests import CHAT, as_chat
+from reactune_serve.base.atomic import atomic_file
+from reactune_serve.model.control_tokens import escape
+from reactune_serve.protocols.requests import CHAT, as_chat
 
 
 def write_pairs(curated: Path, output: Path, config: Config) -> int:

@@ -6,9 +6,9 @@ from pathlib import Path
 from reactune.store.text import read_text
 from reactune.trajectory import Json
 from reactune.workdir import Workdir
-from reactune_serve.atomic import set_aside, write_text
-from reactune_serve.errors import InputError
-from reactune_serve.folder import MANIFEST, ModelFolder
+from reactune_serve.base.atomic import set_aside, write_text
+from reactune_serve.base.errors import InputError
+from reactune_serve.model.folder import MANIFEST, ModelFolder
 
 _RECORD = "round.json"
 

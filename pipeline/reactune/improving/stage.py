@@ -27,11 +27,11 @@ from reactune.switching.thresholds import calibrated
 from reactune.tasks import Task, read_tasks
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
-from reactune_serve.atomic import write_text
-from reactune_serve.errors import InputError
-from reactune_serve.folder import ModelFolder
-from reactune_serve.locks import exclusive
-from reactune_serve.progress import note
+from reactune_serve.base.atomic import write_text
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.locks import exclusive
+from reactune_serve.base.progress import note
+from reactune_serve.model.folder import ModelFolder
 from reactune_train import launch
 
 Lessons = list[tuple[str, Trajectory]]

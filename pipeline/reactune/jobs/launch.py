@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reactune.config.schema import Config
-from reactune_serve.errors import require_extra
+from reactune_serve.base.errors import require_extra
 
 if TYPE_CHECKING:
     from reactune_serve.gateway.running import RunningGateway

@@ -23,15 +23,15 @@ from reactune.jobs.store import Job, UnknownJobError
 from reactune.jobs.working import Worker, worker
 from reactune.trajectory import Json
 from reactune.workdir import Workdir
-from reactune_serve.errors import InputError, ReactuneError, first_problem
+from reactune_serve.base.errors import InputError, ReactuneError, first_problem
+from reactune_serve.base.locks import exclusive
+from reactune_serve.base.progress import note
+from reactune_serve.base.urls import base_url_of
+from reactune_serve.engines.server import listen
 from reactune_serve.gateway.access import Access
 from reactune_serve.gateway.proxy import read_body
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.running import RunningGateway
-from reactune_serve.locks import exclusive
-from reactune_serve.progress import note
-from reactune_serve.server import listen
-from reactune_serve.urls import base_url_of
 
 _MAX_BODY, _HEARTBEAT_S = 1 << 20, 15
 

@@ -9,9 +9,9 @@ from pydantic import BaseModel, Field, ValidationError
 
 from reactune.tools import human
 from reactune.trajectory import Call, Json, Trajectory
-from reactune_serve.atomic import write_text
-from reactune_serve.errors import InputError
-from reactune_serve.secrets import scrub
+from reactune_serve.base.atomic import write_text
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.secrets import scrub
 
 Status = Literal["running", "waiting", "done", "stopped"]
 

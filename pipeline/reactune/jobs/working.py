@@ -19,8 +19,8 @@ from reactune.tasks import Task
 from reactune.tools import human
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
-from reactune_serve.errors import InputError
-from reactune_serve.folder import ModelFolder
+from reactune_serve.base.errors import InputError
+from reactune_serve.model.folder import ModelFolder
 
 _INTERRUPTED = "Error: the run was interrupted here. The call may or may not have had its effect."
 

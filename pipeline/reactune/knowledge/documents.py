@@ -9,7 +9,7 @@ from typing import NamedTuple
 from reactune.dialects.base import dump
 from reactune.store.records import read_records
 from reactune.store.text import read_text, suffix_of
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 SUFFIXES = (".md", ".markdown", ".txt", ".pdf", ".jsonl")
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from reactune_serve.errors import InputError, require_extra
+from reactune_serve.base.errors import InputError, require_extra
 
 if TYPE_CHECKING:
     from numpy import float32
@@ -31,7 +31,7 @@ def _load(model: str) -> Any:
     require_extra("knowledge", "sentence_transformers")
     from sentence_transformers import SentenceTransformer
 
-    from reactune_serve.models import quiet
+    from reactune_serve.model.loading import quiet
 
     quiet()
     try:

@@ -15,9 +15,9 @@ from reactune.store.database import open_database
 from reactune.store.manifest import file_hash, fingerprint
 from reactune.store.text import suffix_of
 from reactune.trajectory import Json
-from reactune_serve.errors import InputError, require_extra
-from reactune_serve.locks import exclusive
-from reactune_serve.progress import counting, note
+from reactune_serve.base.errors import InputError, require_extra
+from reactune_serve.base.locks import exclusive
+from reactune_serve.base.progress import counting, note
 
 _SCHEMA = """
 create table if not exists files (name text primary key, stamp text);

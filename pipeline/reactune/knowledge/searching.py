@@ -11,7 +11,7 @@ from reactune.curation.words import COMMON
 from reactune.knowledge.embedding import embed
 from reactune.knowledge.index import index, index_path, open_index, searchable
 from reactune.trajectory import Json
-from reactune_serve.progress import note
+from reactune_serve.base.progress import note
 
 _MAX_TERMS, _CANDIDATES, _TITLE_WEIGHT = 200, 200, 3.0
 

@@ -20,7 +20,7 @@ from reactune.redaction.finding import (
 from reactune.redaction.stand_ins import StandIns
 from reactune.store.delta import make_delta
 from reactune.trajectory import Json, Trajectory, UserTurn
-from reactune_serve.secrets import known_keys
+from reactune_serve.base.secrets import known_keys
 
 IN_PROMPT = "in_prompt"
 """Counts the runs whose instructions or tools held something."""

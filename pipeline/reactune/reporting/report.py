@@ -20,10 +20,10 @@ from reactune.store.trajectories import read_trajectories
 from reactune.switching.thresholds import calibrated, read_calibration
 from reactune.trajectory import Json, Trajectory
 from reactune.workdir import Workdir
-from reactune_serve.atomic import write_text
-from reactune_serve.errors import InputError
-from reactune_serve.folder import ModelFolder
+from reactune_serve.base.atomic import write_text
+from reactune_serve.base.errors import InputError
 from reactune_serve.gateway.contracts import PROMPT_CHANGED
+from reactune_serve.model.folder import ModelFolder
 
 Runs = Mapping[str, Sequence[Trajectory]]
 

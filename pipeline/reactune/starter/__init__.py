@@ -8,8 +8,8 @@ from pathlib import Path
 from random import Random
 
 from reactune.trajectory import Json
-from reactune_serve.atomic import write_text
-from reactune_serve.errors import InputError
+from reactune_serve.base.atomic import write_text
+from reactune_serve.base.errors import InputError
 
 _SPLITS = {"train": 120, "dev": 20, "test": 20}
 _QUESTIONS = {

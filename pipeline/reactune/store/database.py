@@ -3,7 +3,7 @@
 import sqlite3
 from pathlib import Path
 
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 _VERSION = 1
 

@@ -5,7 +5,7 @@ import re
 from typing import Any, NamedTuple
 
 from reactune.store.text import undecodable
-from reactune_serve.wire.requests import MAX_NESTING, too_deep
+from reactune_serve.base.json_values import MAX_NESTING, too_deep
 
 TOO_DEEP = f"this record is nested more than {MAX_NESTING} deep"
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from reactune.store.text import open_text
 from reactune.trajectory import Json
-from reactune_serve.atomic import remove_orphans, write_text
-from reactune_serve.errors import InputError
-from reactune_serve.progress import note
+from reactune_serve.base.atomic import remove_orphans, write_text
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import note
 
 _CANONICAL = json.JSONEncoder(sort_keys=True, default=str)
 

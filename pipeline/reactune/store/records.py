@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from reactune.store.documents import read_document
 from reactune.store.entries import Entry, too_long
 from reactune.store.text import open_text, read_start, until_damage
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 NO_LIMIT = sys.maxsize - 1
 

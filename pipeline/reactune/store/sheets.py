@@ -8,8 +8,8 @@ from pathlib import Path
 
 from reactune.store.entries import Entry
 from reactune.store.text import open_text, undecodable, until_damage
-from reactune_serve.errors import InputError
-from reactune_serve.progress import note
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import note
 
 SUFFIXES = (".csv", ".tsv")
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TextIO, TypeVar
 
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 Item = TypeVar("Item")
 

@@ -12,10 +12,10 @@ from pydantic import ValidationError
 from reactune.store.entries import Entry
 from reactune.store.records import read_entries
 from reactune.trajectory import Trajectory
-from reactune_serve.atomic import atomic_file, remove_orphans
-from reactune_serve.errors import InputError, first_problem
-from reactune_serve.locks import exclusive
-from reactune_serve.progress import note
+from reactune_serve.base.atomic import atomic_file, remove_orphans
+from reactune_serve.base.errors import InputError, first_problem
+from reactune_serve.base.locks import exclusive
+from reactune_serve.base.progress import note
 
 _LINE_START = b'{"version":'
 _CURRENT = '{"version":1,'

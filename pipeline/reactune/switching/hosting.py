@@ -5,8 +5,8 @@ from pathlib import Path
 
 from reactune.servers import Servers
 from reactune.workdir import Workdir
-from reactune_serve.folder import ModelFolder, together
-from reactune_serve.settings import ServeSettings
+from reactune_serve.engines.settings import ServeSettings
+from reactune_serve.model.folder import ModelFolder, together
 
 
 class Hosting(Servers):

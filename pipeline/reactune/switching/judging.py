@@ -11,9 +11,9 @@ from reactune.dialects.base import dump, message_text
 from reactune.traffic.clients import Client, shows_short_answer
 from reactune.traffic.prompts import Prompt
 from reactune.trajectory import Call, Json, Step, UserTurn, breaks_schema
-from reactune_serve.control_tokens import unescape
 from reactune_serve.gateway.settings import GatewaySettings
-from reactune_serve.wire.replies import Reply
+from reactune_serve.model.control_tokens import unescape
+from reactune_serve.protocols.replies import Reply
 
 _EMPTY = re.compile(
     r"\W*(?:(?:none|null|nil|n/a)\W*$|$"

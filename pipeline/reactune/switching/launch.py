@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 from reactune.config.schema import Config
 from reactune.switching.hosting import Hosting
 from reactune.workdir import Workdir
-from reactune_serve.errors import InputError, require_extra
+from reactune_serve.base.errors import InputError, require_extra
+from reactune_serve.base.locks import exclusive
+from reactune_serve.base.progress import note
+from reactune_serve.base.secrets import read_key
+from reactune_serve.engines.server import listen
 from reactune_serve.gateway import state
-from reactune_serve.locks import exclusive
-from reactune_serve.progress import note
-from reactune_serve.secrets import read_key
-from reactune_serve.server import listen
 
 if TYPE_CHECKING:
     from reactune_serve.gateway.running import RunningGateway
@@ -28,8 +28,8 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
     from reactune.prices import usd
     from reactune.switching.students import Enrolment
     from reactune_serve.gateway.access import Access
+    from reactune_serve.gateway.router import Switchboard
     from reactune_serve.gateway.running import Setup, run_gateway
-    from reactune_serve.gateway.switchboard import Switchboard
 
     settings, work = config.gateway, Workdir(config, workdir)
     upstream = settings.upstream or config.teacher.base_url

@@ -9,8 +9,8 @@ from reactune.reporting import write_report
 from reactune.switching.remote import switch
 from reactune.trajectory import Json
 from reactune.workdir import Workdir
-from reactune_serve.errors import InputError, ReactuneError
-from reactune_serve.folder import ModelFolder
+from reactune_serve.base.errors import InputError, ReactuneError
+from reactune_serve.model.folder import ModelFolder
 
 _ARMS = {"student": "tuned", "cascade": "cascade", "canary": "cascade", "shadow": None}
 

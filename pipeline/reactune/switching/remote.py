@@ -7,10 +7,10 @@ import httpx2
 
 from reactune.config.schema import Config
 from reactune.trajectory import Json
-from reactune_serve.errors import InputError
-from reactune_serve.progress import note
-from reactune_serve.secrets import read_key
-from reactune_serve.urls import base_url_of, is_loopback_url
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import note
+from reactune_serve.base.secrets import read_key
+from reactune_serve.base.urls import base_url_of, is_loopback_url
 
 
 def switch(

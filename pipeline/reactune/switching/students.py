@@ -19,12 +19,12 @@ from reactune.traffic.prompts import Prompt, find_head, leading_system
 from reactune.traffic.scratchpads import scratchpad_start
 from reactune.trajectory import Framing, Json, Step, UserTurn
 from reactune.verifying import require_identity
-from reactune_serve.errors import InputError
-from reactune_serve.folder import ModelFolder
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import note
 from reactune_serve.gateway.contracts import Student, Verdict
 from reactune_serve.gateway.settings import GatewaySettings
-from reactune_serve.progress import note
-from reactune_serve.wire.replies import Reply
+from reactune_serve.model.folder import ModelFolder
+from reactune_serve.protocols.replies import Reply
 
 
 @dataclass(frozen=True)

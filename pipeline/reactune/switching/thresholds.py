@@ -4,10 +4,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
-from reactune_serve.atomic import write_text
-from reactune_serve.errors import InputError
-from reactune_serve.folder import CALIBRATION, ModelFolder
+from reactune_serve.base.atomic import write_text
+from reactune_serve.base.errors import InputError
 from reactune_serve.gateway.settings import GatewaySettings
+from reactune_serve.model.folder import CALIBRATION, ModelFolder
 
 
 class Point(BaseModel):

@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from reactune.trajectory import Call, Json, ToolSpec
-from reactune_serve.control_tokens import unescape
-from reactune_serve.errors import ReactuneError
-from reactune_serve.secrets import scrub
+from reactune_serve.base.errors import ReactuneError
+from reactune_serve.base.secrets import scrub
+from reactune_serve.model.control_tokens import unescape
 
 if TYPE_CHECKING:
     from reactune.agent.loop import Errand

@@ -13,7 +13,7 @@ from reactune.tasks import Task
 from reactune.tools.base import Tool
 from reactune.tools.threads import in_thread
 from reactune.trajectory import Call, Json, ToolSpec, Trajectory
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 if TYPE_CHECKING:
     from reactune.agent.loop import Errand

@@ -14,8 +14,8 @@ from reactune.config.agent import OpenApiSettings
 from reactune.dialects.base import as_text
 from reactune.tools.base import Tool
 from reactune.trajectory import Call, Json, ToolSpec
-from reactune_serve.secrets import read_key
-from reactune_serve.urls import is_loopback_url
+from reactune_serve.base.secrets import read_key
+from reactune_serve.base.urls import is_loopback_url
 
 if TYPE_CHECKING:
     from reactune.agent.loop import Errand

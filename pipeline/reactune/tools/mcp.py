@@ -25,8 +25,8 @@ from reactune.dialects.base import dump
 from reactune.importers.schemas import read_tools
 from reactune.tools.base import Tool
 from reactune.trajectory import Call, Json, ToolSpec
-from reactune_serve.errors import InputError
-from reactune_serve.secrets import read_key, remember, scrub
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.secrets import read_key, remember, scrub
 
 if TYPE_CHECKING:
     from reactune.agent.loop import Errand

@@ -17,9 +17,9 @@ from reactune.importers.schemas import read_tools
 from reactune.store.text import read_text
 from reactune.tools.http import HttpTool, Place
 from reactune.trajectory import Json
-from reactune_serve.errors import InputError
-from reactune_serve.progress import note
-from reactune_serve.secrets import read_key
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import note
+from reactune_serve.base.secrets import read_key
 
 _METHODS = ("get", "post", "put", "patch", "delete")
 _SAFE_PATH = re.compile(r"(?:/(?!\.\.?(?:/|$))[^/?#\\%]*)+")

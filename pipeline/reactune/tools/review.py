@@ -8,7 +8,7 @@ from reactune.curation.words import terms
 from reactune.dialects import Dialect
 from reactune.dialects.conversation import preamble
 from reactune.trajectory import Json, ToolSpec, Trajectory
-from reactune_serve.wire.tokens import estimate
+from reactune_serve.protocols.tokens import estimate
 
 _ALIKE, _OFTEN, _ENOUGH_CALLS, _COSTLY_TOKENS = 0.75, 0.1, 5, 400
 

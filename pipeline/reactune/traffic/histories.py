@@ -6,7 +6,7 @@ from reactune.importers.schemas import SchemaGuesser
 from reactune.importers.shapes import plain_messages
 from reactune.traffic.records import Seen
 from reactune.trajectory import Trajectory
-from reactune_serve.wire.requests import input_items
+from reactune_serve.protocols.requests import input_items
 
 
 def restore_history(run: Trajectory, seen: Sequence[Seen]) -> None:

@@ -21,7 +21,7 @@ from reactune.traffic.clients import dialect_of, with_native_calls
 from reactune.traffic.records import Place, Seen
 from reactune.traffic.scratchpads import unglued, without_open_label
 from reactune.trajectory import Json, Step, ToolSpec
-from reactune_serve.wire.requests import CHAT, as_chat
+from reactune_serve.protocols.requests import CHAT, as_chat
 
 _MAX_TAIL_LINES = 12
 _MAX_CANDIDATES, _MAX_MISSES = 2000, 64

@@ -35,8 +35,8 @@ from reactune.trajectory import (
     UserTurn,
     usage_of,
 )
-from reactune_serve.errors import first_problem
-from reactune_serve.progress import counting
+from reactune_serve.base.errors import first_problem
+from reactune_serve.base.progress import counting
 
 Source = Callable[[], Iterable[tuple[Place, Any] | Reject]]
 

@@ -11,10 +11,11 @@ from reactune.importers.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, UNREADA
 from reactune.importers.rejects import Reject
 from reactune.store.entries import TOO_DEEP
 from reactune.trajectory import Json, Outcome
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import loads, too_deep
 from reactune_serve.gateway.recording import VERSION
-from reactune_serve.wire.replies import Reply, read_reply
-from reactune_serve.wire.requests import (
+from reactune_serve.protocols.replies import Reply, read_reply
+from reactune_serve.protocols.requests import (
     CHAT,
     COMPLETIONS,
     RESPONSES,
@@ -22,8 +23,6 @@ from reactune_serve.wire.requests import (
     as_chat,
     inlined,
     input_items,
-    loads,
-    too_deep,
 )
 
 Place = tuple[str, int]

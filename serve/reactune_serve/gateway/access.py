@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.secrets import read_key, remember
+from reactune_serve.base.urls import is_loopback, is_loopback_url
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.teacher import KEY_HEADERS
-from reactune_serve.secrets import read_key, remember
-from reactune_serve.urls import is_loopback, is_loopback_url
 
 _PLACEHOLDER = re.compile(r"(?!sk-)[A-Za-z_-]{0,15}")
 

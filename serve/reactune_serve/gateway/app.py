@@ -11,8 +11,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from reactune_serve.chat import Json
-from reactune_serve.errors import ReactuneError
+from reactune_serve.base.errors import ReactuneError
+from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.access import Access, secret_keys
 from reactune_serve.gateway.core import Gateway
 from reactune_serve.gateway.proxy import Proxy, json_object, read_body, session_of

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from starlette.datastructures import Headers
 
-from reactune_serve.chat import Json
+from reactune_serve.base.json_values import Json
+from reactune_serve.base.secrets import SHORTEST_KEY
 from reactune_serve.gateway.access import presented_keys
 from reactune_serve.gateway.contracts import Cache
 from reactune_serve.gateway.exchange import Exchange
-from reactune_serve.secrets import SHORTEST_KEY
-from reactune_serve.wire.replies import Reply
-from reactune_serve.wire.requests import NotChatError, as_chat, beyond_a_student
+from reactune_serve.protocols.replies import Reply
+from reactune_serve.protocols.requests import NotChatError, as_chat, beyond_a_student
 
 _CHAT = ("messages", "prompt", "input", "instructions", "tools")
 _DELIVERY = ("stream", "stream_options")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from reactune_serve.chat import Json
-from reactune_serve.wire.replies import Reply, Usage
+from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.replies import Reply, Usage
 
 PROMPT_CHANGED = "prompt_changed"
 """The reason to escalate a request that no student was trained for."""

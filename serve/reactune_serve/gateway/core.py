@@ -7,8 +7,9 @@ from contextlib import suppress
 import aiohttp
 import orjson
 
-from reactune_serve.chat import Json
-from reactune_serve.gateway.answers import as_stream, whole_answer
+from reactune_serve.base.json_values import Json
+from reactune_serve.base.progress import note
+from reactune_serve.base.secrets import STUDENT_KEY_ENV, read_key
 from reactune_serve.gateway.background import Background
 from reactune_serve.gateway.caching import Recall
 from reactune_serve.gateway.contracts import Cache, Price
@@ -18,16 +19,15 @@ from reactune_serve.gateway.metrics import Metrics, basis
 from reactune_serve.gateway.recording import Recorder
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.replicas import Replicas
+from reactune_serve.gateway.router import Switchboard
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.spending import Ledger
 from reactune_serve.gateway.students import Attempt, EscalationError, Roster
-from reactune_serve.gateway.switchboard import Switchboard
 from reactune_serve.gateway.teacher import Teacher
-from reactune_serve.progress import note
-from reactune_serve.secrets import STUDENT_KEY_ENV, read_key
-from reactune_serve.wire.replies import Reply, Usage, read_reply
-from reactune_serve.wire.requests import PATHS, RESPONSES, inlined, input_items
-from reactune_serve.wire.tokens import estimate
+from reactune_serve.protocols.answers import as_stream, whole_answer
+from reactune_serve.protocols.replies import Reply, Usage, read_reply
+from reactune_serve.protocols.requests import PATHS, RESPONSES, inlined, input_items
+from reactune_serve.protocols.tokens import estimate
 
 _MAX_SHADOWS = 64
 

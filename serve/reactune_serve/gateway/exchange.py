@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from starlette.types import Send
 
-from reactune_serve.chat import Json
+from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.recording import body_field
 
 Headers = list[tuple[bytes, bytes]]

@@ -4,7 +4,7 @@ from collections import OrderedDict
 
 import orjson
 
-from reactune_serve.chat import Json
+from reactune_serve.base.json_values import Json
 
 _KEPT_RESPONSES = 4096
 _KEPT_RESPONSE_BYTES = 64 << 20

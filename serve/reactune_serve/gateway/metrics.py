@@ -5,8 +5,8 @@ from statistics import quantiles
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
-from reactune_serve.chat import Json
-from reactune_serve.wire.replies import Usage
+from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.replies import Usage
 
 _BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _RECENT = 1000

@@ -7,12 +7,12 @@ from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
-from reactune_serve.chat import Json
+from reactune_serve.base.json_values import MAX_NESTING, Json, loads, too_deep
 from reactune_serve.gateway.access import Access, secret_keys
 from reactune_serve.gateway.core import Gateway
 from reactune_serve.gateway.exchange import SESSION_HEADER, Exchange
 from reactune_serve.gateway.refusals import RefusalError
-from reactune_serve.wire.requests import MAX_NESTING, PATHS, loads, too_deep
+from reactune_serve.protocols.requests import PATHS
 
 # With the operator's key in use, clients do not get the whole account: files, batches, tuning.
 _SHARED = re.compile(

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import orjson
 
-from reactune_serve.chat import Json
-from reactune_serve.progress import note
-from reactune_serve.secrets import SHORTEST_KEY
+from reactune_serve.base.json_values import Json
+from reactune_serve.base.progress import note
+from reactune_serve.base.secrets import SHORTEST_KEY
 
 VERSION = 1
 PATTERN = "traffic-*.jsonl"

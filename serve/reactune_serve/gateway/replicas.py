@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import aiohttp
 import orjson
 
-from reactune_serve.chat import Json
-from reactune_serve.wire.replies import Reply, read_reply
+from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.replies import Reply, read_reply
 
 _REST_S = 5
 """How long a replica that failed is tried last."""

@@ -12,15 +12,15 @@ import aiohttp
 import uvicorn
 import uvloop
 
-from reactune_serve.errors import ReactuneError
+from reactune_serve.base.errors import ReactuneError
+from reactune_serve.base.urls import base_url_of
 from reactune_serve.gateway.access import Access
 from reactune_serve.gateway.app import create_app
 from reactune_serve.gateway.contracts import Cache, Price
 from reactune_serve.gateway.core import Gateway
+from reactune_serve.gateway.router import Switchboard
 from reactune_serve.gateway.settings import GatewaySettings
-from reactune_serve.gateway.switchboard import Switchboard
 from reactune_serve.gateway.teacher import Teacher
-from reactune_serve.urls import base_url_of
 
 _SAVE_EVERY_S = 1
 # Longer than a client keeps a connection idle, so that the client is the one to close it.

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, field_validator
 
-from reactune_serve.urls import BaseUrl
+from reactune_serve.base.urls import BaseUrl
 
 Mode = Literal["teacher", "shadow", "canary", "cascade", "student"]
 Period = Literal["day", "month", "total"]

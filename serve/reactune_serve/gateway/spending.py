@@ -4,14 +4,14 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from reactune_serve.chat import Json
+from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.contracts import Price
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.state import Spend
-from reactune_serve.wire.replies import Usage
-from reactune_serve.wire.requests import token_limit
-from reactune_serve.wire.tokens import estimate
+from reactune_serve.protocols.replies import Usage
+from reactune_serve.protocols.requests import token_limit
+from reactune_serve.protocols.tokens import estimate
 
 _USUAL_REPLY_TOKENS = 512
 _PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m", "total": "total"}

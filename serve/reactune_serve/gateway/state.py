@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from reactune_serve.atomic import write_text
-from reactune_serve.errors import InputError
+from reactune_serve.base.atomic import write_text
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.urls import BaseUrl
 from reactune_serve.gateway.settings import Mode
-from reactune_serve.urls import BaseUrl
 
 FILE = "gateway-state.json"
 

@@ -3,19 +3,18 @@
 import hashlib
 from dataclasses import dataclass
 
-from reactune_serve.chat import Json
+from reactune_serve.base.json_values import Json, loads
 from reactune_serve.gateway.contracts import PROMPT_CHANGED, Assignment, Student
 from reactune_serve.gateway.exchange import Exchange
 from reactune_serve.gateway.replicas import NoReplyError, Replicas
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.state import Route
-from reactune_serve.wire.branching import SCORED, second_guess
-from reactune_serve.wire.replies import Reply
-from reactune_serve.wire.requests import (
+from reactune_serve.protocols.next_best import SCORED, second_guess
+from reactune_serve.protocols.replies import Reply
+from reactune_serve.protocols.requests import (
     NotChatError,
     as_chat,
     beyond_a_student,
-    loads,
     output_format,
     token_limit,
 )

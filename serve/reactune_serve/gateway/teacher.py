@@ -8,10 +8,10 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from reactune_serve.base.urls import is_loopback_url
 from reactune_serve.gateway.exchange import Exchange, Headers
 from reactune_serve.gateway.refusals import RefusalError
-from reactune_serve.urls import is_loopback_url
-from reactune_serve.wire.requests import PATHS, RESPONSES
+from reactune_serve.protocols.requests import PATHS, RESPONSES
 
 Close = Callable[[Exchange, str], None]
 """Records an exchange, given how it ended. It is called before the last chunk is sent."""

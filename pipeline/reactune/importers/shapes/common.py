@@ -7,7 +7,7 @@ from typing import Any
 from reactune.dialects.base import as_text
 from reactune.importers.messages import BadRecordError
 from reactune.trajectory import Json
-from reactune_serve.wire.requests import too_deep
+from reactune_serve.base.json_values import too_deep
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),

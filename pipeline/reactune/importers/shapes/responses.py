@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from reactune.importers.messages import TOO_MANY_CALLS, BadRecordError
 from reactune.importers.shapes.common import assistant, text_of, tool_call
 from reactune.trajectory import Json
-from reactune_serve.wire.requests import MAX_CALLS
+from reactune_serve.protocols.requests import MAX_CALLS
 
 _JOINS = "joins_previous"
 

@@ -15,10 +15,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from reactune_serve.chat import Json, encode, render, tool_parser
-from reactune_serve.embedded.engine import Engine, Generation
-from reactune_serve.embedded.schema import ChatRequest, CompletionRequest, Sampling
-from reactune_serve.embedded.tool_calls import split_tool_calls
+from reactune_serve.base.json_values import Json
+from reactune_serve.engines.embedded.engine import Engine, Generation
+from reactune_serve.engines.embedded.schema import ChatRequest, CompletionRequest, Sampling
+from reactune_serve.engines.embedded.tool_calls import split_tool_calls
+from reactune_serve.model.templates import encode, render, tool_parser
 
 
 class ApiError(Exception):

@@ -2,7 +2,7 @@
 
 import os
 
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 STUDENT_KEY_ENV = "VLLM_API_KEY"
 """vLLM demands this key if it is set, so every request to a student's server carries it."""

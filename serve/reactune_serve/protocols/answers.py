@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import orjson
 
-from reactune_serve.chat import Json
-from reactune_serve.wire.replies import Usage
-from reactune_serve.wire.requests import CHAT, RESPONSES
+from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.replies import Usage
+from reactune_serve.protocols.requests import CHAT, RESPONSES
 
 
 def whole_answer(path: str, body: Json, message: Json, cut_off: bool, usage: Usage) -> Json:

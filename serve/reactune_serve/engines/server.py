@@ -12,13 +12,13 @@ from typing import Literal
 
 import httpx2
 
-from reactune_serve import vllm
-from reactune_serve.errors import InputError, ReactuneError, require_extra
-from reactune_serve.folder import Servable
-from reactune_serve.progress import note
-from reactune_serve.settings import ServeSettings
-from reactune_serve.supervise import supervised
-from reactune_serve.urls import base_url_of
+from reactune_serve.base.errors import InputError, ReactuneError, require_extra
+from reactune_serve.base.progress import note
+from reactune_serve.base.supervise import supervised
+from reactune_serve.base.urls import base_url_of
+from reactune_serve.engines import vllm
+from reactune_serve.engines.settings import ServeSettings
+from reactune_serve.model.folder import Servable
 
 Engine = Literal["vllm", "embedded"]
 
@@ -62,7 +62,7 @@ def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterato
     elif model.beside:
         raise InputError("Only vLLM serves several adapters at once. Set serve.command.")
     else:
-        command = [sys.executable, "-m", "reactune_serve.embedded", model.weights]
+        command = [sys.executable, "-m", "reactune_serve.engines.embedded", model.weights]
         command += ["--name", model.name, "--max-model-len", str(length)]
         command += ["--chat-template", str(model.template)] if model.template else []
         command += ["--adapter", str(model.adapter)] if model.adapter else []

@@ -3,7 +3,7 @@
 import json
 import uuid
 
-from reactune_serve.chat import Json
+from reactune_serve.base.json_values import Json
 
 _OPEN, _CLOSE = "<tool_call>", "</tool_call>"
 

@@ -19,9 +19,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from reactune_serve.atomic import atomic_folder, restore, set_aside
-from reactune_serve.errors import InputError
-from reactune_serve.locks import exclusive
+from reactune_serve.base.atomic import atomic_folder, restore, set_aside
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.locks import exclusive
 
 MANIFEST = "reactune.json"
 TEMPLATE = "chat_template.jinja"

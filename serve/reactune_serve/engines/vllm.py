@@ -8,10 +8,10 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from reactune_serve.chat import tool_parser
-from reactune_serve.errors import InputError, install_command
-from reactune_serve.folder import Servable
-from reactune_serve.settings import ServeSettings
+from reactune_serve.base.errors import InputError, install_command
+from reactune_serve.engines.settings import ServeSettings
+from reactune_serve.model.folder import Servable
+from reactune_serve.model.templates import tool_parser
 
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 _EMBEDDINGS = ("embed_tokens", "lm_head", "wte", "embed_in", "embed_out")

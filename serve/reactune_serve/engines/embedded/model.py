@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, AutoModelForCausalLM
 
-from reactune_serve.errors import InputError
-from reactune_serve.models import attention_limit, best_device, best_dtype, load
+from reactune_serve.base.errors import InputError
+from reactune_serve.model.loading import attention_limit, best_device, best_dtype, load
 
 _ATTENTION = "reactune_flat"
 _SCORED_AT_ONCE = 256

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 import transformers
 
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 
 def quiet() -> None:

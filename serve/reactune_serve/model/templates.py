@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-Json = dict[str, Any]
+from reactune_serve.base.json_values import Json
 
 # The first syntax that a template holds names its parser in vLLM.
 _TOOL_PARSERS = (

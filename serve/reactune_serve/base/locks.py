@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
 
 
 @contextmanager

@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from reactune_serve.chat import stop_tokens
-from reactune_serve.embedded.model import Chunk, KeyValues, next_logits, prompt_logprobs
+from reactune_serve.engines.embedded.model import Chunk, KeyValues, next_logits, prompt_logprobs
+from reactune_serve.model.templates import stop_tokens
 
 _MAX_RUNNING = 32
 _PREFILL_TOKENS = 512

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from reactune_serve.chat import Json
-from reactune_serve.wire.requests import MAX_CALLS, NotChatError, loads, messages_of_items
+from reactune_serve.base.json_values import Json, loads
+from reactune_serve.protocols.requests import MAX_CALLS, NotChatError, messages_of_items
 
 _EVENT_END = re.compile(r"\r?\n\r?\n")
 _STREAMED = ("content", "reasoning", "reasoning_content")

@@ -5,15 +5,15 @@ from pathlib import Path
 import uvicorn
 from transformers import AutoTokenizer
 
-from reactune_serve.embedded.api import create_app
-from reactune_serve.embedded.engine import Engine
-from reactune_serve.embedded.model import load_model
-from reactune_serve.errors import ReactuneError
-from reactune_serve.models import load, quiet
+from reactune_serve.base.errors import ReactuneError
+from reactune_serve.engines.embedded.api import create_app
+from reactune_serve.engines.embedded.engine import Engine
+from reactune_serve.engines.embedded.model import load_model
+from reactune_serve.model.loading import load, quiet
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m reactune_serve.embedded")
+    parser = argparse.ArgumentParser(prog="python -m reactune_serve.engines.embedded")
     parser.add_argument("weights")
     parser.add_argument("--name", required=True)
     parser.add_argument("--adapter")

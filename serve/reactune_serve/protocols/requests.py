@@ -3,9 +3,7 @@
 import json
 from typing import Any
 
-import orjson
-
-from reactune_serve.chat import Json
+from reactune_serve.base.json_values import Json
 
 CHAT, COMPLETIONS, RESPONSES = "/v1/chat/completions", "/v1/completions", "/v1/responses"
 PATHS = (CHAT, COMPLETIONS, RESPONSES)
@@ -26,33 +24,10 @@ _TEACHERS_FIELDS = (
 )
 MAX_CALLS = 256
 """In one reply. Calls are matched with each other in several places."""
-MAX_NESTING = 100
 
 
 class NotChatError(Exception):
     """The request is more than text and function calls. The message is the reason's name."""
-
-
-def loads(text: bytes | str) -> Any:
-    try:
-        return orjson.loads(text)
-    except ValueError:  # Half of a surrogate pair, or NaN, which servers accept.
-        return json.loads(text if isinstance(text, str) else text.decode())
-
-
-def too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(MAX_NESTING):
-        level = [
-            item
-            for outer in level
-            if isinstance(outer, dict | list)
-            for item in (outer.values() if isinstance(outer, dict) else outer)
-            if isinstance(item, dict | list)
-        ]
-        if not level:
-            return False
-    return True
 
 
 def as_chat(path: str, body: Json) -> Json:

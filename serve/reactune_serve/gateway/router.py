@@ -4,12 +4,12 @@ import asyncio
 from dataclasses import replace
 from pathlib import Path
 
-from reactune_serve.chat import Json
-from reactune_serve.errors import InputError
+from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
+from reactune_serve.base.progress import note
 from reactune_serve.gateway.contracts import Enrol, Host
 from reactune_serve.gateway.state import Route, State, save
 from reactune_serve.gateway.students import Roster
-from reactune_serve.progress import note
 
 _KEPT_ROUTES = 20
 

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import Field, replace
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from reactune_serve.chat import Json
+from reactune_serve.base.json_values import Json
 
 SCORED: Json = {"logprobs": True, "top_logprobs": 2}
 """What a request needs for its reply to have rivals."""

@@ -1,0 +1,1 @@
+"""The engines that serve a model, and the code that starts and stops them."""
