@@ -73,6 +73,8 @@ def _object_facts(label, value):
     elif issubclass(value, Exception):
         yield from (f"python {label} is a {base.__name__}" for base in value.__mro__[1:-2])
     else:
+        if issubclass(value, BaseModel):
+            value.model_rebuild()  # A model with a forward reference has no signature until then.
         yield from _argument_facts(label, value)
         yield from _member_facts(label, value)
 
