@@ -9,13 +9,13 @@ import json
 from pathlib import Path
 
 import reactune
+from reactune.config.workdir import Workdir
 from reactune.evaluation.arms import student_arm
+from reactune.evaluation.evaluator import Trial
 from reactune.evaluation.gate import compare
 from reactune.evaluation.held_out import choose_bench
 from reactune.evaluation.metrics import success
-from reactune.evaluation.trial import Trial
-from reactune.improving.pairs import write_pairs
-from reactune.workdir import Workdir
+from reactune.workflows.improve.pairs import write_pairs
 from reactune_serve.engines.server import choose_engine
 from reactune_serve.model.folder import ModelFolder
 from reactune_train import launch

@@ -6,7 +6,7 @@ from random import Random
 from statistics import fmean, median
 
 import reactune
-from reactune.estimating.ranges import predict
+from reactune.workflows.estimate.ranges import predict
 
 
 def main() -> None:

@@ -7,8 +7,8 @@ from pathlib import Path
 from random import Random
 
 from reactune import Step, Trajectory, get_dialect
+from reactune.core.trajectory import Malformed
 from reactune.dialects.conversation import write_turns
-from reactune.trajectory import Malformed
 
 Fault = Callable[[Trajectory, Random, Sequence[Trajectory]], None]
 """Changes the run. The third argument is other runs to borrow from."""

@@ -20,12 +20,12 @@ from pathlib import Path
 from random import Random
 
 import reactune
-from reactune import checkers
-from reactune.caching.wording import readings
+from reactune.agent import checkers
 from reactune.dialects import DIALECTS
-from reactune.knowledge.documents import read_passages
+from reactune.llm.rewording import readings
+from reactune.prompts.listed_tools import listed_tools
 from reactune.redaction import Redactor
-from reactune.traffic.listing import listed_tools
+from reactune.tools.knowledge.documents import read_passages
 from reactune_serve.engines.embedded.tool_calls import split_tool_calls
 from reactune_serve.model.control_tokens import escape
 from reactune_serve.protocols.replies import read_reply

@@ -19,8 +19,8 @@ from langchain_core.tools import Tool
 from langchain_openai import ChatOpenAI
 
 import reactune
+from reactune.agent.checkers import exact
 from reactune.agent.environment import load_environment
-from reactune.checkers import exact
 from reactune.evaluation.metrics import wilson
 from reactune_serve.base.progress import meter
 

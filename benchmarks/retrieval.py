@@ -7,7 +7,7 @@ from statistics import fmean
 
 import reactune
 from reactune.examples.hotpotqa import read_pages
-from reactune.knowledge.searching import find
+from reactune.tools.knowledge.searching import find
 
 DATA = Path(__file__).parents[2] / "shared" / "data" / "hotpotqa" / "train-500.json"
 

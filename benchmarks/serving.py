@@ -12,7 +12,7 @@ from reactune.agent.build import build_agent
 from reactune.agent.loop import Agent
 from reactune.agent.policies import Speaker
 from reactune.agent.student import student_endpoint, tuned_agent
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 from reactune_serve.engines.server import Server, start_server
 from reactune_serve.model.folder import ModelFolder
 

@@ -29,8 +29,8 @@ from transformers import PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
 from reactune import load_config
-from reactune.workdir import Workdir
-from reactune.workflow import prepare_examples
+from reactune.config.workdir import Workdir
+from reactune.workflows.run import prepare_examples
 from reactune_serve.base.progress import note
 from reactune_serve.model.loading import quiet
 from reactune_train.data import load_tokenizer, prepare

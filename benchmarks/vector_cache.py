@@ -14,9 +14,9 @@ from pathlib import Path
 from random import Random
 
 import reactune
-from reactune.caching.replies import ReplyCache
 from reactune.config.agent import CacheSettings
-from reactune.knowledge.embedding import embed
+from reactune.llm.cache import ReplyCache
+from reactune.llm.embeddings import embed
 
 ROOT = Path(__file__).parents[1]
 Asked = tuple[str, str]

@@ -11,9 +11,9 @@ from pydantic import BaseModel
 
 from reactune.config.load import sections
 from reactune.config.schema import Config
-from reactune.jobs.store import Job
-from reactune.switching.thresholds import Calibration
-from reactune.trajectory import Trajectory
+from reactune.config.thresholds import Calibration
+from reactune.core.trajectory import Trajectory
+from reactune.serving.jobs.store import Job
 from reactune_serve.gateway.state import State
 from reactune_serve.model.folder import Manifest, Probes
 from reactune_train.examples import Example

@@ -17,7 +17,7 @@ import httpx2
 
 import reactune
 from provider import Provider
-from reactune.caching.replies import ReplyCache
+from reactune.llm.cache import ReplyCache
 from support import TOOLS, fruit_run, write_lines, write_runs
 from tiny import save_tiny_model
 

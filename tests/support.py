@@ -11,8 +11,8 @@ import psutil
 
 from reactune import Task
 from reactune.agent.loop import Agent
+from reactune.core.trajectory import Call, Origin, Step, ToolSpec, Trajectory, UserTurn
 from reactune.store.trajectories import write_trajectories
-from reactune.trajectory import Call, Origin, Step, ToolSpec, Trajectory, UserTurn
 
 ROOT = Path(__file__).parents[1]
 STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct"

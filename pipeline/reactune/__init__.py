@@ -9,46 +9,47 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from reactune.agent.environment import Environment
-    from reactune.asking import ask
-    from reactune.checkup import doctor
-    from reactune.collecting.teacher import collect
+    from reactune.collection.teacher import collect
     from reactune.config import Config, load_config
+    from reactune.core.trajectory import Call, Step, ToolSpec, Trajectory, UserTurn
     from reactune.curation.labelling import label
     from reactune.curation.select import curate
     from reactune.dialects import get_dialect
-    from reactune.estimating.stage import estimate
     from reactune.evaluation.calibration import calibrate
     from reactune.evaluation.stage import evaluate
     from reactune.formatting.examples import format_runs
     from reactune.formatting.export import export
     from reactune.importers.logs import import_logs
-    from reactune.improving.stage import improve
-    from reactune.jobs.launch import serve_jobs
-    from reactune.knowledge.index import index
-    from reactune.knowledge.searching import search
     from reactune.reporting import write_report
-    from reactune.starter import init
+    from reactune.serving.gateway import gateway
+    from reactune.serving.jobs.launch import serve_jobs
+    from reactune.serving.serve import serve
+    from reactune.serving.switch import switch
+    from reactune.serving.verify import verify
     from reactune.store.records import read_records
+    from reactune.store.tasks import Task, read_tasks
     from reactune.store.trajectories import read_trajectories
-    from reactune.switching.launch import gateway
-    from reactune.switching.releases import gate, promote, rollback
-    from reactune.switching.remote import switch
-    from reactune.tasks import Task, read_tasks
-    from reactune.trajectory import Call, Step, ToolSpec, Trajectory, UserTurn
-    from reactune.verifying import verify
-    from reactune.workflow import run, serve, train
+    from reactune.tools.knowledge.index import index
+    from reactune.tools.knowledge.searching import search
+    from reactune.workflows.ask import ask
+    from reactune.workflows.doctor import doctor
+    from reactune.workflows.estimate.stage import estimate
+    from reactune.workflows.improve.stage import improve
+    from reactune.workflows.init import init
+    from reactune.workflows.promote import gate, promote, rollback
+    from reactune.workflows.run import run, train
     from reactune_serve.base.errors import InputError, ReactuneError
 
 _MODULES = {
-    "reactune.asking": ["ask"],
-    "reactune.starter": ["init"],
-    "reactune.checkup": ["doctor"],
-    "reactune.estimating.stage": ["estimate"],
-    "reactune.jobs.launch": ["serve_jobs"],
-    "reactune.knowledge.index": ["index"],
-    "reactune.knowledge.searching": ["search"],
+    "reactune.workflows.ask": ["ask"],
+    "reactune.workflows.init": ["init"],
+    "reactune.workflows.doctor": ["doctor"],
+    "reactune.workflows.estimate.stage": ["estimate"],
+    "reactune.serving.jobs.launch": ["serve_jobs"],
+    "reactune.tools.knowledge.index": ["index"],
+    "reactune.tools.knowledge.searching": ["search"],
     "reactune.agent.environment": ["Environment"],
-    "reactune.collecting.teacher": ["collect"],
+    "reactune.collection.teacher": ["collect"],
     "reactune.config": ["Config", "load_config"],
     "reactune.curation.labelling": ["label"],
     "reactune.curation.select": ["curate"],
@@ -58,17 +59,18 @@ _MODULES = {
     "reactune.formatting.examples": ["format_runs"],
     "reactune.formatting.export": ["export"],
     "reactune.importers.logs": ["import_logs"],
-    "reactune.improving.stage": ["improve"],
+    "reactune.workflows.improve.stage": ["improve"],
     "reactune.reporting": ["write_report"],
     "reactune.store.records": ["read_records"],
     "reactune.store.trajectories": ["read_trajectories"],
-    "reactune.switching.launch": ["gateway"],
-    "reactune.switching.releases": ["gate", "promote", "rollback"],
-    "reactune.switching.remote": ["switch"],
-    "reactune.tasks": ["Task", "read_tasks"],
-    "reactune.trajectory": ["Call", "Step", "ToolSpec", "Trajectory", "UserTurn"],
-    "reactune.verifying": ["verify"],
-    "reactune.workflow": ["run", "serve", "train"],
+    "reactune.serving.gateway": ["gateway"],
+    "reactune.workflows.promote": ["gate", "promote", "rollback"],
+    "reactune.serving.switch": ["switch"],
+    "reactune.store.tasks": ["Task", "read_tasks"],
+    "reactune.core.trajectory": ["Call", "Step", "ToolSpec", "Trajectory", "UserTurn"],
+    "reactune.serving.verify": ["verify"],
+    "reactune.workflows.run": ["run", "train"],
+    "reactune.serving.serve": ["serve"],
     "reactune_serve.base.errors": ["InputError", "ReactuneError"],
 }
 

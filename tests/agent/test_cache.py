@@ -4,7 +4,7 @@ import httpx2
 import pytest
 
 import reactune
-from reactune.caching.wording import readings
+from reactune.llm.rewording import readings
 from support import solve, wait_for
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import reactune
 from reactune.examples import hotpotqa
-from reactune.knowledge.documents import read_passages
+from reactune.tools.knowledge.documents import read_passages
 from support import ROOT, cli_json, read_lines, use_tool, write_lines
 
 PDF = b"""%PDF-1.4

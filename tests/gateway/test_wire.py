@@ -2,8 +2,8 @@ import pytest
 
 import reactune
 from provider import delta
-from reactune.traffic.clients import Client
-from reactune.traffic.scratchpads import scratchpad_start
+from reactune.prompts.clients import Client
+from reactune.prompts.scratchpads import scratchpad_start
 from reactune_serve.gateway.spending import estimate
 from reactune_serve.protocols.replies import read_reply
 

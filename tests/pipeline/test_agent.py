@@ -6,10 +6,10 @@ import pytest
 
 from reactune import Environment, InputError, Task
 from reactune.agent.budget import Budget
-from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent
 from reactune.agent.policies import Speaker
 from reactune.config.agent import AgentSettings, BudgetSettings
+from reactune.llm.client import Endpoint
 from reactune.tools.functions import FunctionTool
 from support import cli, cli_json, completion, failure
 

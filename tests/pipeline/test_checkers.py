@@ -1,7 +1,7 @@
 import pytest
 
 from reactune import Task
-from reactune.checkers import exact, f1, numeric, token_f1
+from reactune.agent.checkers import exact, f1, numeric, token_f1
 
 
 @pytest.mark.parametrize(

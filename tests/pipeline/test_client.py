@@ -4,7 +4,7 @@ from email.utils import formatdate
 
 import pytest
 
-from reactune.agent.client import Endpoint, EndpointError, RequestError
+from reactune.llm.client import Endpoint, EndpointError, RequestError
 from support import completion, failure
 
 SAID = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from reactune import InputError, collect, load_config, read_trajectories
-from reactune.collecting.teacher import collect_runs
+from reactune.collection.teacher import collect_runs
 from reactune_serve.base.locks import exclusive
 from support import (
     REACTUNE,

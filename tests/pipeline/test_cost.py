@@ -1,9 +1,9 @@
 import pytest
 
 from reactune import load_config
+from reactune.core.trajectory import Origin, Usage
 from reactune.evaluation.cost import Prices, costs
 from reactune.reporting.table import money
-from reactune.trajectory import Origin, Usage
 from support import fruit_run
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from reactune import InputError, curate, load_config, read_trajectories
+from reactune.core.trajectory import Malformed, Step
 from reactune.curation.split import hold_out
-from reactune.trajectory import Malformed, Step
 from support import cli_json, fruit_run, read_lines, refusal, write_lines, write_runs
 
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reactune.core.trajectory import Call, Step, ToolSpec
 from reactune.dialects import DIALECTS
 from reactune.dialects.outside import describe_step
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.trajectory import Call, Step, ToolSpec
 from support import ROOT, cli, read_lines, spec
 
 CASES = read_lines(ROOT / "tests" / "cases" / "replies.jsonl")

@@ -5,10 +5,10 @@ from collections import Counter
 import pytest
 
 from reactune import Call, Step, Task, collect, load_config, read_tasks, read_trajectories
+from reactune.config.workdir import Workdir
 from reactune.dialects import DIALECTS
 from reactune.examples import stocks, tables
-from reactune.workdir import Workdir
-from reactune.workflow import prepare_examples
+from reactune.workflows.run import prepare_examples
 from support import ROOT, read_lines, use_tool, write_lines
 
 STOCKS = ROOT / "data" / "stocks"

@@ -12,7 +12,7 @@ from reactune import (
     load_config,
     read_trajectories,
 )
-from reactune.trajectory import Malformed
+from reactune.core.trajectory import Malformed
 from support import cli, fruit_run, read_lines, spec, write_runs
 
 

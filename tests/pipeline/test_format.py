@@ -1,8 +1,8 @@
 import pytest
 
 from reactune import InputError, collect, format_runs, load_config
+from reactune.core.trajectory import Call, Malformed, Step
 from reactune.dialects import DIALECTS
-from reactune.trajectory import Call, Malformed, Step
 from support import cli_json, completion, fruit_run, read_lines, write_lines, write_runs
 
 

@@ -7,11 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reactune import Call, Config, Step
+from reactune.core.trajectory import Malformed, Origin
 from reactune.evaluation.causes import cause
 from reactune.evaluation.gate import decide
 from reactune.evaluation.metrics import pass_k, summarise, wilson
 from reactune.evaluation.paired import Pairs
-from reactune.trajectory import Malformed, Origin
 from support import fruit_run
 
 OUTCOMES = {"+": "success", "-": "failure", "!": None}

@@ -7,7 +7,7 @@ import pytest
 
 from logs import SPANS, otlp
 from reactune import import_logs, read_trajectories
-from reactune.importers.messages import is_error
+from reactune.dialects.messages import is_error
 from support import cli_json, read_lines, write_lines
 
 ASKED = {"role": "user", "content": "Hi"}

@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from reactune import Call, Environment, Step
-from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent
 from reactune.evaluation.arms import Arm
 from reactune.evaluation.replay import Replay
+from reactune.llm.client import Endpoint
 from support import fruit_run
 
 FIG, PLUM, YAM = (f"Action: price\nAction Input: {name}" for name in ("fig", "plum", "yam"))

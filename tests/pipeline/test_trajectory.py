@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reactune import InputError, read_trajectories
-from reactune.store.delta import apply_delta, make_delta
-from reactune.trajectory import Exchange, Step, Usage
+from reactune.core.delta import apply_delta, make_delta
+from reactune.core.trajectory import Exchange, Step, Usage
 from support import fruit_run, write_lines, write_runs
 
 values = st.recursive(

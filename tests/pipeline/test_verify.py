@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 import reactune
-from reactune.verifying import require_identity
+from reactune.serving.verify import require_identity
 from reactune_serve.engines.server import start_server
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import ModelFolder

@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 
 import reactune
-from reactune.caching.replies import ReplyCache
-from reactune.jobs.store import Jobs
+from reactune.config.thresholds import read_calibration
+from reactune.llm.cache import ReplyCache
+from reactune.serving.jobs.store import Jobs
+from reactune.serving.students import TunedStudent
 from reactune.store.manifest import read_summary
-from reactune.switching.students import TunedStudent
-from reactune.switching.thresholds import read_calibration
 from reactune_serve.gateway.state import Route, State
 from reactune_serve.model.folder import ModelFolder
 from reactune_train.examples import read_examples

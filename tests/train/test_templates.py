@@ -7,10 +7,10 @@ import pytest
 
 from reactune import InputError
 from reactune.config.data import FormatSettings
+from reactune.core.trajectory import Call, Step, UserTurn
 from reactune.dialects import DIALECTS
 from reactune.dialects.conversation import preamble
 from reactune.formatting.rows import to_row
-from reactune.trajectory import Call, Step, UserTurn
 from reactune_train.examples import Example
 from reactune_train.sequences import Tokenizer
 from reactune_train.settings import TrainSettings

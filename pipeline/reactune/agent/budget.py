@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from reactune.config.agent import BudgetSettings
-from reactune.trajectory import Step, Trajectory, Usage
+from reactune.core.trajectory import Step, Trajectory, Usage
 from reactune_serve.base.errors import ReactuneError
 from reactune_serve.base.progress import note
 from reactune_serve.protocols.tokens import estimate

@@ -6,13 +6,14 @@ from reactune.agent.budget import Budget
 from reactune.agent.environment import load_environment
 from reactune.agent.loop import Agent
 from reactune.config.schema import Config
+from reactune.core.trajectory import Trajectory, Usage
 from reactune.importers.conversion import convert
 from reactune.importers.rejects import Reject
 from reactune.importers.sources import Source
-from reactune.knowledge.searching import get_ready
-from reactune.prices import teacher_price
-from reactune.trajectory import Json, Trajectory, Usage
+from reactune.llm.prices import teacher_price
+from reactune.tools.knowledge.searching import get_ready
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 
 
 def build_agent(config: Config, sampling: Json | None = None) -> Agent:

@@ -11,17 +11,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from reactune import checkers
+from reactune.agent import checkers
 from reactune.config.load import unknown_key
 from reactune.config.schema import Config, Source
-from reactune.knowledge.searching import searcher
-from reactune.store.manifest import fingerprint
-from reactune.tasks import Task
+from reactune.core.json_values import fingerprint
+from reactune.core.trajectory import Step
+from reactune.store.tasks import Task
 from reactune.tools.base import Tool
 from reactune.tools.fan_out import MapReduce
 from reactune.tools.human import AskHuman
+from reactune.tools.knowledge.searching import searcher
 from reactune.tools.openapi import openapi_tools
-from reactune.trajectory import Step
 from reactune_serve.base.errors import InputError, ReactuneError, require_extra
 
 

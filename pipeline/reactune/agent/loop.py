@@ -7,20 +7,11 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from reactune.agent.budget import Allowance, Budget
-from reactune.agent.client import ContextFullError, RequestError
 from reactune.agent.environment import Environment
-from reactune.agent.quirks import with_provider_fields
+from reactune.agent.escalation import failed_calls
 from reactune.config.agent import AgentSettings, BudgetSettings
-from reactune.dialects import get_dialect
-from reactune.dialects.conversation import preamble, write_turns
-from reactune.dialects.thoughts import with_thought
-from reactune.switching.judging import failed_calls
-from reactune.tasks import Task
-from reactune.tools.functions import as_tool
-from reactune.tools.threads import in_thread
-from reactune.trajectory import (
+from reactune.core.trajectory import (
     Call,
-    Json,
     Origin,
     Role,
     Step,
@@ -29,7 +20,16 @@ from reactune.trajectory import (
     Trajectory,
     UserTurn,
 )
+from reactune.dialects import get_dialect
+from reactune.dialects.conversation import preamble, write_turns
+from reactune.dialects.thoughts import with_thought
+from reactune.llm.client import ContextFullError, RequestError
+from reactune.llm.quirks import with_provider_fields
+from reactune.store.tasks import Task
+from reactune.tools.functions import as_tool
+from reactune.tools.threads import in_thread
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import scrub
 from reactune_serve.model.control_tokens import unescape
 
@@ -200,7 +200,7 @@ class Agent:
 
 @dataclass(frozen=True)
 class Errand:
-    """One run in progress, as its tools see it."""
+    """One run in progress. Its tools see it as a `ToolContext`."""
 
     agent: Agent
     policy: Policy
@@ -209,6 +209,17 @@ class Errand:
     allowance: Allowance
     watch: Watch | None
     nested: bool
+
+    @property
+    def settings(self) -> AgentSettings:
+        return self.agent.settings
+
+    @property
+    def can_wait(self) -> bool:
+        return self.watch is not None and not self.nested
+
+    async def run_subtask(self, task: Task, watch: Watch) -> Trajectory:
+        return await self.agent.run(self.policy, task, watch=watch, parent=self)
 
     def report(self) -> None:
         if self.watch:

@@ -4,13 +4,14 @@ import time
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from reactune.agent.client import ContextFullError, Reply
+from reactune.agent.escalation import caution, confidence, failed_calls, is_stuck, step_fault
 from reactune.agent.loop import Agent, Lost
-from reactune.store.delta import make_delta
-from reactune.store.manifest import fingerprint
-from reactune.switching.judging import caution, confidence, failed_calls, is_stuck, step_fault
-from reactune.tasks import Task
-from reactune.trajectory import Exchange, Json, Role, Step, Trajectory, total_usage
+from reactune.core.delta import make_delta
+from reactune.core.json_values import fingerprint
+from reactune.core.trajectory import Exchange, Role, Step, Trajectory, total_usage
+from reactune.llm.client import ContextFullError, Reply
+from reactune.store.tasks import Task
+from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.protocols.next_best import SCORED, second_guess
 

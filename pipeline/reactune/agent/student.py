@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from reactune.agent.client import Endpoint
 from reactune.agent.loop import Agent
 from reactune.config.data import RECORDED
 from reactune.config.schema import Config
+from reactune.core.trajectory import Trajectory
 from reactune.dialects import get_dialect
 from reactune.dialects.constraints import constraint
-from reactune.trajectory import Trajectory
+from reactune.llm.client import Endpoint
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.secrets import STUDENT_KEY_ENV
 from reactune_serve.engines.server import Server

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import typer
 
-from reactune.cli import agent, data, gateway, inspect, judging, model
+from reactune.cli import agent, data, evaluation, gateway, inspect, model
 from reactune_serve.base.errors import InputError, ReactuneError
 
 app = typer.Typer(
@@ -32,13 +32,13 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "verify": model.verify,
     "gateway": gateway.gateway,
     "switch": gateway.switch,
-    "eval": judging.eval_,
-    "report": judging.report,
-    "gate": judging.gate,
-    "calibrate": judging.calibrate,
-    "improve": judging.improve,
-    "promote": judging.promote,
-    "rollback": judging.rollback,
+    "eval": evaluation.eval_,
+    "report": evaluation.report,
+    "gate": evaluation.gate,
+    "calibrate": evaluation.calibrate,
+    "improve": evaluation.improve,
+    "promote": evaluation.promote,
+    "rollback": evaluation.rollback,
     "ask": agent.ask,
     "jobs": agent.jobs,
     "index": agent.index,

@@ -44,7 +44,7 @@ def ask(
     as_json: AsJson = False,
 ) -> None:
     """Run the agent once: on the live teacher if there is one, else on the tuned model."""
-    from reactune.showing import event_text, print_text
+    from reactune.cli.showing import event_text, print_text
 
     last: dict[str, Any] = {}
 
@@ -110,7 +110,7 @@ def index(
     as_json: AsJson = False,
 ) -> None:
     """Index a folder of documents, reading only what has changed."""
-    from reactune.showing import passages_text, print_text
+    from reactune.cli.showing import passages_text, print_text
 
     flags = [f"knowledge.folder={folder}"] if folder else []
     settings = reactune.load_config(config, [*(overrides or ()), *flags])

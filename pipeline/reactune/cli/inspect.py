@@ -17,7 +17,7 @@ def parse(
 ) -> None:
     """Parse one reply from stdin, and print what it says as JSON."""
     from reactune.dialects.outside import describe_step, read_reply
-    from reactune.importers.schemas import read_tools_file
+    from reactune.dialects.schemas import read_tools_file
 
     reader, specs = reactune.get_dialect(dialect), read_tools_file(tools)
     text = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
@@ -38,7 +38,7 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Print a run, a reject, or an example as train.model sees it with its trained tokens."""
-    from reactune.showing import print_text, show_record
+    from reactune.cli.showing import print_text, show_record
 
     settings = reactune.load_config(config, overrides or ())
     text, fields = show_record(file, index, settings, reason, run_id)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import reactune
-from reactune.cli.judging import print_report
+from reactune.cli.evaluation import print_report
 from reactune.cli.options import (
     AsJson,
     ConfigFile,
@@ -16,7 +16,7 @@ from reactune.cli.options import (
     print_json,
     print_summary,
 )
-from reactune.workdir import Workdir
+from reactune.config.workdir import Workdir
 
 
 def run(

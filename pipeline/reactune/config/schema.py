@@ -26,7 +26,7 @@ from reactune.config.data import (
     LogSettings,
     RedactSettings,
 )
-from reactune.config.evidence import (
+from reactune.config.evaluation import (
     CalibrateSettings,
     CostSettings,
     EvalSettings,

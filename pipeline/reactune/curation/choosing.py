@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from statistics import median
 
 from reactune.config.schema import Config
-from reactune.curation.cards import Card
 from reactune.curation.duplicates import find_duplicates
+from reactune.curation.signatures import Card
 
 Cards = dict[int, Card]
 

@@ -5,8 +5,8 @@ from collections import defaultdict
 from functools import partial
 
 from reactune.config.schema import Config
-from reactune.curation.cards import PERMUTATIONS, Card
-from reactune.engines import map_batches
+from reactune.curation.signatures import PERMUTATIONS, Card
+from reactune.parallel import map_batches
 
 Numbered = list[tuple[int, Card]]
 

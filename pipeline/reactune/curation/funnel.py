@@ -1,6 +1,6 @@
 """What each filter took, as rows for the terminal, the report and a dataset's card."""
 
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 HEADINGS = ("", "runs dropped", "runs left", "steps masked")
 

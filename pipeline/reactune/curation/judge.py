@@ -10,13 +10,14 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from reactune.agent.client import Endpoint, RequestError
-from reactune.agent.concurrency import concurrently
 from reactune.config.schema import Config
-from reactune.dialects.base import dump, message_text
+from reactune.core.json_values import dump, fingerprint
+from reactune.core.trajectory import Outcome, Trajectory, UserTurn
+from reactune.dialects.base import message_text
+from reactune.llm.client import Endpoint, RequestError
+from reactune.parallel.concurrency import concurrently
 from reactune.redaction import Redactor
-from reactune.store.manifest import fingerprint
-from reactune.trajectory import Json, Outcome, Trajectory, UserTurn
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
 from reactune_serve.protocols import tokens

@@ -7,11 +7,12 @@ from pathlib import Path
 from reactune.agent.environment import load_environment
 from reactune.agent.loop import judge
 from reactune.config.schema import Config
+from reactune.core.trajectory import Trajectory
 from reactune.curation.judge import judged
+from reactune.store.tasks import Task, question_key, read_tasks
 from reactune.store.trajectories import read_trajectories, write_trajectories
-from reactune.tasks import Task, question_key, read_tasks
-from reactune.trajectory import Json, Trajectory
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import counting
 
 

@@ -9,27 +9,28 @@ from typing import TextIO
 
 from reactune.agent.environment import load_environment
 from reactune.config.schema import Config
-from reactune.curation.cards import Card
+from reactune.core.json_values import dump, fingerprint
+from reactune.core.trajectory import ToolSpec
 from reactune.curation.choosing import choose
+from reactune.curation.filter_chain import Sieve
 from reactune.curation.filters import Filter
 from reactune.curation.filters.leaks import HeldOut
 from reactune.curation.labelling import can_label, labelled
-from reactune.curation.sieve import Sieve
+from reactune.curation.signatures import Card
 from reactune.curation.split import split_by_group
-from reactune.dialects.base import dump
-from reactune.engines import map_batches
-from reactune.importers.schemas import read_tools_file
+from reactune.dialects.schemas import read_tools_file
+from reactune.parallel import map_batches
 from reactune.redaction.runs import IN_PROMPT, Redactor
 from reactune.store.entries import Entry
-from reactune.store.manifest import beside, fingerprint, produce, read_summary
+from reactune.store.manifest import beside, produce, read_summary
 from reactune.store.records import read_entries
 from reactune.store.spool import spool
+from reactune.store.tasks import Task, read_tasks
 from reactune.store.trajectories import read_trajectories
-from reactune.tasks import Task, read_tasks
 from reactune.tools.functions import as_tool
-from reactune.trajectory import Json, ToolSpec
 from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import counting, note
 
 _FIXES = {

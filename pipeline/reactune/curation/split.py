@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from reactune.config.data import CurateSettings
-from reactune.curation.cards import Card
+from reactune.core.json_values import fingerprint
+from reactune.core.trajectory import Trajectory
 from reactune.curation.filters.basics import incomplete, outcome
-from reactune.store.manifest import fingerprint
+from reactune.curation.signatures import Card
+from reactune.store.tasks import question_key
 from reactune.store.trajectories import read_trajectories
-from reactune.tasks import question_key
-from reactune.trajectory import Trajectory
 from reactune_serve.base.errors import InputError
 
 

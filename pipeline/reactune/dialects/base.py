@@ -1,14 +1,13 @@
 """What every dialect does, and the parts that they do alike."""
 
-import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from reactune.core.json_values import as_text, dump
+from reactune.core.trajectory import Cause, Malformed, Step, ToolSpec
 from reactune.dialects.reasoning import split_reasoning
-from reactune.trajectory import Cause, Json, Malformed, Step, ToolSpec
-
-_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False)
+from reactune_serve.base.json_values import Json
 
 Tools = Sequence[ToolSpec] | None
 """None stands for a log without schemas: any tool and any arguments are accepted."""
@@ -99,14 +98,6 @@ def message_text(message: Json) -> str:
         parts = (part.get("text") if isinstance(part, dict) else part for part in content)
         return "".join(part for part in parts if isinstance(part, str))
     return "" if content is None else as_text(content)
-
-
-def dump(value: Any) -> str:
-    return _ENCODER.encode(value)
-
-
-def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else dump(value)
 
 
 def assistant(*lines: str) -> Json:

@@ -6,7 +6,9 @@ Brackets hold a tool's one text argument, or a JSON object where plain text woul
 import re
 from collections.abc import Sequence
 
-from reactune.dialects.base import Dialect, MalformedError, Tools, assistant, dump
+from reactune.core.json_values import dump
+from reactune.core.trajectory import Step, ToolSpec
+from reactune.dialects.base import Dialect, MalformedError, Tools, assistant
 from reactune.dialects.calls import call_from_text, checked_call, find_tool, sole_parameter
 from reactune.dialects.labels import (
     PLAIN_THOUGHT,
@@ -18,7 +20,7 @@ from reactune.dialects.labels import (
 )
 from reactune.dialects.react import describe_arguments
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.trajectory import Json, Step, ToolSpec
+from reactune_serve.base.json_values import Json
 
 _OPENING = re.compile(r"\s*[*`]{0,3}([^\[【［\n]{0,128})([\[【［]?)")
 _BARE_ACTION = re.compile(r"^[*`]{0,3}([\w.-]{1,128})\[", re.MULTILINE)

@@ -12,9 +12,11 @@ from jsonschema.validators import extend
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from reactune.dialects.base import MalformedError, Tools, dump
+from reactune.core.json_values import dump
+from reactune.core.trajectory import Call, ToolSpec
+from reactune.dialects.base import MalformedError, Tools
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.trajectory import Call, Json, ToolSpec
+from reactune_serve.base.json_values import Json
 
 UNNAMED_PARAMETER = "input"
 """The name given to a bare input when a log has no schema to name it."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
-from reactune.dialects.base import Dialect, dump
+from reactune.core.json_values import dump
+from reactune.core.trajectory import ToolSpec
+from reactune.dialects.base import Dialect
 from reactune.dialects.json_object import FINISH
-from reactune.trajectory import Json, ToolSpec
+from reactune_serve.base.json_values import Json
 
 
 def constraint(dialect: Dialect, tools: Sequence[ToolSpec], *, bare_input: bool = False) -> Json:

@@ -4,9 +4,10 @@ is trained on what it will be sent."""
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from reactune.core.trajectory import Call, Step, ToolSpec, UserTurn
 from reactune.dialects.base import Dialect
 from reactune.dialects.native import tool_schema
-from reactune.trajectory import Call, Json, Step, ToolSpec, UserTurn
+from reactune_serve.base.json_values import Json
 from reactune_serve.model.control_tokens import escape
 
 

@@ -4,10 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from reactune.dialects.base import Dialect, MalformedError, Tools, as_text, assistant, dump
+from reactune.core.json_values import as_text, dump
+from reactune.core.trajectory import Step, ToolSpec
+from reactune.dialects.base import Dialect, MalformedError, Tools, assistant
 from reactune.dialects.calls import checked_call, find_tool
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.trajectory import Json, Step, ToolSpec
+from reactune_serve.base.json_values import Json
 
 FINISH = ToolSpec(
     name="TaskCompleteTool",

@@ -7,9 +7,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from reactune.dialects.base import Dialect, MalformedError, Tools, dump
+from reactune.core.json_values import dump
+from reactune.core.trajectory import Call, Step, ToolSpec
+from reactune.dialects.base import Dialect, MalformedError, Tools
 from reactune.dialects.calls import checked_call, find_tool, read_json
-from reactune.trajectory import Call, Json, Step, ToolSpec
+from reactune_serve.base.json_values import Json
 
 _MARKUP = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|<\|tool_call")
 

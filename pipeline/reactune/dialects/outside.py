@@ -2,7 +2,8 @@
 
 import json
 
-from reactune.trajectory import Json, Step
+from reactune.core.trajectory import Step
+from reactune_serve.base.json_values import Json
 
 
 def read_reply(text: str) -> str | Json:

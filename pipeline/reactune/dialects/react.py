@@ -6,7 +6,9 @@ The structured-chat variant, a fenced `{"action", "action_input"}` after `Action
 import re
 from collections.abc import Sequence
 
-from reactune.dialects.base import Dialect, MalformedError, Tools, as_text, assistant, dump
+from reactune.core.json_values import as_text, dump
+from reactune.core.trajectory import Call, Step, ToolSpec
+from reactune.dialects.base import Dialect, MalformedError, Tools, assistant
 from reactune.dialects.calls import call_from_text, checked_call, find_tool, read_json
 from reactune.dialects.labels import (
     PLAIN_THOUGHT,
@@ -19,7 +21,7 @@ from reactune.dialects.labels import (
     unprotect,
     visible_steps,
 )
-from reactune.trajectory import Call, Json, Step, ToolSpec
+from reactune_serve.base.json_values import Json
 
 _OBJECT_START = re.compile(r"\s*(?:`{1,4}[\w+-]*\s*)?(?=\{)")
 _BLOB_START = re.compile(r"\{\s*[\"'“]action(?:_input)?[\"'”]")

@@ -2,8 +2,9 @@
 
 import re
 
+from reactune.core.trajectory import Step, UserTurn
 from reactune.dialects.base import Dialect, Tools
-from reactune.trajectory import Json, Step, UserTurn
+from reactune_serve.base.json_values import Json
 
 _SENTENCE_END = re.compile(r"(?<=[^\sA-Z]{2}[.!?])\s+(?=[A-Z\d\"'])|(?<=[。！？])|\n")
 

@@ -7,15 +7,15 @@ from reactune.agent.budget import Budget
 from reactune.agent.build import build_agent
 from reactune.agent.loop import Agent
 from reactune.agent.student import base_agent, tuned_agent
-from reactune.collecting.teacher import scripted, teacher_agent
+from reactune.collection.teacher import scripted, teacher_agent
 from reactune.config.agent import BudgetSettings
-from reactune.config.evidence import ArmName
+from reactune.config.evaluation import ArmName
 from reactune.config.schema import Config
+from reactune.config.thresholds import calibrated
+from reactune.config.workdir import Workdir
+from reactune.core.trajectory import Trajectory
+from reactune.serving.switch import on_duty
 from reactune.store.trajectories import read_trajectories
-from reactune.switching.remote import on_duty
-from reactune.switching.thresholds import calibrated
-from reactune.trajectory import Trajectory
-from reactune.workdir import Workdir
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.model.folder import ModelFolder, Servable
 

@@ -4,17 +4,18 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+from reactune.agent.escalation import unsure
 from reactune.config.schema import Config
+from reactune.config.thresholds import Calibration, Point, set_by_hand
+from reactune.config.workdir import Workdir
+from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import build_arm, can_ask_teacher, student_arm
+from reactune.evaluation.evaluator import Trial
 from reactune.evaluation.held_out import choose_bench
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.metrics import escalations, success
-from reactune.evaluation.trial import Trial
-from reactune.switching.judging import unsure
-from reactune.switching.thresholds import Calibration, Point, set_by_hand
-from reactune.trajectory import Json, Trajectory
-from reactune.workdir import Workdir
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
 from reactune_serve.model.folder import ModelFolder

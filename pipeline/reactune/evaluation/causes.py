@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from reactune.core.trajectory import Trajectory
 from reactune.evaluation.logged import call_key
-from reactune.trajectory import Trajectory
 
 CAUSES = ("format", "tool", "arguments", "loop", "answer")
 

@@ -16,19 +16,19 @@ from pathlib import Path
 import httpx2
 
 from reactune.agent.loop import judge
-from reactune.collecting.runner import Sample
+from reactune.collection.runner import Sample
 from reactune.config.agent import CacheSettings
 from reactune.config.schema import Config
-from reactune.dialects.base import as_text, dump
+from reactune.core.json_values import as_text, dump, fingerprint
+from reactune.core.trajectory import Origin, Trajectory, UserTurn
 from reactune.evaluation.arms import Arm, can_ask_teacher
+from reactune.evaluation.evaluator import Play
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.sessions import Sessions
-from reactune.evaluation.trial import Play
-from reactune.store.manifest import file_hash, fingerprint
-from reactune.switching.launch import gateway
-from reactune.tasks import Task
+from reactune.serving.gateway import gateway
+from reactune.store.manifest import file_hash
+from reactune.store.tasks import Task
 from reactune.tools.threads import in_thread
-from reactune.trajectory import Origin, Trajectory, UserTurn
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.secrets import scrub
 from reactune_serve.engines.server import Server

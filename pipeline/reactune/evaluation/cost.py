@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from reactune.config.schema import Config
+from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import STUDENTS
-from reactune.prices import NoPriceError, teacher_price
-from reactune.trajectory import Json, Trajectory
+from reactune.llm.prices import NoPriceError, teacher_price
+from reactune_serve.base.json_values import Json
 
 _SELF_HOSTED = ("vllm", "embedded")
 _SCRIPTED = "its teacher is a script, which has no price"

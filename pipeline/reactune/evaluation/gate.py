@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from reactune.config.evidence import GateSettings
+from reactune.config.evaluation import GateSettings
+from reactune.core.trajectory import Outcome, Trajectory
 from reactune.evaluation.paired import Pairs
-from reactune.trajectory import Json, Outcome, Trajectory
+from reactune_serve.base.json_values import Json
 
 _JUDGED: tuple[Outcome, Outcome] = ("success", "failure")
 

@@ -4,7 +4,9 @@ from itertools import chain
 from pathlib import Path
 
 from reactune.config.data import RECORDED
+from reactune.config.rounds import trained_on
 from reactune.config.schema import Config
+from reactune.config.workdir import Workdir
 from reactune.curation.filters.leaks import HeldOut
 from reactune.curation.split import hold_out
 from reactune.evaluation.command import CommandTasks
@@ -13,11 +15,9 @@ from reactune.evaluation.replay import Replay
 from reactune.evaluation.steps import LoggedSteps
 from reactune.importers.recordings import holds_exchanges
 from reactune.importers.sources import find_sources
-from reactune.improving.rounds import trained_on
 from reactune.store.manifest import file_hash
+from reactune.store.tasks import Task, read_tasks
 from reactune.store.trajectories import read_trajectories
-from reactune.tasks import Task, read_tasks
-from reactune.workdir import Workdir
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.progress import note
 from reactune_serve.model.folder import ModelFolder

@@ -6,21 +6,22 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from statistics import fmean
 
-from reactune.agent.client import Reply
+from reactune.agent.checkers import token_f1
 from reactune.agent.environment import load_environment
 from reactune.agent.loop import judge
 from reactune.agent.policies import Cascade, Speaker
 from reactune.agent.student import require_own_dialect, student_endpoint
-from reactune.checkers import token_f1
-from reactune.collecting.runner import Sample, plan, player
-from reactune.collecting.teacher import scripted, teacher_agent, teacher_endpoint
+from reactune.collection.runner import Sample, plan, player
+from reactune.collection.teacher import scripted, teacher_agent, teacher_endpoint
 from reactune.config.schema import Config
+from reactune.core.json_values import fingerprint
+from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import Arm
+from reactune.evaluation.evaluator import Play
 from reactune.evaluation.metrics import success
-from reactune.evaluation.trial import Play
-from reactune.store.manifest import fingerprint
-from reactune.tasks import Task
-from reactune.trajectory import Json, Trajectory
+from reactune.llm.client import Reply
+from reactune.store.tasks import Task
+from reactune_serve.base.json_values import Json
 from reactune_serve.engines.server import Server
 
 

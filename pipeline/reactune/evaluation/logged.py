@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from reactune.agent.client import Reply
+from reactune.agent.checkers import tokens
 from reactune.agent.loop import Agent
-from reactune.checkers import tokens
-from reactune.dialects.base import dump
-from reactune.formatting.recorded import prompt_of, recorded_steps, student_request
-from reactune.store.manifest import fingerprint
-from reactune.traffic.clients import client_of
-from reactune.trajectory import Call, Json, Step, Trajectory, UserTurn
+from reactune.core.json_values import dump, fingerprint
+from reactune.core.trajectory import Call, Step, Trajectory, UserTurn
+from reactune.llm.client import Reply
+from reactune.prompts.clients import client_of
+from reactune.prompts.recorded import prompt_of, recorded_steps, student_request
+from reactune_serve.base.json_values import Json
 
 _OPERATOR = re.compile(r"[+*/<>=%^|]|!=| - ")
 

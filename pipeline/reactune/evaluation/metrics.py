@@ -5,8 +5,9 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from reactune.core.trajectory import Trajectory, total_usage
 from reactune.evaluation.paired import Z95
-from reactune.trajectory import Json, Trajectory, total_usage
+from reactune_serve.base.json_values import Json
 
 
 def success(runs: Sequence[Trajectory]) -> Json:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import orjson
 
-from reactune.traffic.rebuild import rebuild
-from reactune.trajectory import Exchange, Json, Step, Trajectory, usage_of
-from reactune_serve.base.json_values import loads
+from reactune.core.trajectory import Exchange, Step, Trajectory, usage_of
+from reactune.importers.rebuilding.rebuild import rebuild
+from reactune_serve.base.json_values import Json, loads
 from reactune_serve.gateway.recording import PATTERN
 from reactune_serve.protocols.replies import read_reply
 

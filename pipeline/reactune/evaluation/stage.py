@@ -4,21 +4,22 @@ import json
 from pathlib import Path
 from typing import get_args
 
-from reactune.collecting import teacher
-from reactune.config.evidence import ArmName
+from reactune.collection import teacher
+from reactune.config.evaluation import ArmName
 from reactune.config.schema import Config
+from reactune.config.workdir import Workdir
+from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import Arm, build_arm, can_ask_teacher
 from reactune.evaluation.causes import count_causes
+from reactune.evaluation.evaluator import Bench, Trial
 from reactune.evaluation.held_out import choose_bench
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.metrics import summarise
-from reactune.evaluation.trial import Bench, Trial
+from reactune.store.tasks import Task
 from reactune.store.trajectories import write_trajectories
-from reactune.tasks import Task
-from reactune.trajectory import Json, Trajectory
-from reactune.workdir import Workdir
 from reactune_serve.base.atomic import write_text
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
 

@@ -7,13 +7,14 @@ import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from reactune.agent.client import ContextFullError, Endpoint, RequestError
 from reactune.agent.student import student_endpoint
+from reactune.core.json_values import fingerprint
+from reactune.core.trajectory import Step, Trajectory, UserTurn
 from reactune.evaluation.arms import Arm
+from reactune.evaluation.evaluator import Play
 from reactune.evaluation.logged import difference, parse_reply, request_after
-from reactune.evaluation.trial import Play
-from reactune.store.manifest import fingerprint
-from reactune.trajectory import Json, Step, Trajectory, UserTurn
+from reactune.llm.client import ContextFullError, Endpoint, RequestError
+from reactune_serve.base.json_values import Json
 from reactune_serve.engines.server import Server
 
 

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from reactune.config.data import RECORDED, FormatSettings
+from reactune.core.json_values import dump, fingerprint
+from reactune.core.trajectory import Trajectory
 from reactune.dialects import UnrepresentableError, get_dialect
-from reactune.dialects.base import dump
 from reactune.dialects.conversation import preamble
-from reactune.formatting.recorded import prompt_of, recorded_rows
 from reactune.formatting.rows import own_prompt, to_row
+from reactune.prompts.prompt import Prompt
+from reactune.prompts.recorded import prompt_of, recorded_rows
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
-from reactune.store.manifest import fingerprint
+from reactune.store.tasks import question_key
 from reactune.store.trajectories import decode_run
-from reactune.tasks import question_key
-from reactune.traffic.prompts import Prompt
-from reactune.trajectory import Json, Trajectory
+from reactune_serve.base.json_values import Json
 
 MAX_PROMPTS = 16
 BRANCH = "#"

@@ -6,16 +6,17 @@ from pathlib import Path
 
 from reactune.config.data import RECORDED
 from reactune.config.schema import Config
-from reactune.engines import map_batches
+from reactune.core.json_values import fingerprint
 from reactune.formatting.batches import MAX_PROMPTS, Formatted, Formatter, Rewrite
+from reactune.parallel import map_batches
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
-from reactune.store.manifest import fingerprint, produce
+from reactune.store.manifest import produce
 from reactune.store.records import read_entries
 from reactune.store.trajectories import read_trajectories
-from reactune.trajectory import Json
 from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import counting, note
 
 

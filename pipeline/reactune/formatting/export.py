@@ -11,9 +11,9 @@ from reactune.curation.funnel import HEADINGS, funnel
 from reactune.formatting import targets
 from reactune.formatting.examples import write_examples
 from reactune.store.manifest import beside, read_summary
-from reactune.trajectory import Json
 from reactune_serve.base.atomic import atomic_folder, write_text
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 
 TARGETS = {
     "trl": targets.trl,

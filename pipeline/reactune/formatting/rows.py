@@ -1,12 +1,13 @@
 """Writes each run as one row of chat messages, in the student's dialect."""
 
 from reactune.config.data import FormatSettings
+from reactune.core.trajectory import Framing, Step, Trajectory, breaks_schema
 from reactune.curation.filters.basics import incomplete
 from reactune.dialects import Dialect, UnrepresentableError
 from reactune.dialects.conversation import preamble, write_turns
 from reactune.dialects.thoughts import with_thought
-from reactune.traffic.prompts import Prompt
-from reactune.trajectory import Framing, Json, Step, Trajectory, breaks_schema
+from reactune.prompts.prompt import Prompt
+from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.requests import CHAT, as_chat
 
 

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterator
 
+from reactune.core.json_values import dump
 from reactune.dialects import UnrepresentableError
-from reactune.dialects.base import dump
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 
 def openai(row: Json) -> Iterator[Json]:

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from pydantic_core import PydanticSerializationError
 
+from reactune.core.json_values import fingerprint
+from reactune.core.trajectory import Trajectory
+from reactune.dialects.schemas import SchemaGuesser
 from reactune.importers.conversion import convert
 from reactune.importers.mapping import Fields
 from reactune.importers.rejects import Reject
-from reactune.importers.schemas import SchemaGuesser
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
-from reactune.store.manifest import fingerprint
-from reactune.trajectory import Trajectory
 
 
 @dataclass

@@ -6,11 +6,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from reactune.dialects.base import Tools, as_text
-from reactune.importers.forms import FORMS
-from reactune.importers.hermes import without_markup
-from reactune.importers.mapping import Fields, remap
-from reactune.importers.messages import (
+from reactune.core.json_values import as_text, fingerprint
+from reactune.core.trajectory import Origin, Step, Trajectory, UserTurn
+from reactune.dialects.base import Tools
+from reactune.dialects.messages import (
     UNREADABLE,
     BadRecordError,
     cause_of,
@@ -18,15 +17,17 @@ from reactune.importers.messages import (
     outcome_of,
     read_messages,
 )
+from reactune.dialects.schemas import read_tools
+from reactune.dialects.transcript import split_transcripts
+from reactune.importers.forms import FORMS
+from reactune.importers.hermes import without_markup
+from reactune.importers.mapping import Fields, remap
 from reactune.importers.rejects import Reject
-from reactune.importers.schemas import read_tools
 from reactune.importers.shapes import text_of
-from reactune.importers.transcript import split_transcripts
 from reactune.store.entries import Entry
-from reactune.store.manifest import fingerprint
 from reactune.store.trajectories import is_trajectory
-from reactune.trajectory import Json, Origin, Step, Trajectory, UserTurn
 from reactune_serve.base.errors import first_problem
+from reactune_serve.base.json_values import Json
 
 OUTCOME_FIELDS = ("outcome", "success", "reward")
 

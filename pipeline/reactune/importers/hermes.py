@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from reactune.dialects.base import as_text, message_text
+from reactune.core.json_values import as_text
+from reactune.dialects.base import message_text
 from reactune.dialects.values import ValueSyntaxError, read_value
 from reactune.importers.shapes import unwrapped
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 _LISTING = re.compile(r"<tools>\s*(?=[\[{])")
 _BOILERPLATE = re.compile(r"You are a function calling AI model|^# Tools$", re.MULTILINE)

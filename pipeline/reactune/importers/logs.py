@@ -9,23 +9,24 @@ from pathlib import Path
 from typing import TextIO
 
 from reactune.config.schema import Config
-from reactune.dialects.base import dump
-from reactune.engines import map_batches
+from reactune.core.json_values import dump
+from reactune.core.trajectory import Trajectory
+from reactune.dialects.schemas import SchemaGuesser
 from reactune.importers.batches import Converted, convert_batch, tally
 from reactune.importers.forms import FORMS
 from reactune.importers.outcomes import Outcomes
+from reactune.importers.rebuilding.rebuild import rebuild
 from reactune.importers.recordings import holds_exchanges, read_exchanges
 from reactune.importers.rejects import Reject
-from reactune.importers.schemas import SchemaGuesser
 from reactune.importers.sources import Source, find_sources
 from reactune.importers.traces import TRACERS
+from reactune.parallel import map_batches
 from reactune.redaction import Redactor
 from reactune.store.manifest import beside, produce
 from reactune.store.spool import spool
-from reactune.traffic.rebuild import rebuild
-from reactune.trajectory import Json, Trajectory
 from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import counting, note
 
 _MAX_SHARED_TOOLS = 128

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from reactune.config.data import FieldName
-from reactune.dialects.base import as_text
+from reactune.core.json_values import as_text
 from reactune.dialects.calls import UNNAMED_PARAMETER
-from reactune.importers.messages import BadRecordError
+from reactune.dialects.messages import BadRecordError
 from reactune.importers.shapes import tool_call, unwrapped
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 Fields = Mapping[FieldName, str]
 

@@ -2,11 +2,12 @@
 
 from pathlib import Path
 
-from reactune.importers.messages import outcome_of
+from reactune.core.trajectory import Trajectory, UserTurn
+from reactune.dialects.messages import outcome_of
 from reactune.store.sheets import read_sheet
-from reactune.tasks import question_key
-from reactune.trajectory import Json, Trajectory, UserTurn
+from reactune.store.tasks import question_key
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 
 _LABELS = ("outcome", "success", "reward", "label", "correct", "passed", "score", "结果")
 _IDS = ("id", "run_id", "trace_id", "session_id", "session", "response_id")

@@ -7,16 +7,16 @@ from types import ModuleType
 from typing import Any
 
 from reactune.config.data import LogSettings
+from reactune.dialects.messages import UNREADABLE, BadRecordError, cause_of
+from reactune.dialects.schemas import listed_functions
 from reactune.importers.mapping import builds_messages
-from reactune.importers.messages import UNREADABLE, BadRecordError, cause_of
+from reactune.importers.rebuilding.records import Place, is_recorded, is_traffic
 from reactune.importers.rejects import Reject
-from reactune.importers.schemas import listed_functions
 from reactune.importers.shapes import plain_messages, text_of, unwrapped
 from reactune.importers.sources import Source
 from reactune.importers.traces import TRACERS
 from reactune.importers.traces.stitching import usage
-from reactune.traffic.records import Place, is_recorded, is_traffic
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 _SNIFFED_RECORDS = 20
 _OPEN_TRACES = 1000

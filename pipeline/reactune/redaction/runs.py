@@ -7,6 +7,8 @@ from functools import cache
 from typing import Any
 
 from reactune.config.data import RedactSettings, SensitiveKind
+from reactune.core.delta import make_delta
+from reactune.core.trajectory import Trajectory, UserTurn
 from reactune.redaction.finding import (
     DIGITS,
     Found,
@@ -18,8 +20,7 @@ from reactune.redaction.finding import (
     without_escapes,
 )
 from reactune.redaction.stand_ins import StandIns
-from reactune.store.delta import make_delta
-from reactune.trajectory import Json, Trajectory, UserTurn
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import known_keys
 
 IN_PROMPT = "in_prompt"

@@ -3,12 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from reactune.config.schema import Config
-from reactune.dialects.base import dump
+from reactune.core.json_values import dump
+from reactune.core.trajectory import Trajectory, UserTurn
 from reactune.evaluation.arms import STUDENTS
 from reactune.evaluation.causes import cause
 from reactune.evaluation.stage import LOG
 from reactune.redaction import Redactor
-from reactune.trajectory import Json, Trajectory, UserTurn
+from reactune_serve.base.json_values import Json
 
 _MAX_TASKS, _MAX_CHARACTERS = 500, 2000
 

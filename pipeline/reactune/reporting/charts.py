@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from reactune.reporting.numbers import usd
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 Points = Sequence[Sequence[float]]
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from reactune.curation.funnel import HEADINGS, funnel
 from reactune.reporting import charts, table
 from reactune.reporting.numbers import usd
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 
 def render_html(report: Json, runs: Json) -> str:

@@ -5,23 +5,24 @@ from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
+from reactune.config.rounds import read_rounds
 from reactune.config.schema import Config
+from reactune.config.thresholds import calibrated, read_calibration
+from reactune.config.workdir import Workdir
+from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import STUDENTS
 from reactune.evaluation.cost import costs
 from reactune.evaluation.gate import compare, decide
 from reactune.evaluation.stage import LOG
-from reactune.improving.rounds import read_rounds
 from reactune.reporting.browser import browser
 from reactune.reporting.page import render_html
 from reactune.reporting.verdict import verdict
 from reactune.store.manifest import read_summary
 from reactune.store.text import read_text
 from reactune.store.trajectories import read_trajectories
-from reactune.switching.thresholds import calibrated, read_calibration
-from reactune.trajectory import Json, Trajectory
-from reactune.workdir import Workdir
 from reactune_serve.base.atomic import write_text
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.contracts import PROMPT_CHANGED
 from reactune_serve.model.folder import ModelFolder
 

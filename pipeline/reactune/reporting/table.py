@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from reactune.evaluation.causes import CAUSES
 from reactune.reporting.numbers import UNKNOWN, rounded, share, usd
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 Rows = list[list[str]]
 

@@ -1,7 +1,7 @@
 """The answer to "can I switch, and what do I save?", in a few sentences."""
 
 from reactune.reporting.numbers import rounded, usd
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 _NAMES = {"tuned": "the student alone", "cascade": "the cascade"}
 _RANKS = ("pass", "too_few_tasks", "fail", "withheld")

@@ -5,19 +5,12 @@ import json
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from reactune.store.text import open_text
-from reactune.trajectory import Json
 from reactune_serve.base.atomic import remove_orphans, write_text
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
-
-_CANONICAL = json.JSONEncoder(sort_keys=True, default=str)
-
-
-def fingerprint(value: Any) -> str:
-    return hashlib.sha256(_CANONICAL.encode(value).encode()).hexdigest()[:16]
 
 
 def file_hash(path: Path) -> str:

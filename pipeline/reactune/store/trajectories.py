@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from reactune.core.trajectory import Trajectory
 from reactune.store.entries import Entry
 from reactune.store.records import read_entries
-from reactune.trajectory import Trajectory
 from reactune_serve.base.atomic import atomic_file, remove_orphans
 from reactune_serve.base.errors import InputError, first_problem
 from reactune_serve.base.locks import exclusive

@@ -2,13 +2,10 @@
 
 import asyncio
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from reactune.tools.base import Tool, WaitingError
-from reactune.trajectory import Call, Json, Step, ToolSpec, Trajectory
-
-if TYPE_CHECKING:
-    from reactune.agent.loop import Errand
+from reactune.core.trajectory import Call, Step, ToolSpec, Trajectory
+from reactune.tools.base import Tool, ToolContext, WaitingError
+from reactune_serve.base.json_values import Json
 
 _MAX_ITEMS, _AT_ONCE = 32, 8
 _NOT_ITS_FAULT = ("budget", "run_budget", "error")
@@ -35,8 +32,8 @@ class MapReduce(Tool):
         },
     )
 
-    async def invoke(self, arguments: Json, call: Call, errand: "Errand") -> str:
-        if errand.nested:
+    async def invoke(self, arguments: Json, call: Call, context: ToolContext) -> str:
+        if context.nested:
             raise ValueError("this is one item's question already; answer it with the other tools")
         question, items = arguments["question"], list(dict.fromkeys(arguments["items"]))
         room = asyncio.Semaphore(_AT_ONCE)
@@ -45,7 +42,7 @@ class MapReduce(Tool):
             asked = (
                 question.replace("{item}", item) if "{item}" in question else f"{question} ({item})"
             )
-            task = replace(errand.task, question=asked, answer=None, gold=None)
+            task = replace(context.task, question=asked, answer=None, gold=None)
             noted = 0
 
             def note_usage(run: Trajectory) -> None:
@@ -55,7 +52,7 @@ class MapReduce(Tool):
                 noted = len(run.steps)
 
             async with room:
-                return await errand.agent.run(errand.policy, task, watch=note_usage, parent=errand)
+                return await context.run_subtask(task, note_usage)
 
         try:
             async with asyncio.TaskGroup() as group:
@@ -64,7 +61,7 @@ class MapReduce(Tool):
             raise errors.exceptions[0] from None
         runs = [answer.result() for answer in answers]
         if halted := next((run for run in runs if run.stopped in _NOT_ITS_FAULT), None):
-            errand.run.stopped, errand.run.error = halted.stopped, halted.error
+            context.run.stopped, context.run.error = halted.stopped, halted.error
             raise WaitingError
         return "\n".join(
             f"{item}: {run.answer or f'no answer ({run.stopped})'}"

@@ -2,21 +2,19 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, get_type_hints
+from typing import Any, get_type_hints
 
 import docstring_parser
 from pydantic import ConfigDict, Field, PydanticUserError, create_model
 from pydantic_core import to_jsonable_python
 
-from reactune.dialects.base import as_text
-from reactune.tasks import Task
-from reactune.tools.base import Tool
+from reactune.core.json_values import as_text
+from reactune.core.trajectory import Call, ToolSpec, Trajectory
+from reactune.store.tasks import Task
+from reactune.tools.base import Tool, ToolContext
 from reactune.tools.threads import in_thread
-from reactune.trajectory import Call, Json, ToolSpec, Trajectory
 from reactune_serve.base.errors import InputError
-
-if TYPE_CHECKING:
-    from reactune.agent.loop import Errand
+from reactune_serve.base.json_values import Json
 
 
 class FunctionTool(Tool):
@@ -57,11 +55,11 @@ class FunctionTool(Tool):
         description = " ".join((doc.description or "").split())
         self.spec = ToolSpec(name=name, description=description, parameters=schema)
 
-    async def invoke(self, arguments: Json, call: Call, errand: "Errand") -> str:
+    async def invoke(self, arguments: Json, call: Call, context: ToolContext) -> str:
         checked = self._arguments.model_validate(arguments)
         fields = self._arguments.model_fields.items()
         keywords = {str(field.alias): getattr(checked, key) for key, field in fields}
-        keywords |= {key: getattr(errand, part) for key, part in self._hidden.items()}
+        keywords |= {key: getattr(context, part) for key, part in self._hidden.items()}
         result = await in_thread(lambda: self._function(**keywords))
         result = await result if inspect.isawaitable(result) else result
         if isinstance(result, str):

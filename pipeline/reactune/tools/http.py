@@ -5,20 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from ssl import SSLContext
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 import httpx2
 
 from reactune.config.agent import OpenApiSettings
-from reactune.dialects.base import as_text
-from reactune.tools.base import Tool
-from reactune.trajectory import Call, Json, ToolSpec
+from reactune.core.json_values import as_text
+from reactune.core.trajectory import Call, ToolSpec
+from reactune.tools.base import Tool, ToolContext
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import read_key
 from reactune_serve.base.urls import is_loopback_url
-
-if TYPE_CHECKING:
-    from reactune.agent.loop import Errand
 
 # Servers decode and normalise a path in many ways, and Tomcat drops what follows a semicolon.
 _LEAVES = re.compile(r"(?:^|[/\\])\.\.?(?:$|[/\\;])|%2e|%2f|%5c|^$", re.IGNORECASE)
@@ -40,13 +38,13 @@ class HttpTool(Tool):
     places: Mapping[str, Place]
     media_type: str | None = None
 
-    async def invoke(self, arguments: Json, call: Call, errand: "Errand") -> str:
+    async def invoke(self, arguments: Json, call: Call, context: ToolContext) -> str:
         parts: dict[str, Json] = {place.part: {} for place in self.places.values()}
         for argument, value in arguments.items():
             part, name, separator = self.places[argument]
             joins = separator and isinstance(value, list)
             parts[part][name] = str(separator).join(map(as_text, value)) if joins else value
-        service, cap = self.service, 4 * errand.agent.settings.max_tool_chars + 4
+        service, cap = self.service, 4 * context.settings.max_tool_chars + 4
         key = read_key(service.api_key_env) if service.api_key_env else None
         bearer = service.api_key_header.lower() == "authorization"
         query = {name: _plain(v) for name, v in parts.get("query", {}).items() if v is not None}

@@ -1,13 +1,9 @@
 """The tool with which an agent asks a person."""
 
-from typing import TYPE_CHECKING
-
-from reactune.dialects.base import as_text
-from reactune.tools.base import Tool, WaitingError
-from reactune.trajectory import Call, Json, ToolSpec
-
-if TYPE_CHECKING:
-    from reactune.agent.loop import Errand
+from reactune.core.json_values import as_text
+from reactune.core.trajectory import Call, ToolSpec
+from reactune.tools.base import Tool, ToolContext, WaitingError
+from reactune_serve.base.json_values import Json
 
 NAME = "AskHumanHelpTool"
 
@@ -23,14 +19,14 @@ class AskHuman(Tool):
         },
     )
 
-    async def invoke(self, arguments: Json, call: Call, errand: "Errand") -> str:
+    async def invoke(self, arguments: Json, call: Call, context: ToolContext) -> str:
         """A task's `replies` are used up in order before anyone is asked."""
-        given = errand.task.data.get("replies") or []
+        given = context.task.data.get("replies") or []
         replies = given if isinstance(given, list) else [given]
-        asked = [each for each in errand.run.calls if each.tool == NAME]
+        asked = [each for each in context.run.calls if each.tool == NAME]
         number = next(number for number, each in enumerate(asked) if each is call)
         if number < len(replies):
             return as_text(replies[number])
-        if errand.watch and not errand.nested:
+        if context.can_wait:
             raise WaitingError
         raise LookupError("nobody is there to answer")

@@ -15,21 +15,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mcp import Client, StdioServerParameters
 from mcp.client.oauth import BearerAuth
 
 from reactune.config.agent import McpSettings
-from reactune.dialects.base import dump
-from reactune.importers.schemas import read_tools
-from reactune.tools.base import Tool
-from reactune.trajectory import Call, Json, ToolSpec
+from reactune.core.json_values import dump
+from reactune.core.trajectory import Call, ToolSpec
+from reactune.dialects.schemas import read_tools
+from reactune.tools.base import Tool, ToolContext
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import read_key, remember, scrub
-
-if TYPE_CHECKING:
-    from reactune.agent.loop import Errand
 
 _START_S, _STOP_S = 60, 5
 _SECRET = re.compile("key|token|secret|passw", re.IGNORECASE)
@@ -100,7 +98,7 @@ class McpTool(Tool):
     spec: ToolSpec
     _connection: _Connection
 
-    async def invoke(self, arguments: Json, call: Call, errand: "Errand") -> str:
+    async def invoke(self, arguments: Json, call: Call, context: ToolContext) -> str:
         result = await asyncio.wrap_future(self._connection.ask("call_tool", call.tool, arguments))
         parts = (
             getattr(getattr(part, "resource", part), "text", f"[{part.type}]")

@@ -12,12 +12,12 @@ from urllib.parse import unquote
 import yaml
 
 from reactune.config.agent import OpenApiSettings
-from reactune.importers.messages import UNREADABLE
-from reactune.importers.schemas import read_tools
+from reactune.dialects.messages import UNREADABLE
+from reactune.dialects.schemas import read_tools
 from reactune.store.text import read_text
 from reactune.tools.http import HttpTool, Place
-from reactune.trajectory import Json
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.base.secrets import read_key
 

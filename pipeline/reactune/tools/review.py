@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 
-from reactune.curation.words import terms
+from reactune.core.trajectory import ToolSpec, Trajectory
+from reactune.core.words import terms
 from reactune.dialects import Dialect
 from reactune.dialects.conversation import preamble
-from reactune.trajectory import Json, ToolSpec, Trajectory
+from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.tokens import estimate
 
 _ALIKE, _OFTEN, _ENOUGH_CALLS, _COSTLY_TOKENS = 0.75, 0.1, 5, 400

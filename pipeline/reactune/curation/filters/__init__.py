@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from reactune.config.data import CurateSettings
+from reactune.core.trajectory import ToolSpec, Trajectory
 from reactune.curation.filters.basics import ambiguous, incomplete, malformed_step, outcome
 from reactune.curation.filters.leaks import HeldOut, leaked_reward
 from reactune.curation.filters.loops import loop
@@ -14,7 +15,6 @@ from reactune.curation.filters.results import invented_observation, tool_error
 from reactune.curation.filters.support import unsupported_answer
 from reactune.curation.filters.thoughts import runaway_thought
 from reactune.curation.filters.tools import fit_tools
-from reactune.trajectory import ToolSpec, Trajectory
 
 Filter = Callable[[Trajectory], str | None]
 

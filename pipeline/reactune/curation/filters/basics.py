@@ -1,6 +1,6 @@
 """Runs that did not succeed, or that cannot be read as they stand."""
 
-from reactune.trajectory import Trajectory, breaks_schema
+from reactune.core.trajectory import Trajectory, breaks_schema
 
 
 def outcome(run: Trajectory, keep_unverified: bool) -> str | None:

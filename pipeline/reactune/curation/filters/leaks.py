@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from reactune.tasks import Task, question_key
-from reactune.trajectory import Trajectory
+from reactune.core.trajectory import Trajectory
+from reactune.store.tasks import Task, question_key
 
 _VERDICT = re.compile(
     r"episode finished|\breward\"? ?[=:] ?\"?(?:true|false|-?[01](?:\.\d+)?)\b(?![ ,]?\d| [a-z])"

@@ -1,6 +1,6 @@
 """A call that repeats an earlier one of the same turn and learns nothing new."""
 
-from reactune.trajectory import Call, Step, Trajectory, UserTurn
+from reactune.core.trajectory import Call, Step, Trajectory, UserTurn
 
 _REPEATS_TO_DROP = 2
 _WINDOW = 64

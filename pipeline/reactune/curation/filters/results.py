@@ -2,7 +2,7 @@
 
 import re
 
-from reactune.trajectory import Trajectory
+from reactune.core.trajectory import Trajectory
 
 _WRITES_A_RESULT = re.compile(
     r"(?:^\W{0,4}|[.。\]] )(?:Observation ?\d{0,4}|观察结果)[:：]|<tool_response>", re.MULTILINE

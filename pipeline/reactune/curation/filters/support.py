@@ -7,10 +7,10 @@ be: numbers, codes and names. A number may also be rounded, counted or worked ou
 import re
 from itertools import combinations_with_replacement
 
-from reactune.checkers import numbers
-from reactune.curation.words import fold, has_chinese, terms
-from reactune.dialects.base import dump
-from reactune.trajectory import Step, Trajectory
+from reactune.agent.checkers import numbers
+from reactune.core.json_values import dump
+from reactune.core.trajectory import Step, Trajectory
+from reactune.core.words import fold, has_chinese, terms
 
 _VERDICT = re.compile(
     r"\W*(?:(?:yes|no|true|false|both|neither|none|same|ok(?:ay)?|done|success\w*|unknown)\b"

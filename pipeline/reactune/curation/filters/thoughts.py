@@ -2,7 +2,7 @@
 
 import zlib
 
-from reactune.trajectory import Trajectory
+from reactune.core.trajectory import Trajectory
 
 _LONG_ENOUGH_TO_REPEAT = 200
 _REPETITIVE = 4

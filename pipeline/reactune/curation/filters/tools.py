@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from reactune.core.trajectory import Call, ToolSpec, Trajectory
 from reactune.dialects.base import MalformedError
 from reactune.dialects.calls import UNNAMED_PARAMETER, checked_call, find_tool, sole_parameter
-from reactune.trajectory import Call, ToolSpec, Trajectory
 
 _OPENS = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"}
 

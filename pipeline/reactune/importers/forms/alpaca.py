@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from reactune.importers.messages import BadRecordError
-from reactune.trajectory import Json
+from reactune.dialects.messages import BadRecordError
+from reactune_serve.base.json_values import Json
 
 NAME = "Alpaca"
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from reactune.importers.messages import BadRecordError
+from reactune.dialects.messages import BadRecordError
 from reactune.importers.shapes import plain_messages, unwrapped
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 NAME = "chat"
 

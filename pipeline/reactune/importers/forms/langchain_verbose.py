@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from reactune.dialects.calls import UNNAMED_PARAMETER
+from reactune.dialects.messages import BadRecordError
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.importers.messages import BadRecordError
 from reactune.importers.shapes import tool_call
 from reactune.importers.text_logs import ENTERING, FINISHED, runs_in, uncoloured
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 NAME = "LangChain verbose"
 

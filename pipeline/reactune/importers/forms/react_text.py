@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from reactune.dialects.labels import sections
 from reactune.importers.text_logs import QUESTION, STEP, runs_in, uncoloured
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 NAME = "ReAct text"
 

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
-from reactune.dialects.base import as_text
+from reactune.core.json_values import as_text
+from reactune.dialects.messages import BadRecordError
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.importers.messages import BadRecordError
 from reactune.importers.shapes import role_of, unwrapped
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 NAME = "ShareGPT"
 

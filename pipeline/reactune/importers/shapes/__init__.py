@@ -5,10 +5,10 @@ A shape is a module with `matches(message)` and `convert(message)`.
 
 from typing import Any
 
-from reactune.importers.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, BadRecordError
+from reactune.dialects.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, BadRecordError
 from reactune.importers.shapes import anthropic, langchain, parts, responses
 from reactune.importers.shapes.common import role_of, text_of, tool_call, unwrapped
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 __all__ = ["plain_messages", "role_of", "text_of", "tool_call", "unwrapped"]
 

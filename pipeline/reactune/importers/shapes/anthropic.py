@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from reactune.importers.shapes.common import assistant, role_of, text_of, tool_call
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 _BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "tool_addition")
 

@@ -4,10 +4,9 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from reactune.dialects.base import as_text
-from reactune.importers.messages import BadRecordError
-from reactune.trajectory import Json
-from reactune_serve.base.json_values import too_deep
+from reactune.core.json_values import as_text
+from reactune.dialects.messages import BadRecordError
+from reactune_serve.base.json_values import Json, too_deep
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from reactune.importers.shapes import anthropic
 from reactune.importers.shapes.common import assistant, role_of, text_of, tool_call
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 
 def matches(message: Json) -> bool:

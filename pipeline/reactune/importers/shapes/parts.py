@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from reactune.dialects.base import as_text
-from reactune.importers.messages import BadRecordError
+from reactune.core.json_values import as_text
+from reactune.dialects.messages import BadRecordError
 from reactune.importers.shapes.common import assistant, role_of, tool_call, unwrapped
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 
 def matches(message: Json) -> bool:

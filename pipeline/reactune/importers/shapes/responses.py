@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from reactune.importers.messages import TOO_MANY_CALLS, BadRecordError
+from reactune.dialects.messages import TOO_MANY_CALLS, BadRecordError
 from reactune.importers.shapes.common import assistant, text_of, tool_call
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.requests import MAX_CALLS
 
 _JOINS = "joins_previous"

@@ -3,11 +3,11 @@ numbered keys and any-agent's `gen_ai.output`."""
 
 from typing import Any
 
-from reactune.dialects.base import as_text
+from reactune.core.json_values import as_text
 from reactune.importers.shapes import tool_call, unwrapped
 from reactune.importers.traces.numbered import numbered
 from reactune.importers.traces.stitching import Trace, usage
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 Events = list[tuple[Any, Json]]
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from reactune.dialects.base import as_text
-from reactune.importers.messages import UNREADABLE, BadRecordError
+from reactune.core.json_values import as_text
+from reactune.dialects.messages import UNREADABLE, BadRecordError
 from reactune.importers.shapes import unwrapped
 from reactune.importers.traces import genai
 from reactune.importers.traces.stitching import Trace, unreadable, usage
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 NAME = "Langfuse"
 

@@ -1,6 +1,6 @@
 """Lists that a span has flattened into keys such as `llm.input_messages.0.message.role`."""
 
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 
 def numbered(attributes: Json, prefix: str) -> list[Json]:

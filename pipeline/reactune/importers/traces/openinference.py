@@ -3,7 +3,7 @@
 from reactune.importers.shapes import tool_call, unwrapped
 from reactune.importers.traces.numbered import numbered
 from reactune.importers.traces.stitching import Trace, usage
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 
 def read(attributes: Json, trace: Trace) -> Json | None:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from reactune.importers.messages import UNREADABLE, BadRecordError
+from reactune.dialects.messages import UNREADABLE, BadRecordError
 from reactune.importers.traces import genai, openinference
 from reactune.importers.traces.stitching import Trace, unreadable
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 NAME = "OpenTelemetry"
 

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from reactune.importers.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, BadRecordError, cause_of
-from reactune.importers.schemas import listed_functions
+from reactune.dialects.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, BadRecordError, cause_of
+from reactune.dialects.schemas import listed_functions
 from reactune.importers.shapes import plain_messages, text_of, unwrapped
-from reactune.trajectory import Json
+from reactune_serve.base.json_values import Json
 
 
 @dataclass

@@ -1,0 +1,1 @@
+"""Rebuilds whole runs from single recorded requests and replies."""

@@ -1,0 +1,1 @@
+"""Talks to language models: the client, its cache, list prices and embeddings."""

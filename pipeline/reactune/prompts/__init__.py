@@ -1,0 +1,1 @@
+"""Understands the prompts and requests of other people's agents."""

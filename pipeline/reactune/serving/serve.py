@@ -1,0 +1,25 @@
+"""Serves model folders for as long as the caller needs them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from reactune.config.schema import Config
+from reactune.serving.verify import require_identity
+from reactune_serve.engines.server import Server, start_server
+from reactune_serve.engines.vllm import for_sampling
+from reactune_serve.model.folder import ModelFolder, together
+
+
+@contextmanager
+def serve(
+    model: str | Path | Sequence[str | Path], config: Config | None = None
+) -> Iterator[Server]:
+    """Serve and verify a model folder, or several that share a base, while the block runs."""
+    paths = [model] if isinstance(model, str | Path) else model
+    folders, settings = [ModelFolder.open(Path(p)) for p in paths], (config or Config()).serve
+    log = folders[0].path.parent / "logs" / "serve.log"
+    with start_server(together(folders, settings.weights), for_sampling(settings), log) as server:
+        for folder in folders:
+            require_identity(folder, server.base_url)
+        yield server

@@ -1,1 +1,0 @@
-"""Starts the gateway, and hands it what knows about agents: prompts, judges and prices."""

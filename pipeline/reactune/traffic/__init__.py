@@ -1,1 +1,0 @@
-"""Reads the requests of other people's agents, and rebuilds their runs from a recording."""

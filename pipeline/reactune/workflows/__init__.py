@@ -1,0 +1,1 @@
+"""Commands that join several stages, such as `run`, `improve` and `promote`."""

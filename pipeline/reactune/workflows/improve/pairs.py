@@ -1,0 +1,46 @@
+"""Writes each step that the teacher took in place of the student's as a preference pair."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from reactune.agent.escalation import meaning
+from reactune.config.data import RECORDED
+from reactune.config.schema import Config
+from reactune.core.json_values import dump
+from reactune.core.trajectory import Step, Trajectory
+from reactune.dialects import UnrepresentableError, get_dialect
+from reactune.dialects.conversation import preamble
+from reactune.formatting.batches import Formatter
+from reactune.redaction import Redactor
+from reactune.store.trajectories import read_trajectories
+from reactune_serve.base.atomic import atomic_file
+from reactune_serve.base.json_values import Json
+from reactune_serve.model.control_tokens import escape
+from reactune_serve.protocols.requests import CHAT, as_chat
+
+
+def write_pairs(curated: Path, output: Path, config: Config) -> int:
+    formatter = Formatter(curated, config.student_dialect, config.format, Redactor(frozenset()))
+    rows = [row for run in read_trajectories(curated) for row in _pairs(run, formatter)]
+    with atomic_file(output) as file:
+        file.writelines(dump(row) + "\n" for row in rows)
+    return len(rows)
+
+
+def _pairs(run: Trajectory, formatter: Formatter) -> Iterator[Json]:
+    recorded = formatter.dialect == RECORDED
+    dialect = get_dialect(str(run.origin.dialect) if recorded else formatter.dialect)
+    opening = {} if recorded else preamble(dialect, run.instructions, run.tools)
+    for at, step in enumerate(run.turns):
+        if not isinstance(step, Step) or step.masked or not step.exchange:
+            continue
+        said = (step.exchange.escalation or {}).get("student_reply")
+        if not said or meaning(dialect.parse(said, None)) == meaning(step):
+            continue  # A step can be right and still be escalated.
+        if not (recorded or dialect.native):  # A text dialect says one call at a time.
+            step = step.model_copy(update={"calls": step.calls[:1]})
+        with suppress(UnrepresentableError):
+            so_far = run.model_copy(update={"turns": [*run.turns[:at], step]})
+            (rejected,) = as_chat(CHAT, {"messages": [said | {"role": "assistant"}]})["messages"]
+            yield formatter.rows(so_far, opening)[-1] | {"rejected": escape(rejected)}
