@@ -11,9 +11,9 @@ from pathlib import Path
 import reactune
 from reactune.config.workdir import Workdir
 from reactune.evaluation.arms import student_arm
-from reactune.evaluation.evaluator import Trial
+from reactune.evaluation.evaluator import Evaluator
 from reactune.evaluation.gate import compare
-from reactune.evaluation.held_out import choose_bench
+from reactune.evaluation.held_out import choose_eval_mode
 from reactune.evaluation.metrics import success
 from reactune.workflows.improve.pairs import write_pairs
 from reactune_serve.engines.server import choose_engine
@@ -64,12 +64,12 @@ def main() -> None:
         output = Workdir(config, work.path / "variants" / name)
         {"plain": plain_traces, "dpo": preference}[name](config, work, output)
         models[name] = output.model
-    dev, runs = choose_bench(config, work, "dev"), {}
-    with Trial(config, work) as trial:
+    dev, runs = choose_eval_mode(config, work, "dev"), {}
+    with Evaluator(config, work) as evaluator:
         for name, path in models.items():
             folder = ModelFolder.open(path)
             training = folder.manifest.training
-            runs[name] = trial.play(student_arm(config, folder), dev)
+            runs[name] = evaluator.play(student_arm(config, folder), dev)
             figures = {key: training[key] for key in ("examples", "seconds", "tokens_computed")}
             figures |= success(runs[name])
             figures["against_corrections"] = compare(runs[name], runs["corrections"])

@@ -47,7 +47,7 @@ def student(config: reactune.Config, source: Path, work: Path, examples_seen: in
     return played
 
 
-def trial(config: reactune.Config, runs: Runs, work: Path) -> None:
+def evaluator(config: reactune.Config, runs: Runs, work: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
     imported, curated = work / "imported.jsonl", work / "curated.jsonl"
     reactune.import_logs([write_log(work / "log.jsonl", runs)], imported)
@@ -78,7 +78,7 @@ def main() -> None:
     name = "mixed" if args.faults == KINDS else "+".join(args.faults)
     for seed in args.seeds:
         config.train.seed = seed
-        trial(config, corrupted(clean, args.faults, seed), args.workdir / f"{name}-{seed}")
+        evaluator(config, corrupted(clean, args.faults, seed), args.workdir / f"{name}-{seed}")
 
 
 if __name__ == "__main__":

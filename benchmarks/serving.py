@@ -10,7 +10,7 @@ from statistics import median
 import reactune
 from reactune.agent.build import build_agent
 from reactune.agent.loop import Agent
-from reactune.agent.policies import Speaker
+from reactune.agent.policies import ModelPolicy
 from reactune.agent.student import student_endpoint, tuned_agent
 from reactune_serve.base.json_values import Json
 from reactune_serve.engines.server import Server, start_server
@@ -31,7 +31,7 @@ OPTIONS = {
 
 async def measure(server: Server, agent: Agent, tasks: list[reactune.Task], alone: int) -> Json:
     async with student_endpoint(server) as endpoint:
-        student, (warm_up, *rest) = Speaker(agent, endpoint, "student"), tasks
+        student, (warm_up, *rest) = ModelPolicy(agent, endpoint, "student"), tasks
         await student.run(warm_up)
         single = [await student.run(task) for task in rest[:alone]]
         started = time.perf_counter()

@@ -112,7 +112,7 @@ def use_tool(environment, tool, /, **arguments):
     """One call, made by the real loop."""
 
     class Answering:
-        async def step(self, run, lost):
+        async def step(self, run, on_retry):
             return Step(answer="done")
 
     history = [Step(calls=[Call(tool=tool, arguments=arguments)])]

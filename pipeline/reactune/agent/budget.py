@@ -15,7 +15,7 @@ class BudgetError(ReactuneError):
 
 
 @dataclass
-class Allowance:
+class BudgetTracker:
     scope: str
     settings: BudgetSettings
     tokens: int = 0
@@ -50,18 +50,20 @@ class Allowance:
 class Budget:
     def __init__(self, settings: BudgetSettings, price: Callable[[Usage], float] | None = None):
         self.settings, self._price = settings, price
-        self.total = Allowance("run", settings)
+        self.total = BudgetTracker("run", settings)
         self.counted: set[str] = set()
         """The stored runs that are in `total`."""
 
-    def for_task(self, run: Trajectory) -> Allowance:
+    def for_task(self, run: Trajectory) -> BudgetTracker:
         """With what the run's steps so far have used."""
-        allowance = Allowance("task", self.settings)
+        task_budget = BudgetTracker("task", self.settings)
         for step, usage in usages(run) if self.settings.limited else ():
-            allowance.charge(*self._cost(step, usage))
-        return Allowance("task", self.settings, allowance.tokens, allowance.usd)  # Not yet warned.
+            task_budget.charge(*self._cost(step, usage))
+        return BudgetTracker(
+            "task", self.settings, task_budget.tokens, task_budget.usd
+        )  # Not yet warned.
 
-    def charge(self, run: Trajectory, task: Allowance) -> None:
+    def charge(self, run: Trajectory, task: BudgetTracker) -> None:
         """For the run's last step."""
         if self.settings.limited:
             *_, (step, usage) = usages(run)

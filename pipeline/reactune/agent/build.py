@@ -9,7 +9,7 @@ from reactune.config.schema import Config
 from reactune.core.trajectory import Trajectory, Usage
 from reactune.importers.conversion import convert
 from reactune.importers.rejects import Reject
-from reactune.importers.sources import Source
+from reactune.importers.sources import LogSource
 from reactune.llm.prices import teacher_price
 from reactune.tools.knowledge.searching import get_ready
 from reactune_serve.base.errors import InputError
@@ -24,7 +24,7 @@ def build_agent(config: Config, sampling: Json | None = None) -> Agent:
     agent.sampling = sampling or agent.sampling
     if path := config.agent.examples:
         examples: list[Trajectory] = []
-        for _, entry in Source(path, (path,)).entries(config.logs):
+        for _, entry in LogSource(path, (path,)).entries(config.logs):
             runs = convert(entry, path, {}, agent.specs)
             if isinstance(runs, Reject):
                 raise InputError(f"{path}:{runs.line}: {runs.cause}. Fix or remove that example.")

@@ -13,7 +13,7 @@ from typing import Any
 
 from reactune.agent import checkers
 from reactune.config.load import unknown_key
-from reactune.config.schema import Config, Source
+from reactune.config.schema import Config, SettingSource
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Step
 from reactune.store.tasks import Task
@@ -97,7 +97,7 @@ def _checker(config: Config) -> checkers.Checker:
     return built_in.get(name) or load_function(name, source)
 
 
-def load_function(reference: str, source: Source) -> Callable[..., Any]:
+def load_function(reference: str, source: SettingSource) -> Callable[..., Any]:
     where, _, name = reference.rpartition(":")
     if not where:
         raise InputError(f"{source.place}: write {reference!r} as file.py:function.")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from reactune.agent.budget import Allowance, Budget
+from reactune.agent.budget import Budget, BudgetTracker
 from reactune.agent.environment import Environment
 from reactune.agent.escalation import failed_calls
 from reactune.config.agent import AgentSettings, BudgetSettings
@@ -33,7 +33,7 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import scrub
 from reactune_serve.model.control_tokens import unescape
 
-Lost = Callable[[float], None]
+OnRetry = Callable[[float], None]
 """Hears of the seconds that a failed request and the wait after it cost."""
 
 Watch = Callable[[Trajectory], None]
@@ -43,7 +43,7 @@ Watch = Callable[[Trajectory], None]
 class Policy(Protocol):
     """Whoever writes the steps: one model, or a student with a teacher behind it."""
 
-    async def step(self, run: Trajectory, lost: Lost) -> Step: ...
+    async def step(self, run: Trajectory, on_retry: OnRetry) -> Step: ...
 
 
 @dataclass
@@ -118,20 +118,20 @@ class Agent:
         history: Sequence[Step] = (),
         *,
         watch: Watch | None = None,
-        parent: "Errand | None" = None,
+        parent: "RunContext | None" = None,
     ) -> Trajectory:
         """Run one task to its end and check the answer. Only `InputError` escapes.
 
         `history` is steps that are already taken. They count towards the budget and no other limit.
         """
         run, started = self.start(task, history), time.perf_counter()
-        allowance = parent.allowance if parent else self.budget.for_task(run)
-        errand = Errand(self, policy, task, run, allowance, watch, nested=bool(parent))
+        task_budget = parent.task_budget if parent else self.budget.for_task(run)
+        context = RunContext(self, policy, task, run, task_budget, watch, nested=bool(parent))
         try:
             async with asyncio.timeout(self.settings.timeout_s) as deadline:
                 if self.environment.context:
                     run.turns[0] = await _with_context(task.question, self.environment.context)
-                run.stopped = await self._loop(errand, deadline)
+                run.stopped = await self._loop(context, deadline)
         except TimeoutError:
             run.stopped = "timeout"
         except ContextFullError:
@@ -142,33 +142,33 @@ class Agent:
         if parent:
             parent.run.warnings += run.warnings
         else:
-            await in_thread(lambda: judge(run, task, self.environment))
+            await in_thread(lambda: set_outcome(run, task, self.environment))
         return run
 
-    async def _loop(self, errand: "Errand", deadline: asyncio.Timeout) -> Stopped:
+    async def _loop(self, context: "RunContext", deadline: asyncio.Timeout) -> Stopped:
         def postpone(seconds: float) -> None:
             deadline.reschedule((deadline.when() or 0) + seconds)
 
-        run, format_errors, tool_errors = errand.run, 0, 0
+        run, format_errors, tool_errors = context.run, 0, 0
         if run.answer is not None:
             return "answer"
-        if run.steps and not await self._act(errand):
+        if run.steps and not await self._act(context):
             return run.stopped or "question"
         for _ in range(self.settings.max_steps):
-            if errand.allowance.used >= 1 or self.budget.total.used >= 1:
-                return "budget" if errand.allowance.used >= 1 else "run_budget"
-            step = await errand.policy.step(run, postpone)
+            if context.task_budget.used >= 1 or self.budget.total.used >= 1:
+                return "budget" if context.task_budget.used >= 1 else "run_budget"
+            step = await context.policy.step(run, postpone)
             step.answer = unescape(step.answer)
             run.turns.append(step)
-            self.budget.charge(run, errand.allowance)
-            errand.report()
+            self.budget.charge(run, context.task_budget)
+            context.report()
             if step.answer is not None:
                 return "answer"
             format_errors += bool(step.malformed)
             if format_errors > self.settings.max_format_errors:
                 return "format_errors"
             self._give_feedback(step)
-            if not await self._act(errand):
+            if not await self._act(context):
                 return run.stopped or "question"
             tool_errors += any(call.failed for call in step.calls)
             in_vain = self.settings.give_up_on_repeat and failed_calls([step]) & failed_calls(
@@ -178,14 +178,14 @@ class Agent:
                 return "tool_errors"
         return "max_steps"
 
-    async def _act(self, errand: "Errand") -> bool:
+    async def _act(self, context: "RunContext") -> bool:
         """Run the last step's open calls. False if one has to wait."""
 
         async def act(call: Call) -> None:
-            await self._tools[call.tool].run(call, errand)
-            errand.report()
+            await self._tools[call.tool].run(call, context)
+            context.report()
 
-        calls = [call for call in errand.run.steps[-1].calls if call.observation is None]
+        calls = [call for call in context.run.steps[-1].calls if call.observation is None]
         in_order = any(call.tool in self.settings.serial_tools for call in calls)
         for group in ([call] for call in calls) if in_order else [calls]:
             await asyncio.gather(*map(act, group))
@@ -199,14 +199,14 @@ class Agent:
 
 
 @dataclass(frozen=True)
-class Errand:
+class RunContext:
     """One run in progress. Its tools see it as a `ToolContext`."""
 
     agent: Agent
     policy: Policy
     task: Task
     run: Trajectory
-    allowance: Allowance
+    task_budget: BudgetTracker
     watch: Watch | None
     nested: bool
 
@@ -233,7 +233,7 @@ async def _with_context(question: str, context: Callable[[str], str]) -> UserTur
         raise RequestError(scrub(f"its context failed: {type(error).__name__}: {error}")) from None
 
 
-def judge(run: Trajectory, task: Task, environment: Environment) -> None:
+def set_outcome(run: Trajectory, task: Task, environment: Environment) -> None:
     """Set the run's outcome. With nothing to check against, an answer is unverified."""
     if run.stopped in ("error", "run_budget"):
         run.outcome = None

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from reactune.agent.escalation import caution, confidence, failed_calls, is_stuck, step_fault
-from reactune.agent.loop import Agent, Lost
+from reactune.agent.loop import Agent, OnRetry
 from reactune.core.delta import make_delta
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Exchange, Role, Step, Trajectory, total_usage
@@ -20,11 +20,11 @@ class Model(Protocol):
     @property
     def model(self) -> str | None: ...
 
-    async def complete(self, request: Json, task_id: str, lost: Lost) -> Reply: ...
+    async def complete(self, request: Json, task_id: str, on_retry: OnRetry) -> Reply: ...
 
 
 @dataclass(frozen=True)
-class Speaker:
+class ModelPolicy:
     agent: Agent
     endpoint: Model
     role: Role = "teacher"
@@ -36,14 +36,14 @@ class Speaker:
         run.origin.name = self.endpoint.model or ""
         return run
 
-    async def step(self, run: Trajectory, lost: Lost) -> Step:
+    async def step(self, run: Trajectory, on_retry: OnRetry) -> Step:
         request = self.agent.request(run.instructions, run.tools, run.turns, self.role)
         asked = time.perf_counter()
         may_stick = self.agent.second_guesses and failed_calls(run.turns)
         request |= SCORED if may_stick else {}
-        reply = await self._reply(request, str(run.task_id), lost)
+        reply = await self._reply(request, str(run.task_id), on_retry)
         if may_stick and is_stuck(self._parse(reply, run), run.turns):
-            reply = await self._second_guess(request, reply, run, lost)
+            reply = await self._second_guess(request, reply, run, on_retry)
         step = self._parse(reply, run)
         step.by, step.usage, step.confidence = self.role, reply.usage, confidence(reply.logprobs)
         step.seconds, step.cached = round(time.perf_counter() - asked, 4), reply.cached
@@ -60,13 +60,13 @@ class Speaker:
         return self.agent.dialect.parse(reply.message, run.tools, cut_off=cut_off)
 
     async def _second_guess(
-        self, request: Json, first: Reply, run: Trajectory, lost: Lost
+        self, request: Json, first: Reply, run: Trajectory, on_retry: OnRetry
     ) -> Reply:
         """Whichever reply stands has the usage of them all."""
         used = [first.usage]
 
         async def ask(request: Json) -> Reply:
-            used.append((reply := await self._reply(request, str(run.task_id), lost)).usage)
+            used.append((reply := await self._reply(request, str(run.task_id), on_retry)).usage)
             return reply
 
         def is_sound(reply: Reply) -> bool:
@@ -75,13 +75,13 @@ class Speaker:
         best = await second_guess(request, first, self.agent.second_guesses, ask, is_sound)
         return replace(best, request=first.request, usage=total_usage(used))
 
-    async def _reply(self, request: Json, task_id: str, lost: Lost) -> Reply:
+    async def _reply(self, request: Json, task_id: str, on_retry: OnRetry) -> Reply:
         if self.memory is None:
-            return await self.endpoint.complete(request, task_id, lost)
+            return await self.endpoint.complete(request, task_id, on_retry)
         key = fingerprint([self.role, task_id, request])
         if key in self.memory:
             return replace(self.memory[key], cached="exact")
-        self.memory[key] = await self.endpoint.complete(request, task_id, lost)
+        self.memory[key] = await self.endpoint.complete(request, task_id, on_retry)
         return self.memory[key]
 
 
@@ -89,18 +89,18 @@ class Speaker:
 class Cascade:
     """A student that is down is an infrastructure error here, so that it cannot pass as right."""
 
-    student: Speaker
-    teacher: Speaker
+    student: ModelPolicy
+    teacher: ModelPolicy
     settings: GatewaySettings
 
     async def run(self, task: Task) -> Trajectory:
         return await self.teacher.agent.run(self, task)
 
-    async def step(self, run: Trajectory, lost: Lost) -> Step:
+    async def step(self, run: Trajectory, on_retry: OnRetry) -> Step:
         escalation: Json = {"reason": caution(run.turns, self.settings)}
         if not escalation["reason"]:
             try:
-                attempt = await self.student.step(run, lost)
+                attempt = await self.student.step(run, on_retry)
             except ContextFullError:
                 escalation = {"reason": "student_refused"}
             else:
@@ -109,7 +109,7 @@ class Cascade:
                 if not (fault := cut_off or step_fault(attempt, run.turns, self.settings)):
                     return attempt
                 escalation = {"reason": fault, "student_reply": attempt.exchange.reply}
-        step = await self.teacher.step(run, lost)
+        step = await self.teacher.step(run, on_retry)
         assert step.exchange
         step.exchange.escalation = escalation
         return step

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reactune.agent.build import build_agent
-from reactune.agent.loop import Agent, judge
-from reactune.agent.policies import Speaker
+from reactune.agent.loop import Agent, set_outcome
+from reactune.agent.policies import ModelPolicy
 from reactune.collection import reference
 from reactune.collection.runner import Sample, latest, plan, run_planned
 from reactune.config.agent import TeacherSettings
@@ -92,7 +92,7 @@ def replayed(settings: TeacherSettings, agent: Agent, tasks: Sequence[Task]) -> 
 
 def _update(run: Trajectory, task: Task, agent: Agent) -> None:
     """The checker, the answer and the group may have changed since a run was stored."""
-    judge(run, task, agent.environment)
+    set_outcome(run, task, agent.environment)
     run.group = task.group or run.group
 
 
@@ -160,7 +160,7 @@ def run_teacher(
 
             async def play(key: str) -> Trajectory:
                 task, sample = planned[key]
-                run = await agent.run(Speaker(agent, endpoint), task, cut_short.get(key, ()))
+                run = await agent.run(ModelPolicy(agent, endpoint), task, cut_short.get(key, ()))
                 return run.model_copy(update={"sample": sample})
 
             keys = {key: key for key in planned}

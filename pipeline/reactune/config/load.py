@@ -13,11 +13,11 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from reactune.config.data import HUB
-from reactune.config.schema import Config, Source
+from reactune.config.schema import Config, SettingSource
 from reactune.store.text import read_text
 from reactune_serve.base.errors import InputError
 
-_Given = dict[str, tuple[Any, Source]]
+_Given = dict[str, tuple[Any, SettingSource]]
 _NAME_OR_PATH = (
     "train.model",
     "train.chat_template",
@@ -64,7 +64,7 @@ def sections() -> dict[str, type[BaseModel]]:
     }
 
 
-def unknown_key(key: str, source: Source, known: Iterable[str]) -> str:
+def unknown_key(key: str, source: SettingSource, known: Iterable[str]) -> str:
     known = list(known)
     elsewhere = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
     close = get_close_matches(key, known, n=1, cutoff=0.85) or elsewhere
@@ -83,7 +83,7 @@ def _read_file(path: Path, extended_by: tuple[Path, ...]) -> _Given:
             raise InputError(f"{path}:1: a config is a list of `key: value` lines.")
         given: _Given = {}
         for key, line, node in _entries(root, "") if root else ():
-            source = Source(f"{path}:{line}", path.parent)
+            source = SettingSource(f"{path}:{line}", path.parent)
             if key in given:
                 raise InputError(f"{source.place}: {key} is set twice. Keep one.")
             given[key] = loader.construct_object(node, deep=True), source
@@ -109,7 +109,7 @@ def _entries(mapping: yaml.MappingNode, prefix: str) -> Iterator[tuple[str, int,
             yield f"{prefix}{key.value}", key.start_mark.line + 1, value
 
 
-def _read_override(text: str) -> tuple[str, tuple[Any, Source]]:
+def _read_override(text: str) -> tuple[str, tuple[Any, SettingSource]]:
     key, equals, raw = text.partition("=")
     if not equals:
         raise InputError(f"--set {key}: write it as --set key=value.")
@@ -124,13 +124,13 @@ def _read_override(text: str) -> tuple[str, tuple[Any, Source]]:
             value = yaml.safe_load(raw)
         except yaml.YAMLError:
             value = raw
-    return key, (value, Source("--set", Path()))
+    return key, (value, SettingSource("--set", Path()))
 
 
 def _explain(error: ValidationError, given: _Given) -> str:
     first = error.errors(include_input=False)[0]
     key = ".".join(str(part) for part in first["loc"][:2])
-    source = given.get(key, (None, Source("the config", Path())))[1]
+    source = given.get(key, (None, SettingSource("the config", Path())))[1]
     if first["type"] != "extra_forbidden" or len(first["loc"]) > 2:
         key += "".join(f".{part}" for part in first["loc"][3:4] if isinstance(first["loc"][2], int))
         return f"{source.place}: {key}: {first['msg'].removeprefix('Value error, ')}."
@@ -145,7 +145,7 @@ def _explain(error: ValidationError, given: _Given) -> str:
     return unknown_key(key, source, ["name", "extends", *known])
 
 
-def _from_folder(source: Source, path: Path) -> Path:
+def _from_folder(source: SettingSource, path: Path) -> Path:
     return path if str(path).startswith(HUB) else source.folder / path.expanduser()
 
 

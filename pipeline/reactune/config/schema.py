@@ -41,7 +41,7 @@ from reactune_train.settings import TrainSettings
 
 
 @dataclass(frozen=True)
-class Source:
+class SettingSource:
     """Where a setting was given."""
 
     place: str
@@ -78,12 +78,12 @@ class Config(Section):
     improve: ImproveSettings = ImproveSettings()
     budget: BudgetSettings = BudgetSettings()
 
-    _sources: dict[str, Source] = PrivateAttr(default_factory=dict)
+    _sources: dict[str, SettingSource] = PrivateAttr(default_factory=dict)
     _budget: object = PrivateAttr(default=None)
 
-    def source(self, key: str) -> Source:
+    def source(self, key: str) -> SettingSource:
         """Where the dotted `key` was set. Relative paths in it start from that folder."""
-        return self._sources.get(key, Source("the config", Path()))
+        return self._sources.get(key, SettingSource("the config", Path()))
 
     @property
     def own_serving(self) -> ServeSettings:

@@ -6,9 +6,9 @@ from statistics import median
 
 from reactune.config.schema import Config
 from reactune.curation.duplicates import find_duplicates
-from reactune.curation.signatures import Card
+from reactune.curation.signatures import RunSignature
 
-Cards = dict[int, Card]
+Cards = dict[int, RunSignature]
 
 
 def choose(cards: Cards, config: Config) -> Iterator[tuple[int, str]]:

@@ -5,17 +5,17 @@ from collections import defaultdict
 from functools import partial
 
 from reactune.config.schema import Config
-from reactune.curation.signatures import PERMUTATIONS, Card
+from reactune.curation.signatures import PERMUTATIONS, RunSignature
 from reactune.parallel import map_batches
 
-Numbered = list[tuple[int, Card]]
+Numbered = list[tuple[int, RunSignature]]
 
 _BAND_BYTES = 8
 _BUCKET = 8
 """Runs remembered for one band. It keeps the work linear where many runs are almost alike."""
 
 
-def find_duplicates(cards: dict[int, Card], config: Config) -> dict[int, str]:
+def find_duplicates(cards: dict[int, RunSignature], config: Config) -> dict[int, str]:
     """The reason to drop each run that repeats a shorter or an earlier one."""
     by_subject: dict[bytes, Numbered] = defaultdict(list)
     for number, card in cards.items():

@@ -12,7 +12,7 @@ from reactune.core.json_values import dump
 from reactune.core.trajectory import ToolSpec, Trajectory
 from reactune.curation.filters import Filter, built_in
 from reactune.curation.filters.leaks import HeldOut
-from reactune.curation.signatures import Card, card_of
+from reactune.curation.signatures import RunSignature, card_of
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
 from reactune.store.trajectories import decode_run
@@ -23,13 +23,13 @@ from reactune_serve.base.errors import InputError
 class Sifted:
     lines: list[str] = field(default_factory=list)
     """Each run's id as JSON, a tab, and the run."""
-    verdicts: list[Card | tuple[int, str]] = field(default_factory=list)
+    verdicts: list[RunSignature | tuple[int, str]] = field(default_factory=list)
     """For a dropped run, the place of the filter and its reason."""
     redacted: Counter[str] = field(default_factory=Counter)
 
 
 @dataclass(frozen=True)
-class Sieve:
+class FilterChain:
     path: Path
     config: Config
     held_out: HeldOut

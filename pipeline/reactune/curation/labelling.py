@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from reactune.agent.environment import load_environment
-from reactune.agent.loop import judge
+from reactune.agent.loop import set_outcome
 from reactune.config.schema import Config
 from reactune.core.trajectory import Trajectory
 from reactune.curation.judge import judged
@@ -68,7 +68,7 @@ def _checked(runs: Iterable[Trajectory], config: Config) -> Iterator[Trajectory]
             yield run
             continue
         if run.outcome == "unverified":
-            judge(run, task, environment)
+            set_outcome(run, task, environment)
         yield run
 
 

@@ -12,17 +12,17 @@ from reactune.config.schema import Config
 from reactune.core.json_values import dump, fingerprint
 from reactune.core.trajectory import ToolSpec
 from reactune.curation.choosing import choose
-from reactune.curation.filter_chain import Sieve
+from reactune.curation.filter_chain import FilterChain
 from reactune.curation.filters import Filter
 from reactune.curation.filters.leaks import HeldOut
 from reactune.curation.labelling import can_label, labelled
-from reactune.curation.signatures import Card
+from reactune.curation.signatures import RunSignature
 from reactune.curation.split import split_by_group
 from reactune.dialects.schemas import read_tools_file
 from reactune.parallel import map_batches
 from reactune.redaction.runs import IN_PROMPT, Redactor
 from reactune.store.entries import Entry
-from reactune.store.manifest import beside, produce, read_summary
+from reactune.store.manifest import read_summary, run_if_stale, sidecar_path
 from reactune.store.records import read_entries
 from reactune.store.spool import spool
 from reactune.store.tasks import Task, read_tasks
@@ -78,7 +78,7 @@ def select(
     tools = _todays_tools(config)
     own_prompt = [config.agent.instructions, [tool.model_dump() for tool in tools or ()]]
     redactor = Redactor.of(config.redact).keeping(own_prompt)
-    sieve = Sieve(runs, config, guarded, tools, filters, redactor)
+    filter_chain = FilterChain(runs, config, guarded, tools, filters, redactor)
 
     def make() -> Json:
         entries: Iterable[Entry] = read_entries(runs)
@@ -86,7 +86,7 @@ def select(
             judged = labelled(read_trajectories(runs), config, output.parent)
             entries = (Entry(n, source=run.to_line()) for n, run in enumerate(judged, start=1))
         with spool(output) as held:
-            cards, reasons, order, redacted = _sift(entries, sieve, held)
+            cards, reasons, order, redacted = _sift(entries, filter_chain, held)
             for number, reason in choose(cards, config):
                 reasons[number] = reason
                 order.setdefault(reason, sys.maxsize)
@@ -95,7 +95,7 @@ def select(
             _write(held, output, reasons, sides, empty=not cards)
         dropped = Counter(reasons.values())
         if not cards:
-            raise NothingLeftError(_nothing_left(runs, beside(output, "rejects"), dropped))
+            raise NothingLeftError(_nothing_left(runs, sidecar_path(output, "rejects"), dropped))
         if count := redacted.pop(IN_PROMPT, 0):
             note(
                 f"curate: the prompt of {count:,} runs was redacted, so the gateway will not "
@@ -117,8 +117,10 @@ def select(
     how["redaction_and_tools"] = fingerprint([config.redact.model_dump(), own_prompt])
     runs_code = bool(label or filters or config.curate.filters)
     done = read_summary(output) or {}
-    lost = any(done.get(side) and not beside(output, side).exists() for side in ("dev", "test"))
-    return produce(output, [runs], how, make, always=runs_code or lost)
+    lost = any(
+        done.get(side) and not sidecar_path(output, side).exists() for side in ("dev", "test")
+    )
+    return run_if_stale(output, [runs], how, make, always=runs_code or lost)
 
 
 def _todays_tools(config: Config) -> list[ToolSpec] | None:
@@ -128,21 +130,21 @@ def _todays_tools(config: Config) -> list[ToolSpec] | None:
 
 
 def _sift(
-    entries: Iterable[Entry], sieve: Sieve, held: TextIO
-) -> tuple[dict[int, Card], dict[int, str], dict[str, int], Counter[str]]:
+    entries: Iterable[Entry], filter_chain: FilterChain, held: TextIO
+) -> tuple[dict[int, RunSignature], dict[int, str], dict[str, int], Counter[str]]:
     """By a run's number, its card or its reason. Then each reason's place, and the redactions."""
     cards, reasons, order, redacted = (
-        dict[int, Card](),
+        dict[int, RunSignature](),
         dict[int, str](),
         dict[str, int](),
         Counter[str](),
     )
-    parts = map_batches(sieve, entries, Entry.size, sieve.config.data)
+    parts = map_batches(filter_chain, entries, Entry.size, filter_chain.config.data)
     for part in counting("curate", parts, lambda part: len(part.lines)):
         held.writelines(part.lines)
         redacted.update(part.redacted)
         for number, verdict in enumerate(part.verdicts, start=len(cards) + len(reasons)):
-            if isinstance(verdict, Card):
+            if isinstance(verdict, RunSignature):
                 cards[number] = verdict
             else:
                 order.setdefault(verdict[1], verdict[0])
@@ -153,7 +155,7 @@ def _sift(
 def _write(
     held: TextIO, output: Path, reasons: dict[int, str], sides: dict[int, str], empty: bool
 ) -> None:
-    paths = {name: beside(output, name) for name in ("rejects", *sides.values())}
+    paths = {name: sidecar_path(output, name) for name in ("rejects", *sides.values())}
     with ExitStack() as stack:
         wanted = paths if empty else {"train": output} | paths
         files = {name: stack.enter_context(atomic_file(path)) for name, path in wanted.items()}
@@ -165,7 +167,7 @@ def _write(
             else:
                 files[sides.get(number, "train")].write(line)
     for name in () if empty else {"dev", "test"} - paths.keys():
-        beside(output, name).unlink(missing_ok=True)  # It would overlap the new output.
+        sidecar_path(output, name).unlink(missing_ok=True)  # It would overlap the new output.
 
 
 def _nothing_left(runs: Path, rejects: Path, dropped: Counter[str]) -> str:

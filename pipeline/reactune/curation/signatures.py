@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"\d+")
 _SHORT_ANSWER_WORDS = 8
 
 
-class Card(NamedTuple):
+class RunSignature(NamedTuple):
     length: tuple[int, int, int]
     """Masked steps, steps, and characters written by the model."""
     content: bytes
@@ -37,7 +37,7 @@ class Card(NamedTuple):
     source: str
 
 
-def card_of(run: Trajectory) -> Card:
+def card_of(run: Trajectory) -> RunSignature:
     steps, calls, asked = run.steps, run.calls, "\n".join(run.user_texts)
     arguments = dump([[call.tool, dict(sorted(call.arguments.items()))] for call in calls])
     answers = "\n".join(step.answer for step in steps if step.answer)
@@ -48,7 +48,7 @@ def card_of(run: Trajectory) -> Card:
     minhash.update(list(map(" ".join, pairwise(["", *said, ""]))))
     results = (call.observation or "" for call in calls)
     masks = tuple(step.masked for step in steps if step.masked)
-    return Card(
+    return RunSignature(
         length=(len(masks), len(steps), len(thoughts) + len(arguments) + len(answers)),
         content=_digest(run.instructions, question, thoughts, arguments, answers, *results),
         subject=_digest(

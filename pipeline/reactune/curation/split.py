@@ -6,13 +6,13 @@ from reactune.config.data import CurateSettings
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Trajectory
 from reactune.curation.filters.basics import incomplete, outcome
-from reactune.curation.signatures import Card
+from reactune.curation.signatures import RunSignature
 from reactune.store.tasks import question_key
 from reactune.store.trajectories import read_trajectories
 from reactune_serve.base.errors import InputError
 
 
-def split_by_group(cards: dict[int, Card], settings: CurateSettings) -> dict[int, str]:
+def split_by_group(cards: dict[int, RunSignature], settings: CurateSettings) -> dict[int, str]:
     """`dev` or `test` for each run held out. Runs that share a group, a task or a question,
     directly or through others, stay together."""
     shares = {"test": settings.test_share, "dev": settings.dev_share}

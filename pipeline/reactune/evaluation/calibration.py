@@ -10,8 +10,8 @@ from reactune.config.thresholds import Calibration, Point, set_by_hand
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import build_arm, can_ask_teacher, student_arm
-from reactune.evaluation.evaluator import Trial
-from reactune.evaluation.held_out import choose_bench
+from reactune.evaluation.evaluator import Evaluator
+from reactune.evaluation.held_out import choose_eval_mode
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.metrics import escalations, success
 from reactune_serve.base.errors import InputError
@@ -28,30 +28,30 @@ class UnjudgedError(InputError):
 def calibrate(config: Config, workdir: str | Path | None = None) -> Json:
     """Store the threshold with the work folder's model, and return it with the whole curve."""
     work = Workdir(config, workdir)
-    with exclusive(work.report), Trial(config, work) as trial:
-        return calibrate_in(trial)
+    with exclusive(work.report), Evaluator(config, work) as evaluator:
+        return calibrate_in(evaluator)
 
 
-def calibrate_in(trial: Trial) -> Json:
-    config, folder = trial.config, ModelFolder.open(trial.work.model)
-    bench = choose_bench(config, trial.work, "dev")
-    if not isinstance(bench, LiveTasks) or not can_ask_teacher(config):
+def calibrate_in(evaluator: Evaluator) -> Json:
+    config, folder = evaluator.config, ModelFolder.open(evaluator.work.model)
+    eval_mode = choose_eval_mode(config, evaluator.work, "dev")
+    if not isinstance(eval_mode, LiveTasks) or not can_ask_teacher(config):
         raise InputError(
             "Calibration runs the agent with its teacher. Set tasks.dev and teacher.base_url, and "
             "eval.command if the agent is your own."
         )
-    teachers = trial.play(build_arm("teacher", config, trial.work), bench)
+    teachers = evaluator.play(build_arm("teacher", config, evaluator.work), eval_mode)
     usual = max(_point(None, teachers).success_rate - config.gate.margin / 2, 0)
     target = config.calibrate.target or usual
-    tasks, bench.memory = bench.tasks, {}
+    tasks, eval_mode.memory = eval_mode.tasks, {}
     runs, curve = dict[str | None, Trajectory](), list[Point]()
     for threshold in [None, *sorted(set(config.calibrate.thresholds))]:
         # A run in which every step of the student clears the new threshold would go the same way.
-        bench.tasks = [t for t in tasks if t.id not in runs or _changes(runs[t.id], threshold)]
+        eval_mode.tasks = [t for t in tasks if t.id not in runs or _changes(runs[t.id], threshold)]
         limit = {"min_logprob": -math.inf if threshold is None else threshold}  # Still scored.
         arm = student_arm(config, folder, config.gateway.model_copy(update=limit))
-        if bench.tasks:
-            played = trial.play(replace(arm, name="calibration"), bench)
+        if eval_mode.tasks:
+            played = evaluator.play(replace(arm, name="calibration"), eval_mode)
             runs |= {run.task_id: run for run in played}
         curve.append(point := _point(threshold, list(runs.values())))
         note(

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import httpx2
 
-from reactune.agent.loop import judge
+from reactune.agent.loop import set_outcome
 from reactune.collection.runner import Sample
 from reactune.config.agent import CacheSettings
 from reactune.config.schema import Config
@@ -114,7 +114,7 @@ class CommandTasks(LiveTasks):
             run.stopped, run.error = ("timeout", None) if status is None else ("crashed", complaint)
         elif run.output is not None:
             run.stopped = "answer"
-        await in_thread(lambda: judge(run, task, self.environment))
+        await in_thread(lambda: set_outcome(run, task, self.environment))
         if self._record and run.outcome in ("success", "failure"):
             async with httpx2.AsyncClient(trust_env=False) as http:
                 await http.post(

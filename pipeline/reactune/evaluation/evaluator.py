@@ -27,7 +27,7 @@ _NO_EFFECT_ON_RUNS = {"engine", "command", "host", "port", "startup_timeout_s"}
 _ESCALATING = {"min_logprob", "risky_tools", "escalate_after"}
 
 
-class Bench(Protocol):
+class EvalMode(Protocol):
     """Work to do, and how an arm plays and is scored on it."""
 
     mode: str
@@ -42,7 +42,7 @@ class Bench(Protocol):
         """Judge the runs afresh, and give the figures that only this bench has."""
 
 
-class Trial:
+class Evaluator:
     def __init__(self, config: Config, work: Workdir) -> None:
         self.config, self.work = config, work
         self.servers = Servers(config.own_serving, work)
@@ -57,7 +57,7 @@ class Trial:
     def play(
         self,
         arm: Arm,
-        bench: Bench,
+        eval_mode: EvalMode,
         *,
         alone: int = 0,
         concurrency: int | None = None,
@@ -68,11 +68,11 @@ class Trial:
             concurrency or self.config.eval.concurrency,
             output or self.work.arm(arm.name),
         )
-        single, loaded = ([*bench.plan(arm, self._identity(arm, n)).items()] for n in (1, load))
-        alone = min(alone, len(single) // bench.samples // 2)
-        runs = self._play(arm, bench, dict(single[:alone]), 1, output) if alone else []
-        runs += self._play(arm, bench, dict(loaded[alone:]), load, output)
-        bench.score(runs)
+        single, loaded = ([*eval_mode.plan(arm, self._identity(arm, n)).items()] for n in (1, load))
+        alone = min(alone, len(single) // eval_mode.samples // 2)
+        runs = self._play(arm, eval_mode, dict(single[:alone]), 1, output) if alone else []
+        runs += self._play(arm, eval_mode, dict(loaded[alone:]), load, output)
+        eval_mode.score(runs)
         return runs
 
     def _identity(self, arm: Arm, concurrency: int) -> str:
@@ -97,7 +97,12 @@ class Trial:
         return teacher_name(self.config.teacher)
 
     def _play(
-        self, arm: Arm, bench: Bench, planned: Mapping[str, Any], concurrency: int, output: Path
+        self,
+        arm: Arm,
+        eval_mode: EvalMode,
+        planned: Mapping[str, Any],
+        concurrency: int,
+        output: Path,
     ) -> list[Trajectory]:
         stored = finished(output)
         if all(key in stored for key in planned):
@@ -119,7 +124,7 @@ class Trial:
         label = f"{arm.name}, alone" if concurrency == 1 else arm.name
 
         async def play() -> list[Trajectory]:
-            async with bench.playing(arm, server) as play_one:
+            async with eval_mode.playing(arm, server) as play_one:
                 return await run_planned(planned, play_one, output, origin, budget, label)
 
         try:

@@ -52,7 +52,7 @@ def is_recording(config: Config) -> bool:
     return holds_exchanges(find_sources(config.logs.files)[0], config.logs)
 
 
-def choose_bench(
+def choose_eval_mode(
     config: Config, work: Workdir, split: str, samples: int = 1
 ) -> LiveTasks | LoggedSteps | Replay:
     limit = config.eval.limit

@@ -8,8 +8,8 @@ from statistics import fmean
 
 from reactune.agent.checkers import token_f1
 from reactune.agent.environment import load_environment
-from reactune.agent.loop import judge
-from reactune.agent.policies import Cascade, Speaker
+from reactune.agent.loop import set_outcome
+from reactune.agent.policies import Cascade, ModelPolicy
 from reactune.agent.student import require_own_dialect, student_endpoint
 from reactune.collection.runner import Sample, plan, player
 from reactune.collection.teacher import scripted, teacher_agent, teacher_endpoint
@@ -48,12 +48,12 @@ class LiveTasks:
             speakers = []
             if server:
                 endpoint = await stack.enter_async_context(student_endpoint(server))
-                speakers.append(Speaker(arm.agent, endpoint, "student", self.memory))
+                speakers.append(ModelPolicy(arm.agent, endpoint, "student", self.memory))
             if arm.cascade or not server:
                 agent = teacher_agent(self.config) if server else arm.agent
                 endpoint = teacher_endpoint(self.config.teacher, agent, self.tasks)
                 await stack.enter_async_context(endpoint)
-                speakers.append(Speaker(agent, endpoint, "teacher", self.memory))
+                speakers.append(ModelPolicy(agent, endpoint, "teacher", self.memory))
             policy = Cascade(speakers[0], speakers[1], arm.cascade) if arm.cascade else speakers[0]
             yield self._player(policy.run)
 
@@ -63,7 +63,7 @@ class LiveTasks:
             task = self._by_id[str(run.task_id)]
             # Only after a change, since a checker may look at what the tools left at the time.
             if run.checked != self._checking(task):
-                judge(run, task, self.environment)
+                set_outcome(run, task, self.environment)
             if (field := self.config.eval.by) and not run.sample:
                 slices[str(task.data.get(field, getattr(task, field, None)))].append(run)
         scores: Json = {"by": {n: success(slices[n]) for n in sorted(slices)}} if slices else {}

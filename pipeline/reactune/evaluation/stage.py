@@ -11,8 +11,8 @@ from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import Arm, build_arm, can_ask_teacher
 from reactune.evaluation.causes import count_causes
-from reactune.evaluation.evaluator import Bench, Trial
-from reactune.evaluation.held_out import choose_bench
+from reactune.evaluation.evaluator import EvalMode, Evaluator
+from reactune.evaluation.held_out import choose_eval_mode
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.metrics import summarise
 from reactune.store.tasks import Task
@@ -32,30 +32,30 @@ _NON_ANSWERS = ("", "I don't know.")
 def evaluate(config: Config, workdir: str | Path | None = None, *, fresh: bool = False) -> Json:
     """Evaluate the work folder's model. Unless `fresh`, only runs that are not stored are made."""
     work = Workdir(config, workdir)
-    with exclusive(work.report), Trial(config, work) as trial:
+    with exclusive(work.report), Evaluator(config, work) as evaluator:
         for name in (*config.eval.arms, config.gate.against, "calibration") if fresh else ():
             work.arm(name).unlink(missing_ok=True)
-        return evaluate_in(trial)
+        return evaluate_in(evaluator)
 
 
-def evaluate_in(trial: Trial) -> Json:
-    config, work = trial.config, trial.work
-    bench = choose_bench(config, work, config.eval.split, config.eval.samples)
+def evaluate_in(evaluator: Evaluator) -> Json:
+    config, work = evaluator.config, evaluator.work
+    eval_mode = choose_eval_mode(config, work, config.eval.split, config.eval.samples)
     # Before any arm runs, since a checker may look at what the tools have changed.
-    idle = _idle_agent(bench) if isinstance(bench, LiveTasks) else None
-    runs = {} if isinstance(bench, LiveTasks) else {LOG: bench.logged()}
+    idle = _idle_agent(eval_mode) if isinstance(eval_mode, LiveTasks) else None
+    runs = {} if isinstance(eval_mode, LiveTasks) else {LOG: eval_mode.logged()}
     arms: Json = {}
-    for wanted in _wanted(config, bench):
+    for wanted in _wanted(config, eval_mode):
         arm = build_arm(wanted, config, work)
         name = arm.name
-        if name == "teacher" and bench.mode == "tasks" and teacher.replays(config.teacher):
-            assert isinstance(bench, LiveTasks)
-            played = _replayed(config, arm, bench)
+        if name == "teacher" and eval_mode.mode == "tasks" and teacher.replays(config.teacher):
+            assert isinstance(eval_mode, LiveTasks)
+            played = _replayed(config, arm, eval_mode)
         else:
-            played = trial.play(arm, bench, alone=config.eval.alone)
+            played = evaluator.play(arm, eval_mode, alone=config.eval.alone)
         if played:
             runs[name] = played
-            arms[name] = _figures(config, arm, played) | bench.score(played)
+            arms[name] = _figures(config, arm, played) | eval_mode.score(played)
     if not arms:
         raise InputError("No arm can run. Set teacher.base_url, or add tuned to eval.arms.")
     arms = {name: arms[name] for name in get_args(ArmName) if name in arms}
@@ -65,38 +65,38 @@ def evaluate_in(trial: Trial) -> Json:
     work.evaluation.unlink(missing_ok=True)  # It must never stand beside other runs.
     for name, played in runs.items():
         write_trajectories(work.last(name), played)
-    result = {"version": 1, "mode": bench.mode, "split": config.eval.split, "idle": idle}
+    result = {"version": 1, "mode": eval_mode.mode, "split": config.eval.split, "idle": idle}
     result["arms"] = arms
     write_text(work.evaluation, json.dumps(result, indent=2, ensure_ascii=False) + "\n")
     return result
 
 
-def _wanted(config: Config, bench: Bench) -> list[ArmName]:
+def _wanted(config: Config, eval_mode: EvalMode) -> list[ArmName]:
     """Students first, whose server may be running already."""
-    runs_agent, own_loop = isinstance(bench, LiveTasks), bench.mode != "command"
+    runs_agent, own_loop = isinstance(eval_mode, LiveTasks), eval_mode.mode != "command"
     can_ask = runs_agent and can_ask_teacher(config)
     possible: dict[ArmName, bool] = {
-        "teacher": can_ask or (bench.mode == "tasks" and teacher.has_teacher(config.teacher)),
+        "teacher": can_ask or (eval_mode.mode == "tasks" and teacher.has_teacher(config.teacher)),
         "tuned": True,
         # A script behind the student would be another teacher than the replayed one.
         "cascade": can_ask and not teacher.replays(config.teacher),
         "current": True,
         "base": own_loop,
-        "no_tools": bench.mode == "tasks",
+        "no_tools": eval_mode.mode == "tasks",
         "large": own_loop and bool(config.eval.large_model),
     }
     named = {*config.eval.arms, *({config.gate.against} - {"teacher"})}
     return [name for name, can in possible.items() if can and name in named]
 
 
-def _replayed(config: Config, arm: Arm, bench: LiveTasks) -> list[Trajectory]:
-    runs = teacher.replayed(config.teacher, arm.agent, bench.tasks)
+def _replayed(config: Config, arm: Arm, eval_mode: LiveTasks) -> list[Trajectory]:
+    runs = teacher.replayed(config.teacher, arm.agent, eval_mode.tasks)
     runs = list({run.task_id: run for run in reversed(runs)}.values())
-    if len(runs) == len(bench.tasks):
+    if len(runs) == len(eval_mode.tasks):
         return [run.model_copy(update={"sample": 0}) for run in reversed(runs)]
     note(
         f"eval: no teacher arm, since {config.teacher.replay} lacks "
-        f"{len(bench.tasks) - len(runs)} of the {len(bench.tasks)} tasks."
+        f"{len(eval_mode.tasks) - len(runs)} of the {len(eval_mode.tasks)} tasks."
     )
     return []
 
@@ -119,7 +119,7 @@ def _figures(config: Config, arm: Arm, runs: list[Trajectory]) -> Json:
     return figures | ({"min_logprob": arm.cascade.min_logprob} if arm.cascade else {})
 
 
-def _idle_agent(bench: LiveTasks) -> Json:
+def _idle_agent(eval_mode: LiveTasks) -> Json:
     """The tasks that an agent passes by calling no tool and giving no real answer."""
 
     def passes(answer: str, task: Task) -> bool:
@@ -128,8 +128,8 @@ def _idle_agent(bench: LiveTasks) -> Json:
         except Exception:
             return False
 
-    checker = bench.environment.checker
-    passed = [t.id for t in bench.tasks if any(passes(answer, t) for answer in _NON_ANSWERS)]
+    checker = eval_mode.environment.checker
+    passed = [t.id for t in eval_mode.tasks if any(passes(answer, t) for answer in _NON_ANSWERS)]
     if passed:
         note(f"eval: doing nothing passes {len(passed)} tasks, such as {passed[0]}.")
-    return {"tasks": len(bench.tasks), "successes": len(passed), "passed": passed[:20]}
+    return {"tasks": len(eval_mode.tasks), "successes": len(passed), "passed": passed[:20]}

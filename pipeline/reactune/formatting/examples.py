@@ -11,7 +11,7 @@ from reactune.formatting.batches import MAX_PROMPTS, Formatted, Formatter, Rewri
 from reactune.parallel import map_batches
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
-from reactune.store.manifest import produce
+from reactune.store.manifest import run_if_stale
 from reactune.store.records import read_entries
 from reactune.store.trajectories import read_trajectories
 from reactune_serve.base.atomic import atomic_file
@@ -27,7 +27,7 @@ def format_runs(runs: str | Path, output: str | Path, config: Config | None = No
         "stage": "format",
         "redact": fingerprint(config.redact.model_dump()),
     }
-    return produce(output, [runs], how, lambda: write_examples(runs, output, config))
+    return run_if_stale(output, [runs], how, lambda: write_examples(runs, output, config))
 
 
 def write_examples(

@@ -10,7 +10,7 @@ from reactune.config.schema import Config
 from reactune.curation.funnel import HEADINGS, funnel
 from reactune.formatting import targets
 from reactune.formatting.examples import write_examples
-from reactune.store.manifest import beside, read_summary
+from reactune.store.manifest import read_summary, sidecar_path
 from reactune_serve.base.atomic import atomic_folder, write_text
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
@@ -60,7 +60,11 @@ def _folder(runs: Path, output: Path, config: Config) -> Json:
     ours = card.is_file() and _MADE_BY.encode() in card.read_bytes()
     if output.exists() and not ours and (output.is_file() or any(output.iterdir())):
         raise InputError(f"{output} exists and is no earlier export. Name a new folder.")
-    files = {"train": runs, "validation": beside(runs, "dev"), "test": beside(runs, "test")}
+    files = {
+        "train": runs,
+        "validation": sidecar_path(runs, "dev"),
+        "test": sidecar_path(runs, "test"),
+    }
     with atomic_folder(output / "data") as folder:
         splits = {
             name: write_examples(path, folder / f"{name}.jsonl", config, targets.datasets)

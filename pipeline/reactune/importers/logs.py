@@ -18,11 +18,11 @@ from reactune.importers.outcomes import Outcomes
 from reactune.importers.rebuilding.rebuild import rebuild
 from reactune.importers.recordings import holds_exchanges, read_exchanges
 from reactune.importers.rejects import Reject
-from reactune.importers.sources import Source, find_sources
+from reactune.importers.sources import LogSource, find_sources
 from reactune.importers.traces import TRACERS
 from reactune.parallel import map_batches
 from reactune.redaction import Redactor
-from reactune.store.manifest import beside, produce
+from reactune.store.manifest import run_if_stale, sidecar_path
 from reactune.store.spool import spool
 from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.errors import InputError
@@ -47,7 +47,7 @@ def import_logs(
 
     def make() -> Json:
         counts = Counter(trajectories=0, calls=0, successful=0, skipped=0)
-        rejects_path = beside(output, "rejects")
+        rejects_path = sidecar_path(output, "rejects")
         with spool(output) as held, atomic_file(output) as runs:
             with atomic_file(rejects_path) as rejects:
                 tools = _read_all(sources, config, held, _Rejects(rejects, config, counts), counts)
@@ -68,7 +68,7 @@ def import_logs(
     how |= {"stage": "import", "redact": config.redact.model_dump()}
     inputs = [file for source in sources for file in source.files]
     remote = not all(source.files for source in sources)
-    return produce(output, inputs + joined, how, make, always=remote)
+    return run_if_stale(output, inputs + joined, how, make, always=remote)
 
 
 class _Rejects:
@@ -87,7 +87,7 @@ class _Rejects:
 
 
 def _read_all(
-    sources: list[Source], config: Config, held: TextIO, rejects: _Rejects, counts: Counter[str]
+    sources: list[LogSource], config: Config, held: TextIO, rejects: _Rejects, counts: Counter[str]
 ) -> dict[str, dict[str, str]]:
     """Write every run to `held`. Returns each guesser's inferred tools by name, as JSON."""
     guessers: dict[str, SchemaGuesser] = {}
@@ -109,7 +109,7 @@ def _read_all(
     }
 
 
-def _convert(sources: list[Source], config: Config) -> Iterator[Converted]:
+def _convert(sources: list[LogSource], config: Config) -> Iterator[Converted]:
     # Personal data stays until curation, which first matches questions and answers to tasks.
     settings, redactor = config.logs, Redactor.of(config.redact, only=["key"])
     work = partial(convert_batch, fields=settings.fields, redactor=redactor)
@@ -146,7 +146,7 @@ def _finished(
         yield line + "\n"
 
 
-def _no_runs(source: Source, faults: dict[str, str]) -> str:
+def _no_runs(source: LogSource, faults: dict[str, str]) -> str:
     seen = next((faults[str(f)] for f in (*source.files, source.path) if str(f) in faults), None)
     if source.files and source.path.is_dir():
         return f"{source.path} holds no exchange that got a reply ({seen}). Record more."

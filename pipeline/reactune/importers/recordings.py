@@ -13,7 +13,7 @@ from reactune.importers.mapping import builds_messages
 from reactune.importers.rebuilding.records import Place, is_recorded, is_traffic
 from reactune.importers.rejects import Reject
 from reactune.importers.shapes import plain_messages, text_of, unwrapped
-from reactune.importers.sources import Source
+from reactune.importers.sources import LogSource
 from reactune.importers.traces import TRACERS
 from reactune.importers.traces.stitching import usage
 from reactune_serve.base.json_values import Json
@@ -22,7 +22,7 @@ _SNIFFED_RECORDS = 20
 _OPEN_TRACES = 1000
 
 
-def holds_exchanges(source: Source, settings: LogSettings) -> bool:
+def holds_exchanges(source: LogSource, settings: LogSettings) -> bool:
     if source.files and source.path.is_dir():
         return True
     entries = (entry.decoded() for _, entry in islice(source.entries(settings), _SNIFFED_RECORDS))
@@ -32,7 +32,9 @@ def holds_exchanges(source: Source, settings: LogSettings) -> bool:
     return is_traffic(first) or _tracer(first) is not None
 
 
-def read_exchanges(source: Source, settings: LogSettings) -> Iterator[tuple[Place, Any] | Reject]:
+def read_exchanges(
+    source: LogSource, settings: LogSettings
+) -> Iterator[tuple[Place, Any] | Reject]:
     for item in _whole_traces(source, settings):
         if isinstance(item, Reject):
             yield item
@@ -46,7 +48,7 @@ def read_exchanges(source: Source, settings: LogSettings) -> Iterator[tuple[Plac
             yield Reject(*place, cause_of(error))
 
 
-def _whole_traces(source: Source, settings: LogSettings) -> Iterator[tuple[Place, Any] | Reject]:
+def _whole_traces(source: LogSource, settings: LogSettings) -> Iterator[tuple[Place, Any] | Reject]:
     """Gathers the spans of a trace, which an export may list apart and in any order."""
     gathered: OrderedDict[tuple[ModuleType, str], tuple[Place, list[Json]]] = OrderedDict()
 

@@ -29,7 +29,7 @@ _JSON = re.compile(r"\{|\[\s*[\[{\]]")
 
 
 @dataclass(frozen=True)
-class Source:
+class LogSource:
     """A file, a dataset, or a folder that the gateway wrote."""
 
     path: Path
@@ -46,9 +46,9 @@ class Source:
             yield from ((file, entry) for entry in _read(file, limit, settings))
 
 
-def find_sources(paths: Sequence[str | Path], leave_out: Iterable[Path] = ()) -> list[Source]:
+def find_sources(paths: Sequence[str | Path], leave_out: Iterable[Path] = ()) -> list[LogSource]:
     skipped = {path.resolve() for path in leave_out}
-    sources: dict[Path, Source] = {}
+    sources: dict[Path, LogSource] = {}
     for path in map(Path, paths):
         if path.exists() or not glob.has_magic(str(path)):
             matches = list(_under(path, found=False))
@@ -70,17 +70,17 @@ def recorded_days(folder: Path) -> list[Path]:
     return sorted([*folder.glob(PATTERN), *zipped])
 
 
-def _under(path: Path, found: bool) -> Iterator[Source]:
+def _under(path: Path, found: bool) -> Iterator[LogSource]:
     saved = (path / "dataset_dict.json", path / "state.json")
     if str(path).startswith(HUB) or (path.is_dir() and saved[0].exists()):
-        yield Source(path, ())
+        yield LogSource(path, ())
     elif not path.is_dir():
         if not (found and _NOT_LOGS.search(path.name)):
-            yield Source(path, (path,), found)
+            yield LogSource(path, (path,), found)
     elif recorded := recorded_days(path):
-        yield Source(path, tuple(recorded), found)
+        yield LogSource(path, tuple(recorded), found)
     elif saved[1].exists() and any(path.glob("*.arrow")):
-        yield Source(path, ())
+        yield LogSource(path, ())
     else:
         for child in sorted(path.iterdir()):
             is_folder = child.is_dir() and not child.is_symlink()

@@ -53,7 +53,7 @@ class Reply:
     finish_reason: str | None
     usage: Usage | None
     logprobs: Sequence[tuple[str, float]] = ()
-    rivals: Sequence[tuple[str, float] | None] = ()
+    top_logprobs: Sequence[tuple[str, float] | None] = ()
     cached: str | None = None
 
 
@@ -111,15 +111,15 @@ class Endpoint:
         return [self.base_url, await self.model_name(), self._key]
 
     async def complete(
-        self, request: Json, task_id: str = "", lost: Callable[[float], None] = lambda _: None
+        self, request: Json, task_id: str = "", on_retry: Callable[[float], None] = lambda _: None
     ) -> Reply:
-        """Send a chat request. `lost` hears of the seconds that a failed try and its wait cost."""
+        """Send a chat request. `on_retry` hears of the seconds that a failed try and its wait cost."""
         request = {"model": await self.model_name(), **request}
         wasted: list[Usage | None] = []
         for _ in range(_MAX_ADAPTATIONS):
             body = self._quirks.apply(request)
             headers = {TASK_HEADER: quote(task_id)} if task_id else {}
-            response = await self._send("POST", "/chat/completions", body, headers, lost)
+            response = await self._send("POST", "/chat/completions", body, headers, on_retry)
             if response.is_success:
                 reply = self._read(body, response)
                 stopped_in_thought = "stop" in body and "stop" in self._quirks.dropped
@@ -144,7 +144,7 @@ class Endpoint:
         except (LookupError, TypeError, ValueError):
             raise RequestError(f"the reply is no chat completion: {_error(response)[1]}") from None
         self._quirks.learn_from_reply(message, usage)
-        known = (usage_of(read), read.logprobs, read.rivals) if read else (None, (), ())
+        known = (usage_of(read), read.logprobs, read.top_logprobs) if read else (None, (), ())
         return Reply(body, message, choice.get("finish_reason"), *known)
 
     async def _send(
@@ -153,7 +153,7 @@ class Endpoint:
         path: str,
         body: Json | None,
         headers: Json,
-        lost: Callable[[float], None],
+        on_retry: Callable[[float], None],
     ) -> httpx2.Response:
         """Return a success or a rejection of the request itself; retry or raise the rest."""
         for attempt in range(self._retries + 1):
@@ -183,7 +183,7 @@ class Endpoint:
                         f"Run again after that{other}."
                     )
             if attempt < self._retries:
-                lost(time.monotonic() - started + wait)
+                on_retry(time.monotonic() - started + wait)
                 await asyncio.sleep(wait)
         raise failure
 

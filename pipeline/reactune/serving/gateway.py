@@ -26,9 +26,9 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
     require_extra("gateway", "aiohttp", "prometheus_client", "starlette", "uvloop")
     from reactune.llm.cache import ReplyCache
     from reactune.llm.prices import usd
-    from reactune.serving.students import Enrolment
+    from reactune.serving.students import FolderStudentLoader
     from reactune_serve.gateway.access import Access
-    from reactune_serve.gateway.router import Switchboard
+    from reactune_serve.gateway.router import Router
     from reactune_serve.gateway.running import Setup, run_gateway
 
     settings, work = config.gateway, Workdir(config, workdir)
@@ -50,7 +50,7 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
         saved = state.State.load(folder, configured)
         listener = stack.enter_context(listen(settings.host, settings.port, "gateway"))
         hosting = stack.enter_context(Hosting(config.own_serving, work))
-        switchboard = Switchboard(folder, saved, Enrolment(config), hosting)
+        router = Router(folder, saved, FolderStudentLoader(config), hosting)
         route = saved.routes[-1]
         if route.models and not route.replicas and len(saved.routes) == 1:
             hosting.serve(route.models, ())  # Ready for the first switch.
@@ -67,6 +67,6 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
             ReplyCache(config.cache, folder / work.cache.name) if config.cache.in_gateway else None
         )
         setup = Setup(
-            settings, switchboard, access, partial(usd, config, upstream), upstream, key, cache
+            settings, router, access, partial(usd, config, upstream), upstream, key, cache
         )
         yield stack.enter_context(run_gateway(setup, listener))

@@ -33,7 +33,7 @@ class Servers:
         """
         ordered = sorted(self._running.items(), key=lambda item: item[1][0].base_url in in_use)
         self._running = dict(ordered)
-        key = tuple(each.name for each in (model, *model.beside))
+        key = tuple(each.name for each in (model, *model.other_adapters))
         server, stack = self._running.pop(key, (None, ExitStack()))
         if server is None or server.process.poll() is not None:
             stack.close()

@@ -29,7 +29,7 @@ from reactune_serve.protocols.replies import Reply
 
 
 @dataclass(frozen=True)
-class Enrolment:
+class FolderStudentLoader:
     config: Config
 
     def __call__(

@@ -34,11 +34,11 @@ def written_summary(output: Path) -> Json | None:
     return manifest["summary"] if manifest else None
 
 
-def beside(output: Path, name: str) -> Path:
+def sidecar_path(output: Path, name: str) -> Path:
     return output.with_name(f"{output.name}.{name}.jsonl")
 
 
-def produce(
+def run_if_stale(
     output: Path,
     inputs: Sequence[Path],
     settings: Json,

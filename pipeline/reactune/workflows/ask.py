@@ -40,8 +40,8 @@ def ask(
         job = agent.jobs.load(job.id) if resume else job  # It may have gone on in the meantime.
 
         async def go_on() -> None:
-            async with agent.speaking() as speaker:
-                await agent.work(job, speaker, on_event)
+            async with agent.open_policy() as policy:
+                await agent.work(job, policy, on_event)
 
         agent.agent.budget.recall([job.run] if job.run else [])
         agent.agent.budget.counted.add(job.id)

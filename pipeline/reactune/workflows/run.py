@@ -14,7 +14,7 @@ from reactune.curation.select import select
 from reactune.evaluation.arms import can_ask_teacher
 from reactune.evaluation.calibration import UnjudgedError, calibrate_in
 from reactune.evaluation.command import CommandTasks
-from reactune.evaluation.evaluator import Trial
+from reactune.evaluation.evaluator import Evaluator
 from reactune.evaluation.held_out import held_out_logs, held_out_tasks, is_recording
 from reactune.evaluation.stage import evaluate_in
 from reactune.formatting.examples import format_runs, share_one_prompt
@@ -36,17 +36,17 @@ def run(config: Config, workdir: str | Path | None = None) -> Json:
     """Do every stage that is not done yet, and return the report."""
     work = Workdir(config, workdir)
     _check_ahead(config)
-    with exclusive(work.report), Trial(config, work) as trial:
+    with exclusive(work.report), Evaluator(config, work) as evaluator:
         prepare_examples(config, work)
         train(work.examples, work.model, config)
         if config.improve.rounds:
-            improve_in(trial, config.improve.rounds)
+            improve_in(evaluator, config.improve.rounds)
         if _calibrates(config):
             try:
-                calibrate_in(trial)
+                calibrate_in(evaluator)
             except UnjudgedError as error:
                 note(f"calibrate: skipped. {error}")
-        evaluate_in(trial)
+        evaluate_in(evaluator)
         return write_report(config, work.path)
 
 

@@ -59,7 +59,7 @@ def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterato
     length = min(settings.max_model_len, model.context_length or settings.max_model_len)
     if command := vllm.find_command(settings):
         command += vllm.arguments(model, settings, length)
-    elif model.beside:
+    elif model.other_adapters:
         raise InputError("Only vLLM serves several adapters at once. Set serve.command.")
     else:
         command = [sys.executable, "-m", "reactune_serve.engines.embedded", model.weights]

@@ -86,7 +86,7 @@ def arguments(model: Servable, settings: ServeSettings, max_model_len: int) -> l
         tokens = {"num_speculative_tokens": settings.speculate}
         args += ["--speculative-config", json.dumps(_DRAFTERS[settings.drafter] | tokens)]
     if model.adapter:
-        adapters = [model, *model.beside]
+        adapters = [model, *model.other_adapters]
         rank = next(allowed for allowed in LORA_RANKS if allowed >= max(a.rank for a in adapters))
         args += ["--served-model-name", "base", "--enable-lora", "--max-lora-rank", str(rank)]
         args += ["--max-loras", str(len(adapters))]

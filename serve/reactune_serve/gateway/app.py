@@ -78,7 +78,7 @@ def create_app(gateway: Gateway, access: Access) -> Starlette:
 
 class _Operator:
     def __init__(self, gateway: Gateway, access: Access) -> None:
-        self._gateway, self._access, self._switchboard = gateway, access, gateway.switchboard
+        self._gateway, self._access, self._router = gateway, access, gateway.router
 
     async def feedback(self, request: Request) -> Response:
         self._access.admit(request.headers)
@@ -123,15 +123,15 @@ class _Operator:
         self._access.admit_operator(request.headers, changes=request.method == "POST")
         if request.method != "POST":
             return JSONResponse(self._route())
-        await self._switchboard.switch(json_object(await read_body(request, _SMALL_BODY)))
-        return JSONResponse(self._route() | {"saved": await self._switchboard.save()})
+        await self._router.switch(json_object(await read_body(request, _SMALL_BODY)))
+        return JSONResponse(self._route() | {"saved": await self._router.save()})
 
     async def roll_back(self, request: Request) -> Response:
         self._access.admit_operator(request.headers, changes=True)
-        await self._switchboard.roll_back()
-        return JSONResponse(self._route() | {"saved": await self._switchboard.save()})
+        await self._router.roll_back()
+        return JSONResponse(self._route() | {"saved": await self._router.save()})
 
     def _route(self) -> Json:
-        roster = self._switchboard.roster
-        names = [student.name for student in roster.students]
-        return roster.route.model_dump(mode="json") | {"students": names}
+        active = self._router.active
+        names = [student.name for student in active.students]
+        return active.route.model_dump(mode="json") | {"students": names}

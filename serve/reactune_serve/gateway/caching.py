@@ -20,7 +20,7 @@ _DELIVERY = ("stream", "stream_options")
 
 
 @dataclass(frozen=True)
-class Recall:
+class CacheLookup:
     cache: Cache
     upstream: str
 

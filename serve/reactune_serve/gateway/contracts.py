@@ -54,7 +54,7 @@ class Student(Protocol):
         """None if the request's prompt or tools are not those that the student was trained on."""
 
 
-class Enrol(Protocol):
+class StudentLoader(Protocol):
     def __call__(
         self, models: Sequence[Path], replicas: Sequence[str], *, must_be_up: bool
     ) -> list[Student]:

@@ -11,7 +11,7 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.base.secrets import STUDENT_KEY_ENV, read_key
 from reactune_serve.gateway.background import Background
-from reactune_serve.gateway.caching import Recall
+from reactune_serve.gateway.caching import CacheLookup
 from reactune_serve.gateway.contracts import Cache, Price
 from reactune_serve.gateway.exchange import Exchange
 from reactune_serve.gateway.history import StudentResponses
@@ -19,10 +19,10 @@ from reactune_serve.gateway.metrics import Metrics, basis
 from reactune_serve.gateway.recording import Recorder
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.replicas import Replicas
-from reactune_serve.gateway.router import Switchboard
+from reactune_serve.gateway.router import Router
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.spending import Ledger
-from reactune_serve.gateway.students import Attempt, EscalationError, Roster
+from reactune_serve.gateway.students import ActiveRoute, Attempt, EscalationError
 from reactune_serve.gateway.teacher import Teacher
 from reactune_serve.protocols.answers import as_stream, whole_answer
 from reactune_serve.protocols.replies import Reply, Usage, read_reply
@@ -36,34 +36,34 @@ class Gateway:
     def __init__(
         self,
         settings: GatewaySettings,
-        switchboard: Switchboard,
+        router: Router,
         price: Price,
         http: aiohttp.ClientSession,
         teacher: Teacher,
         cache: Cache | None,
     ) -> None:
-        self.settings, self.switchboard, self.teacher = settings, switchboard, teacher
+        self.settings, self.router, self.teacher = settings, router, teacher
         self.metrics, self.background = Metrics(), Background()
-        folder = switchboard.folder if settings.recording else None
+        folder = router.folder if settings.recording else None
         self.recorder = Recorder(folder, self.metrics.recording_faults.inc)
-        self.ledger = Ledger(settings, switchboard.state.spend, price, self._alert)
+        self.ledger = Ledger(settings, router.state.spend, price, self._alert)
         self.metrics.spend.set_function(lambda: self.ledger.spend.usd)
         self.last_alert: str | None = None
-        self._http, self._recall = http, Recall(cache, teacher.base_url) if cache else None
+        self._http, self._cache = http, CacheLookup(cache, teacher.base_url) if cache else None
         self._replicas = Replicas(http, read_key(STUDENT_KEY_ENV), settings.student_timeout_s)
         self._responses = StudentResponses()
 
     async def handle(self, exchange: Exchange) -> None:
         """Answer the client, or raise `RefusalError` before anything is sent."""
-        roster = self.switchboard.roster
+        active = self.router.active
         generates = exchange.method == "POST" and exchange.path in PATHS
         try:
-            if generates and self._recall and (found := await self._recall.get(exchange)):
+            if generates and self._cache and (found := await self._cache.get(exchange)):
                 exchange.served_by = "cache"
                 await self._send(exchange, found, False, Usage(0, 0))
                 return
-            if generates and roster.route.mode not in ("teacher", "shadow"):
-                attempt = await self._student_step(exchange, roster)
+            if generates and active.route.mode not in ("teacher", "shadow"):
+                attempt = await self._student_step(exchange, active)
                 if attempt:
                     said = attempt.reply
                     usage = said.usage or _estimate(exchange, said)
@@ -79,23 +79,23 @@ class Gateway:
         finally:
             if exchange.ended:
                 reply = self._account(exchange)
-                if generates and reply and self._recall and exchange.served_by == "teacher":
-                    self.background.start(self._recall.put(exchange, reply))
-                if generates and reply and roster.route.mode == "shadow":
-                    self._start_shadow(exchange, roster, reply)
+                if generates and reply and self._cache and exchange.served_by == "teacher":
+                    self.background.start(self._cache.put(exchange, reply))
+                if generates and reply and active.route.mode == "shadow":
+                    self._start_shadow(exchange, active, reply)
 
-    async def _student_step(self, exchange: Exchange, roster: Roster) -> Attempt | None:
-        guarded = roster.route.mode != "student"
+    async def _student_step(self, exchange: Exchange, active: ActiveRoute) -> Attempt | None:
+        guarded = active.route.mode != "student"
         try:
-            assignment = roster.assign(exchange)
+            assignment = active.assign(exchange)
             run_key = exchange.session or assignment.run_key
-            if roster.route.mode == "canary" and not roster.in_canary(run_key):
+            if active.route.mode == "canary" and not active.in_canary(run_key):
                 exchange.student = None
                 return None
             if guarded and assignment.caution:
                 raise EscalationError(assignment.caution)
             exchange.served_by = "student"
-            attempt = await roster.attempt(exchange, assignment, self._replicas, self.settings)
+            attempt = await active.attempt(exchange, assignment, self._replicas, self.settings)
             if fault := (guarded and attempt.fault) or attempt.breach:
                 raise EscalationError(fault, student_reply=attempt.message)
         except EscalationError as escalation:
@@ -165,17 +165,17 @@ class Gateway:
                 self.metrics.cost.labels(basis(usage)).inc(cost)
         return reply if exchange.ended == "complete" else None
 
-    def _start_shadow(self, exchange: Exchange, roster: Roster, reply: Reply) -> None:
+    def _start_shadow(self, exchange: Exchange, active: ActiveRoute, reply: Reply) -> None:
         if len(self.background) >= _MAX_SHADOWS:
             self.metrics.shadow.labels("student_busy").inc()
         else:
-            self.background.start(self._shadow(exchange, roster, reply))
+            self.background.start(self._shadow(exchange, active, reply))
 
-    async def _shadow(self, exchange: Exchange, roster: Roster, teachers: Reply) -> None:
+    async def _shadow(self, exchange: Exchange, active: ActiveRoute, teachers: Reply) -> None:
         logged: Json
         try:
-            assignment = roster.assign(exchange)
-            attempt = await roster.attempt(exchange, assignment, self._replicas, self.settings)
+            assignment = active.assign(exchange)
+            attempt = await active.attempt(exchange, assignment, self._replicas, self.settings)
             agrees = assignment.agrees(attempt.message, teachers.message)
             logged = {
                 "result": "agreed" if agrees else "differed",

@@ -7,37 +7,39 @@ from pathlib import Path
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
-from reactune_serve.gateway.contracts import Enrol, Host
+from reactune_serve.gateway.contracts import Host, StudentLoader
 from reactune_serve.gateway.state import Route, State, save
-from reactune_serve.gateway.students import Roster
+from reactune_serve.gateway.students import ActiveRoute
 
 _KEPT_ROUTES = 20
 
 
-class Switchboard:
-    def __init__(self, folder: Path, state: State, enrol: Enrol, host: Host) -> None:
+class Router:
+    def __init__(
+        self, folder: Path, state: State, load_students: StudentLoader, host: Host
+    ) -> None:
         self.folder, self.state = folder, state
-        self._enrol, self._host = enrol, host
+        self._load_students, self._host = load_students, host
         self._switching, self._saving = asyncio.Lock(), asyncio.Lock()
         self._saved, self._unsaved = "", False
-        self.roster = Roster(Route(), [], ())
+        self.active = ActiveRoute(Route(), [], ())
         state.routes[-1] = self._pinned(state.routes[-1])
-        self.roster = self._open(state.routes[-1])
+        self.active = self._open(state.routes[-1])
 
     async def switch(self, changes: Json) -> None:
         """Requests in flight end on the route on which they began."""
         async with self._switching:
-            route = Route.model_validate(self.roster.route.model_dump() | changes)
+            route = Route.model_validate(self.active.route.model_dump() | changes)
             route = await asyncio.to_thread(self._pinned, route)
             # A folder may have been trained again, so naming it always opens it again.
             if (
-                self.roster.students
+                self.active.students
                 and route.mode != "teacher"
                 and not changes.keys() & {"models", "replicas"}
             ):
-                self.roster = replace(self.roster, route=route)
+                self.active = replace(self.active, route=route)
             else:
-                self.roster = await asyncio.to_thread(self._open, route, must_be_up=True)
+                self.active = await asyncio.to_thread(self._open, route, must_be_up=True)
             if route != self.state.routes[-1]:
                 self.state.routes = [*self.state.routes[-_KEPT_ROUTES:], route]
 
@@ -45,7 +47,7 @@ class Switchboard:
         async with self._switching:
             if len(self.state.routes) < 2:
                 raise InputError("There is no earlier route to go back to.")
-            self.roster = await asyncio.to_thread(self._open, self.state.routes[-2])
+            self.active = await asyncio.to_thread(self._open, self.state.routes[-2])
             self.state.routes.pop()
 
     async def save(self) -> bool:
@@ -68,10 +70,12 @@ class Switchboard:
         models = route.models if route.replicas else tuple(map(self._host.pin, route.models))
         return route.model_copy(update={"models": models})
 
-    def _open(self, route: Route, *, must_be_up: bool = False) -> Roster:
+    def _open(self, route: Route, *, must_be_up: bool = False) -> ActiveRoute:
         if route.mode == "teacher":  # The way back must not depend on any student.
-            return Roster(route, [], ())
+            return ActiveRoute(route, [], ())
         if not route.models:
             raise InputError(f"The {route.mode} mode needs a student. Give --model MODEL_FOLDER.")
-        urls = route.replicas or (self._host.serve(route.models, self.roster.urls),)
-        return Roster(route, self._enrol(route.models, urls, must_be_up=must_be_up), urls)
+        urls = route.replicas or (self._host.serve(route.models, self.active.urls),)
+        return ActiveRoute(
+            route, self._load_students(route.models, urls, must_be_up=must_be_up), urls
+        )

@@ -18,7 +18,7 @@ from reactune_serve.gateway.access import Access
 from reactune_serve.gateway.app import create_app
 from reactune_serve.gateway.contracts import Cache, Price
 from reactune_serve.gateway.core import Gateway
-from reactune_serve.gateway.router import Switchboard
+from reactune_serve.gateway.router import Router
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.teacher import Teacher
 
@@ -30,7 +30,7 @@ _KEEP_ALIVE_S = 620
 @dataclass(frozen=True)
 class Setup:
     settings: GatewaySettings
-    switchboard: Switchboard
+    router: Router
     access: Access
     price: Price
     upstream: str
@@ -80,7 +80,7 @@ async def _serve(setup: Setup, listener: socket.socket, stopping: threading.Even
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as http:
         teacher = Teacher(http, setup.upstream, setup.upstream_key)
-        gateway = Gateway(settings, setup.switchboard, setup.price, http, teacher, setup.cache)
+        gateway = Gateway(settings, setup.router, setup.price, http, teacher, setup.cache)
         config = uvicorn.Config(
             create_app(gateway, setup.access),
             lifespan="off",
@@ -99,7 +99,7 @@ async def _serve(setup: Setup, listener: socket.socket, stopping: threading.Even
             if server.should_exit:
                 await asyncio.wait([serving])
                 await gateway.background.finish(settings.shutdown_s)
-            await setup.switchboard.save()
+            await setup.router.save()
         gateway.recorder.close()
         serving.result()
 

@@ -37,7 +37,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Roster:
+class ActiveRoute:
     """The students of one route."""
 
     route: Route

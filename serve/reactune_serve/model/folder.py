@@ -80,7 +80,7 @@ class Servable:
     adapter: Path | None = None
     rank: int = 0
     context_length: int | None = None
-    beside: tuple["Servable", ...] = ()
+    other_adapters: tuple["Servable", ...] = ()
     """More adapters on the same base."""
 
 
@@ -157,4 +157,4 @@ def together(folders: Sequence[ModelFolder], weights: Literal["merged", "adapter
         )
     if not others:
         return first.tuned(weights)
-    return replace(first.tuned("adapter"), beside=tuple(o.tuned("adapter") for o in others))
+    return replace(first.tuned("adapter"), other_adapters=tuple(o.tuned("adapter") for o in others))

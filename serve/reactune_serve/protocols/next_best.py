@@ -21,7 +21,7 @@ class _Scored(Protocol):
     @property
     def logprobs(self) -> Sequence[tuple[str, float]]: ...
     @property
-    def rivals(self) -> Sequence[tuple[str, float] | None]: ...
+    def top_logprobs(self) -> Sequence[tuple[str, float] | None]: ...
 
 
 _Reply = TypeVar("_Reply", bound=_Scored)
@@ -38,7 +38,7 @@ async def second_guess(
 
     Its scores are those of what follows the close call, since that token is unlikely by design.
     """
-    for opening in openings(first.logprobs, first.rivals, count):
+    for opening in openings(first.logprobs, first.top_logprobs, count):
         rest = await ask(continuing(request, opening))
         content = opening + (rest.message.get("content") or "")
         if is_sound(other := replace(rest, message=rest.message | {"content": content})):
@@ -47,11 +47,13 @@ async def second_guess(
 
 
 def openings(
-    tokens: Sequence[tuple[str, float]], rivals: Sequence[tuple[str, float] | None], count: int
+    tokens: Sequence[tuple[str, float]],
+    top_logprobs: Sequence[tuple[str, float] | None],
+    count: int,
 ) -> list[str]:
     """The starts of `count` other replies, the likeliest first."""
     found, said = [], ""
-    for (token, score), rival in zip(tokens, rivals, strict=False):
+    for (token, score), rival in zip(tokens, top_logprobs, strict=False):
         whole = rival and "\ufffd" not in said + rival[0]  # A token may be half of a character.
         if rival and whole and rival[0].strip() and "<|" not in rival[0]:
             found.append((score - rival[1], said + rival[0]))

@@ -29,7 +29,7 @@ class Reply:
     usage: Usage | None = None
     choices: int = 1
     logprobs: tuple[tuple[str, float], ...] = ()
-    rivals: tuple[tuple[str, float] | None, ...] = ()
+    top_logprobs: tuple[tuple[str, float] | None, ...] = ()
     """For each token, the likeliest other one, if the server gave it."""
     output: tuple[Json, ...] = ()
     """The items of a Responses reply."""
@@ -60,7 +60,7 @@ def _whole(payload: Json) -> Reply | None:
         choice.get("finish_reason"),
         choices=len(payload["choices"]),
         logprobs=tuple((score["token"], score["logprob"]) for score in scores),
-        rivals=tuple(map(_rival, scores)),
+        top_logprobs=tuple(map(_rival, scores)),
         **head,
     )
 

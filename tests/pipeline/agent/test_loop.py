@@ -7,7 +7,7 @@ import pytest
 from reactune import Environment, InputError, Task
 from reactune.agent.budget import Budget
 from reactune.agent.loop import Agent
-from reactune.agent.policies import Speaker
+from reactune.agent.policies import ModelPolicy
 from reactune.config.agent import AgentSettings, BudgetSettings
 from reactune.llm.client import Endpoint
 from reactune.tools.functions import FunctionTool
@@ -26,7 +26,7 @@ def play(teacher, tools=(price,), task=TASK, agent=None, **settings):
 
     async def run():
         async with Endpoint(teacher.url, "paid", retries=0) as endpoint:
-            return await Speaker(agent, endpoint).run(task)
+            return await ModelPolicy(agent, endpoint).run(task)
 
     return asyncio.run(run())
 

@@ -11,10 +11,10 @@ SAID = [{"role": "user", "content": "q"}, {"role": "assistant", "content": "a"}]
 REQUEST = {"messages": SAID, "stop": ["x"], "temperature": 0, "max_tokens": 9}
 
 
-def complete(teacher, times=1, lost=lambda _: None, model="paid", **options):
+def complete(teacher, times=1, on_retry=lambda _: None, model="paid", **options):
     async def run():
         async with Endpoint(teacher.url, model, **{"max_wait_s": 0.05} | options) as endpoint:
-            return [await endpoint.complete(REQUEST, lost=lost) for _ in range(times)][-1]
+            return [await endpoint.complete(REQUEST, on_retry=on_retry) for _ in range(times)][-1]
 
     return asyncio.run(run())
 
@@ -61,10 +61,10 @@ def test_missing_usage_is_unknown(teacher):
 
 def test_retry_after_is_honoured(teacher):
     teacher.script = [failure(429, "Slow down.", {"Retry-After": "1.5"})]
-    lost = []
-    assert complete(teacher, lost=lost.append, max_wait_s=2).usage
-    assert len(lost) == 1
-    assert lost[0] >= 1.5
+    on_retry = []
+    assert complete(teacher, on_retry=on_retry.append, max_wait_s=2).usage
+    assert len(on_retry) == 1
+    assert on_retry[0] >= 1.5
 
 
 def test_passing_failures_are_retried_a_bounded_number_of_times(teacher):

@@ -150,7 +150,7 @@ def test_vllm_gives_a_next_best_reply(server, chat):
             chat(asked, **SCORED)
         return
     first = read_reply(chat(asked, **SCORED).model_dump())
-    assert len(openings(first.logprobs, first.rivals, 3)) == 3
+    assert len(openings(first.logprobs, first.top_logprobs, 3)) == 3
     opening = first.logprobs[0][0]
     request = continuing({"messages": asked}, opening)
     rest = chat(request.pop("messages"), extra_body=request)

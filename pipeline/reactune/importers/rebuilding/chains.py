@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from reactune.dialects.messages import FINISHING_TOOLS
-from reactune.importers.rebuilding.linking import Node, Twins
+from reactune.importers.rebuilding.linking import IdenticalExchanges, Node
 
 
 def find_runs(nodes: Sequence[Node]) -> tuple[list[list[Node]], dict[Node, str]]:
@@ -79,7 +79,7 @@ def _said(node: Node) -> object:
     return step.answer, [(call.tool, call.arguments) for call in step.calls]
 
 
-def _pair(children: Sequence[Node], twins: Twins) -> dict[Node, Node]:
+def _pair(children: Sequence[Node], twins: IdenticalExchanges) -> dict[Node, Node]:
     """Each child gets the latest free twin before it, since a retry follows what it replaces."""
     pairs, free = {}, list[Node]()
     waiting = twins.members[::-1]

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from reactune.core.trajectory import Trajectory
 from reactune.dialects.schemas import SchemaGuesser
-from reactune.importers.rebuilding.records import Seen
+from reactune.importers.rebuilding.records import RecordedExchange
 from reactune.importers.shapes import plain_messages
 from reactune_serve.protocols.requests import input_items
 
 
-def restore_history(run: Trajectory, seen: Sequence[Seen]) -> None:
+def restore_history(run: Trajectory, seen: Sequence[RecordedExchange]) -> None:
     """Its earlier steps are the model's own, with reasoning and errors that plain chat drops."""
     last = seen[-1]
     listed = [*last.request.get("messages", ()), *input_items(last.request)]

@@ -18,7 +18,7 @@ from reactune.core.trajectory import Step, ToolSpec
 from reactune.dialects.labels import sections
 from reactune.dialects.messages import ERROR, REJECTION, detect_dialect
 from reactune.dialects.transcript import split_transcripts
-from reactune.importers.rebuilding.records import Place, Seen
+from reactune.importers.rebuilding.records import Place, RecordedExchange
 from reactune.prompts.clients import dialect_of, with_native_calls
 from reactune.prompts.scratchpads import unglued, without_open_label
 from reactune_serve.base.json_values import Json
@@ -30,7 +30,7 @@ _SAME_IDS, _SAME_TEXT, _SAME_MEANING, _COMPLAINT = 4, 3, 2, 1
 
 
 @dataclass(eq=False)
-class Twins:
+class IdenticalExchanges:
     """Exchanges with the same request and the same reply. Nothing can tell them apart."""
 
     context: int
@@ -73,7 +73,7 @@ class _Said:
 
 @dataclass(frozen=True)
 class Link:
-    twins: Twins
+    twins: IdenticalExchanges
     following: list[Json]
     """The messages that came after the reply: its results, or the user's next turn."""
     tail: str
@@ -105,7 +105,7 @@ class Node:
     number: int
     place: Place
     request_key: int
-    twins: Twins
+    twins: IdenticalExchanges
     link: Link | None
     delivered: bool
     flags: list[str] = field(default_factory=list)
@@ -121,10 +121,10 @@ class _Line:
 
 class Linker:
     def __init__(self) -> None:
-        self._index: dict[int, list[Twins]] = {}
-        self._twins: dict[int, Twins] = {}
+        self._index: dict[int, list[IdenticalExchanges]] = {}
+        self._twins: dict[int, IdenticalExchanges] = {}
 
-    def add(self, seen: Seen) -> Node:
+    def add(self, seen: RecordedExchange) -> Node:
         """Exchanges come in the order of their replies, so a parent is always known."""
         messages, session = seen.chat["messages"], str(seen.record.get("session"))
         lines = list(_lines(messages))
@@ -140,7 +140,7 @@ class Linker:
         key = hash((request_key, json.dumps(reply)))
         if key not in self._twins:
             step = dialect_of([reply], seen.chat).parse(reply, None)
-            twins = self._twins[key] = Twins(context, reply, step)
+            twins = self._twins[key] = IdenticalExchanges(context, reply, step)
             for cut, tail in enumerate(tails[: len(lines) - 1]):
                 self._index.setdefault(hash((heads[-1 - cut], tail)), []).append(twins)
         delivered = seen.record.get("ended", "complete") == "complete"
@@ -187,7 +187,11 @@ def _lines(messages: list[Json]) -> Iterator[_Line]:
 
 
 def _best(
-    candidates: list[Twins], messages: list[Json], start: _Line, end: _Line, context: int
+    candidates: list[IdenticalExchanges],
+    messages: list[Json],
+    start: _Line,
+    end: _Line,
+    context: int,
 ) -> Link | None:
     inserted = [dict(m) for m in messages[start.message : end.message + (end.offset is not None)]]
     tail = ""
@@ -220,7 +224,7 @@ def _best(
     return Link(twins, following, tail, closing, ambiguous)
 
 
-def _echo(twins: Twins, said: "_Said", grown: bool) -> int:
+def _echo(twins: IdenticalExchanges, said: "_Said", grown: bool) -> int:
     """How surely `said` repeats the reply of `twins`; 0 if it does not."""
     reply, text = twins.said, said.message["content"]
     if said.message["role"] != "assistant" and not grown:
@@ -249,7 +253,7 @@ def _made(step: Step) -> list[tuple[str, object]]:
     ]
 
 
-def _after(twins: Twins, scratchpad: str) -> list[Json]:
+def _after(twins: IdenticalExchanges, scratchpad: str) -> list[Json]:
     """The result in a stretch of text. It may hold any label, so it is found by position."""
     written = twins.reply["content"].strip()
     text = without_open_label(scratchpad)
@@ -269,7 +273,7 @@ def _loosely(message: Json) -> Step:
     return detect_dialect([message]).parse(message, None)
 
 
-def _meaning(twins: Twins) -> str:
+def _meaning(twins: IdenticalExchanges) -> str:
     return json.dumps([twins.reply["content"], twins.said.calls])
 
 

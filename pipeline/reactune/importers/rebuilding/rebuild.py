@@ -32,7 +32,7 @@ from reactune.importers.rebuilding.openings import Openings
 from reactune.importers.rebuilding.records import (
     Labels,
     Place,
-    Seen,
+    RecordedExchange,
     chained_ids,
     is_recorded,
     read_traffic,
@@ -45,10 +45,10 @@ from reactune_serve.base.errors import first_problem
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import counting
 
-Source = Callable[[], Iterable[tuple[Place, Any] | Reject]]
+LogSource = Callable[[], Iterable[tuple[Place, Any] | Reject]]
 
 
-def rebuild(source: Source) -> Iterator[Trajectory | Reject]:
+def rebuild(source: LogSource) -> Iterator[Trajectory | Reject]:
     linker, openings, labels, nodes = Linker(), Openings(), Labels(), list[Node]()
     chained = chained_ids(source())
     for item in counting("link", read_traffic(source(), labels, chained)):
@@ -64,7 +64,7 @@ def rebuild(source: Source) -> Iterator[Trajectory | Reject]:
         openings.learn(run)
     by_last = {max(node.number for node in run): run for run in runs}
     needed = Counter(node.number for run in runs for node in run)
-    held: dict[int, Seen] = {}
+    held: dict[int, RecordedExchange] = {}
     for item in read_traffic(source(), Labels(), chained):
         if isinstance(item, Reject) or item.number not in needed:
             continue
@@ -83,7 +83,7 @@ def rebuild(source: Source) -> Iterator[Trajectory | Reject]:
 
 
 def _trajectory(
-    nodes: Sequence[Node], seen: Sequence[Seen], openings: Openings, labels: Labels
+    nodes: Sequence[Node], seen: Sequence[RecordedExchange], openings: Openings, labels: Labels
 ) -> Trajectory:
     first, links = seen[0], [node.link for node in nodes[1:]]
     framing, certain = openings.framing(nodes[0], first.chat, links[0] if links else None)
@@ -131,13 +131,13 @@ def _trajectory(
     return run
 
 
-def _mark(seen: Seen) -> tuple[str, int, str | int]:
+def _mark(seen: RecordedExchange) -> tuple[str, int, str | int]:
     """Tells exchanges apart, also on one line, and stays the same when their file is gzipped."""
     file, line = seen.place
     return Path(file).name.removesuffix(".gz"), line, seen.reply.id or seen.number
 
 
-def _client(prompt: str, seen: Sequence[Seen], called: list[ToolSpec]) -> Client:
+def _client(prompt: str, seen: Sequence[RecordedExchange], called: list[ToolSpec]) -> Client:
     dialect = dialect_of([exchange.reply.message for exchange in seen], seen[0].chat)
     offered = {t["function"]["name"]: t for exchange in seen for t in exchange.chat["tools"]}
     if offered and (dialect.native or not listed_tools(prompt)):
@@ -155,7 +155,7 @@ def _client(prompt: str, seen: Sequence[Seen], called: list[ToolSpec]) -> Client
 
 
 def _step(
-    client: Client, node: Node, seen: Seen, link: Link | None, flags: list[str]
+    client: Client, node: Node, seen: RecordedExchange, link: Link | None, flags: list[str]
 ) -> list[UserTurn | Step]:
     """The step of one exchange, then whatever else the next request added."""
     reply, following = node.twins.reply, link.following if link else []
@@ -202,7 +202,7 @@ def _number(value: Any) -> float | None:
     return value if type(value) in (int, float) and isfinite(value) else None
 
 
-def _exchange(seen: Seen, before: Json) -> Exchange:
+def _exchange(seen: RecordedExchange, before: Json) -> Exchange:
     return Exchange.model_validate(
         {
             "request_delta": make_delta(before, seen.request),
@@ -224,7 +224,11 @@ def _as_history(turns: Sequence[UserTurn | Step]) -> list[UserTurn | Step]:
 
 
 def _label(
-    run: Trajectory, nodes: Sequence[Node], seen: Sequence[Seen], labels: Labels, flags: list[str]
+    run: Trajectory,
+    nodes: Sequence[Node],
+    seen: Sequence[RecordedExchange],
+    labels: Labels,
+    flags: list[str],
 ) -> None:
     given = []
     if label := labels.by_session.get(str(seen[0].record.get("session") or "")):

@@ -35,7 +35,7 @@ _NOT_CHAT = {
 
 
 @dataclass(frozen=True)
-class Seen:
+class RecordedExchange:
     """An exchange that got at least part of a reply."""
 
     number: int
@@ -74,7 +74,7 @@ def chained_ids(records: Iterable[tuple[Place, Any] | Reject]) -> set[str]:
 
 def read_traffic(
     records: Iterable[tuple[Place, Any] | Reject], labels: Labels, chained: set[str]
-) -> Iterator[Seen | Reject]:
+) -> Iterator[RecordedExchange | Reject]:
     histories: dict[str, list[Json]] = {}
     latest: dict[str | None, int] = {}  # Some servers use a response id more than once.
     for number, item in enumerate(records):
@@ -100,7 +100,7 @@ def read_traffic(
         elif record.get("kind") != "shadow":
             try:
                 seen = _exchange(number, place, record, histories)
-                if isinstance(seen, Seen):
+                if isinstance(seen, RecordedExchange):
                     latest[seen.reply.id] = number
                     if record.get("outcome") is not None:
                         labels.by_exchange[number] = number, outcome_of(record["outcome"])
@@ -115,7 +115,7 @@ def read_traffic(
 
 def _exchange(
     number: int, place: Place, record: Json, histories: dict[str, list[Json]]
-) -> Seen | Reject:
+) -> RecordedExchange | Reject:
     request, response = record["request"], record.get("response")
     request = loads(request.removeprefix("\ufeff")) if isinstance(request, str) else request
     if "response_base64" in record:
@@ -137,4 +137,4 @@ def _exchange(
     as_chat(CHAT, {"messages": [reply.message]})
     # Half of a surrogate pair could not be stored.
     json.dumps([request, reply.message], ensure_ascii=False).encode()
-    return Seen(number, place, path, request, chat, reply, record)
+    return RecordedExchange(number, place, path, request, chat, reply, record)

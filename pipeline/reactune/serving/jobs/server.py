@@ -15,7 +15,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from reactune.agent.policies import Speaker
+from reactune.agent.policies import ModelPolicy
 from reactune.config.agent import JobSettings
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
@@ -81,8 +81,8 @@ async def _serve(
     listener: socket.socket,
     stopping: threading.Event,
 ) -> None:
-    async with agent.speaking() as speaker:
-        desk = _Desk(agent, speaker, settings, access)
+    async with agent.open_policy() as policy:
+        desk = JobApi(agent, policy, settings, access)
         quiet: Json = {"lifespan": "off", "ws": "none", "log_config": None, "access_log": False}
         server = uvicorn.Server(uvicorn.Config(desk.app(), timeout_graceful_shutdown=2, **quiet))
         serving = asyncio.create_task(server.serve([listener]))
@@ -93,9 +93,9 @@ async def _serve(
                 await serving
 
 
-class _Desk:
-    def __init__(self, agent: Worker, speaker: Speaker, settings: JobSettings, access: Access):
-        self._agent, self._speaker, self._settings, self._access = agent, speaker, settings, access
+class JobApi:
+    def __init__(self, agent: Worker, policy: ModelPolicy, settings: JobSettings, access: Access):
+        self._agent, self._speaker, self._settings, self._access = agent, policy, settings, access
         self._room, self._news = asyncio.Semaphore(settings.concurrency), asyncio.Event()
         self._open: dict[str, tuple[Job, asyncio.Task[None]]] = {}
         for job_id in agent.jobs.ids():

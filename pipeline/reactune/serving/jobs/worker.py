@@ -5,9 +5,9 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 
 from reactune.agent.build import build_agent
-from reactune.agent.cached_model import Cached
+from reactune.agent.cached_model import CachedModel
 from reactune.agent.loop import Agent
-from reactune.agent.policies import Speaker
+from reactune.agent.policies import ModelPolicy
 from reactune.agent.student import require_own_dialect, student_endpoint, tuned_agent
 from reactune.collection.teacher import live_endpoint, teacher_agent
 from reactune.config.schema import Config
@@ -35,10 +35,10 @@ class Worker:
     cache: ReplyCache | None
 
     @asynccontextmanager
-    async def speaking(self) -> AsyncIterator[Speaker]:
+    async def open_policy(self) -> AsyncIterator[ModelPolicy]:
         async with self.endpoint() as endpoint:
-            asked = Cached(endpoint, self.cache, self.agent) if self.cache else endpoint
-            yield Speaker(self.agent, asked, "student" if self.is_student else "teacher")
+            asked = CachedModel(endpoint, self.cache, self.agent) if self.cache else endpoint
+            yield ModelPolicy(self.agent, asked, "student" if self.is_student else "teacher")
 
     def reopen(self, job: Job, reply: str | None) -> None:
         """Make a job ready to go on, with the `reply` to its question if it waits for one."""
@@ -53,7 +53,7 @@ class Worker:
         job.status = "running"
         self.jobs.save(job)
 
-    async def work(self, job: Job, speaker: Speaker, tell: Callable[[Json], None]) -> None:
+    async def work(self, job: Job, policy: ModelPolicy, tell: Callable[[Json], None]) -> None:
         """The job is saved before anyone is told of an event."""
         history = job.run.steps if job.run else []
         unstarted = job.run and job.run.stopped in ("question", "budget", "run_budget", "error")
@@ -74,13 +74,13 @@ class Worker:
 
         task = Task(job.id, job.question, data=job.data)
         try:
-            run = await self.agent.run(speaker, task, history, watch=watch)
+            run = await self.agent.run(policy, task, history, watch=watch)
         except Exception as error:  # Whatever it is, nobody may be left waiting for the job.
             run = job.run or self.agent.start(task)
             run.stopped, run.outcome, run.error = "error", None, str(error)
             self._finish(job, run, watch)
             raise
-        run.origin.name = speaker.endpoint.model or ""
+        run.origin.name = policy.endpoint.model or ""
         self._finish(job, run, watch)
 
     def _finish(self, job: Job, run: Trajectory, watch: Callable[..., None]) -> None:

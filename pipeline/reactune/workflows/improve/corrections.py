@@ -10,8 +10,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from reactune.agent.escalation import meaning
-from reactune.agent.loop import judge
-from reactune.agent.policies import Speaker
+from reactune.agent.loop import set_outcome
+from reactune.agent.policies import ModelPolicy
 from reactune.collection.runner import run_planned
 from reactune.collection.teacher import (
     teacher_agent,
@@ -74,13 +74,13 @@ def _take_over(
             async def play(takeover: Takeover) -> Trajectory:
                 attempt, keep = takeover
                 task = by_id[str(attempt.task_id)]
-                return await agent.run(Speaker(agent, endpoint), task, attempt.steps[:keep])
+                return await agent.run(ModelPolicy(agent, endpoint), task, attempt.steps[:keep])
 
             return await run_planned(planned, play, output, origin, agent.budget, "takeovers")
 
     runs = asyncio.run(teach()) if planned else []
     for run in runs:
-        judge(run, by_id[str(run.task_id)], agent.environment)
+        set_outcome(run, by_id[str(run.task_id)], agent.environment)
     return {(a.id, kind): run for (a, kind, _), run in zip(wanted, runs, strict=True)}
 
 

@@ -15,9 +15,9 @@ from reactune.curation.labelling import can_label
 from reactune.curation.select import NothingLeftError, select
 from reactune.evaluation.arms import can_ask_teacher, student_arm
 from reactune.evaluation.command import CommandTasks
-from reactune.evaluation.evaluator import Trial
+from reactune.evaluation.evaluator import Evaluator
 from reactune.evaluation.gate import decide
-from reactune.evaluation.held_out import choose_bench, held_out_logs
+from reactune.evaluation.held_out import choose_eval_mode, held_out_logs
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.metrics import success
 from reactune.formatting.examples import format_runs
@@ -44,39 +44,39 @@ _NO_ERRORS = {"max_format_errors": 0, "max_tool_errors": 0}
 def improve(config: Config, workdir: str | Path | None = None, rounds: int = 1) -> Json:
     """Do so many more rounds. The best student becomes the work folder's model."""
     work = Workdir(config, workdir)
-    with exclusive(work.report), Trial(config, work) as trial:
+    with exclusive(work.report), Evaluator(config, work) as evaluator:
         before = len(read_rounds(work))
-        done = improve_in(trial, before + rounds)
+        done = improve_in(evaluator, before + rounds)
     kept = sum(each["kept"] for each in done[before:])
     return {"model": ModelFolder.open(work.model).tuned().name, "kept": kept, "rounds": done}
 
 
-def improve_in(trial: Trial, total: int) -> list[Json]:
+def improve_in(evaluator: Evaluator, total: int) -> list[Json]:
     """Do rounds until there are `total`, or nothing is left to learn."""
-    launch.check_recipe(trial.config.train)
-    while len(done := read_rounds(trial.work)) < total:
-        record = _round(trial, len(done) + 1, best_student(trial.work))
+    launch.check_recipe(evaluator.config.train)
+    while len(done := read_rounds(evaluator.work)) < total:
+        record = _round(evaluator, len(done) + 1, best_student(evaluator.work))
         if record is None:
             break
-        write_round(trial.work, len(done) + 1, record)
-    best_student(trial.work)
+        write_round(evaluator.work, len(done) + 1, record)
+    best_student(evaluator.work)
     return done
 
 
-def _round(trial: Trial, number: int, student: ModelFolder) -> Json | None:
-    config, work, here = trial.config, trial.work, trial.work.round(number)
-    dev = choose_bench(config, work, "dev")
+def _round(evaluator: Evaluator, number: int, student: ModelFolder) -> Json | None:
+    config, work, here = evaluator.config, evaluator.work, evaluator.work.round(number)
+    dev = choose_eval_mode(config, work, "dev")
     note(f"improve: round {number}.")
-    attempts, lessons = _gather(trial, number, student)
+    attempts, lessons = _gather(evaluator, number, student)
     taught = _curate(config, work, here, lessons)
     if taught.keys() <= {"rehearsed"}:
         note("improve: there is no mistake or escalation to learn from.")
         return None
     write_text(here.path / _BEGUN, student.manifest.weights_hash)
-    before = trial.play(student_arm(config, student), dev)
-    trial.servers.stop()  # Training needs the memory.
+    before = evaluator.play(student_arm(config, student), dev)
+    evaluator.servers.stop()  # Training needs the memory.
     trained = _train(config, here, student)
-    after = trial.play(student_arm(config, trained[-1]), dev)
+    after = evaluator.play(student_arm(config, trained[-1]), dev)
     gate = decide(after, before, config.gate, "the last student")
     unproven = gate["verdict"] == "too_few_tasks" and config.improve.keep_unproven
     passed = gate["verdict"] == "pass" and gate["difference"] >= 0
@@ -96,8 +96,10 @@ def _round(trial: Trial, number: int, student: ModelFolder) -> Json | None:
     }
 
 
-def _gather(trial: Trial, number: int, student: ModelFolder) -> tuple[list[Trajectory], Lessons]:
-    config, work, here = trial.config, trial.work, trial.work.round(number)
+def _gather(
+    evaluator: Evaluator, number: int, student: ModelFolder
+) -> tuple[list[Trajectory], Lessons]:
+    config, work, here = evaluator.config, evaluator.work, evaluator.work.round(number)
     tasks, attempts, lessons = _tasks(config, number), list[Trajectory](), Lessons()
     own_loop = student.manifest.agent.get("dialect") != RECORDED and not config.eval.command
     if tasks and (own_loop or config.eval.command):
@@ -106,14 +108,16 @@ def _gather(trial: Trial, number: int, student: ModelFolder) -> tuple[list[Traje
         arm = student_arm(
             config, student, None if own_loop else calibrated(config.gateway, student)
         )
-        bench = (
+        eval_mode = (
             LiveTasks(config, tasks) if own_loop else CommandTasks(config, tasks, 1, here.traffic)
         )
         if own_loop:  # The teacher takes over at the first error, so the rest would be wasted.
             strict = arm.agent.settings.model_copy(update=_NO_ERRORS)
             arm = replace(arm, agent=replace(arm.agent, settings=strict))
         output, load = here.attempts, config.improve.concurrency
-        attempts = trial.play(replace(arm, name="attempts"), bench, concurrency=load, output=output)
+        attempts = evaluator.play(
+            replace(arm, name="attempts"), eval_mode, concurrency=load, output=output
+        )
         lessons += lessons_of(attempts, tasks, config, here.collected) if own_loop else ()
     if config.improve.traffic and not config.improve.traffic.is_dir():
         raise InputError(f"improve.traffic: {config.improve.traffic} is no folder. Check the path.")
