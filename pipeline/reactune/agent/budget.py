@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from reactune.config.agent import BudgetSettings
-from reactune.core.trajectory import Step, Trajectory, Usage
+from reactune.core.trajectory import Step, Trajectory
 from reactune_serve.base.errors import ReactuneError
 from reactune_serve.base.progress import note
 from reactune_serve.protocols.tokens import estimate
+from reactune_serve.protocols.usage import Usage
 
 
 class BudgetError(ReactuneError):
@@ -85,7 +86,7 @@ class Budget:
     def _cost(self, step: Step, usage: Usage) -> tuple[int, float]:
         priced = step.by != "student" and (self.settings.task_usd or self.settings.run_usd)
         usd = self._price(usage) if priced and self._price else 0
-        return usage.prompt_tokens + usage.completion_tokens, usd
+        return usage.total_tokens, usd
 
 
 def usages(run: Trajectory) -> Iterable[tuple[Step, Usage]]:

@@ -6,14 +6,15 @@ from reactune.agent.budget import Budget
 from reactune.agent.environment import load_environment
 from reactune.agent.loop import Agent
 from reactune.config.schema import Config
-from reactune.core.trajectory import Trajectory, Usage
+from reactune.core.trajectory import Trajectory
 from reactune.importers.conversion import convert
 from reactune.importers.rejects import Reject
 from reactune.importers.sources import LogSource
-from reactune.llm.prices import teacher_price
+from reactune.llm.prices import PriceList
 from reactune.tools.knowledge.searching import get_ready
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.usage import Usage
 
 
 def build_agent(config: Config, sampling: Json | None = None) -> Agent:
@@ -42,7 +43,7 @@ def _budget(config: Config) -> Budget:
     """One for each config, so that the stages of a command share it."""
     budget = config._budget
     if not isinstance(budget, Budget) or budget.settings != config.budget:
-        price = partial(teacher_price, config, config.teacher.model or "the teacher")
+        price = partial(PriceList.of(config).teacher_usd, config.teacher.model or "the teacher")
         paid = config.teacher.base_url
         if paid and (config.budget.task_usd or config.budget.run_usd):
             price(Usage(prompt_tokens=1, completion_tokens=1))  # Fail before anything is spent.

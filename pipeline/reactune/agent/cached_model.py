@@ -4,11 +4,12 @@ import asyncio
 from dataclasses import dataclass
 
 from reactune.agent.loop import Agent, OnRetry
-from reactune.core.trajectory import Usage
 from reactune.llm.cache import ReplyCache
-from reactune.llm.client import Endpoint, Reply
+from reactune.llm.client import Endpoint
 from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.replies import Reply
 from reactune_serve.protocols.requests import CHAT, as_chat
+from reactune_serve.protocols.usage import Usage
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class CachedModel:
         scope, chat = [await self.endpoint.identity(), fields], as_chat(CHAT, request)
         if found := await asyncio.to_thread(self.cache.get, scope, chat):
             free = Usage(prompt_tokens=0, completion_tokens=0)
-            return Reply(request, found[0], "stop", free, cached=found[1])
+            return Reply(found[0], "stop", usage=free, request=request, cached=found[1])
         reply = await self.endpoint.complete(request, task_id, on_retry)
         usable = not self.agent.dialect.parse(reply.message, self.agent.specs).malformed
         if usable and reply.finish_reason != "length":

@@ -51,8 +51,8 @@ def fault(
     turns: Sequence[UserTurn | Step],
     settings: GatewaySettings,
 ) -> str | None:
-    step = client.parse(unescape(reply.message), reply.finish_reason == "length")
-    cut_off = reply.finish_reason == "length"
+    step = client.parse(unescape(reply.message), reply.cut_off)
+    cut_off = reply.cut_off
     if not step.malformed and (cut_off or not _plainly_written(reply, step, prompt)):
         return "does_not_parse"
     step.confidence = confidence(reply.logprobs)

@@ -8,12 +8,14 @@ from reactune.agent.escalation import caution, confidence, failed_calls, is_stuc
 from reactune.agent.loop import Agent, OnRetry
 from reactune.core.delta import make_delta
 from reactune.core.json_values import fingerprint
-from reactune.core.trajectory import Exchange, Role, Step, Trajectory, total_usage
-from reactune.llm.client import ContextFullError, Reply
+from reactune.core.trajectory import Exchange, Role, Step, Trajectory
+from reactune.llm.client import ContextFullError
 from reactune.store.tasks import Task
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.protocols.next_best import SCORED, second_guess
+from reactune_serve.protocols.replies import Reply
+from reactune_serve.protocols.usage import total_usage
 
 
 class Model(Protocol):
@@ -56,7 +58,7 @@ class ModelPolicy:
         return step
 
     def _parse(self, reply: Reply, run: Trajectory) -> Step:
-        cut_off = reply.finish_reason == "length"
+        cut_off = reply.cut_off
         return self.agent.dialect.parse(reply.message, run.tools, cut_off=cut_off)
 
     async def _second_guess(

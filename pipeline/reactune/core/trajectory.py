@@ -1,6 +1,6 @@
 """One run of an agent, independent of the dialect in which it was written."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -8,7 +8,7 @@ from pydantic_core import to_json
 
 from reactune.core.delta import apply_delta
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.replies import Reply
+from reactune_serve.protocols.usage import Usage, total_usage
 
 Cause = Literal["empty", "no_action", "unknown_tool", "incomplete", "invalid_arguments"]
 Outcome = Literal["success", "failure", "unverified"]
@@ -39,13 +39,6 @@ class ToolSpec(Record):
     """A JSON schema."""
     inferred: bool = False
     """True when the schema was guessed from the calls in a log."""
-
-
-class Usage(Record):
-    prompt_tokens: int
-    completion_tokens: int
-    cached_tokens: int = 0
-    """The part of the prompt that the provider had cached."""
 
 
 class Call(Record):
@@ -239,26 +232,6 @@ class Trajectory(Record):
         turns = zip(self.turns, fields["turns"], strict=True)
         fields["turns"] = [{"kind": turn.kind, **stored} for turn, stored in turns]
         return to_json({"version": self.version, **fields}).decode()
-
-
-def total_usage(usages: Iterable[Usage | None]) -> Usage | None:
-    """The sum, or None if any part is unknown."""
-    total = Usage(prompt_tokens=0, completion_tokens=0)
-    for usage in usages:
-        if usage is None:
-            return None
-        total.prompt_tokens += usage.prompt_tokens
-        total.completion_tokens += usage.completion_tokens
-        total.cached_tokens += usage.cached_tokens
-    return total
-
-
-def usage_of(reply: Reply) -> Usage | None:
-    if not (used := reply.usage):
-        return None
-    return Usage(
-        prompt_tokens=used.prompt, completion_tokens=used.completion, cached_tokens=used.cached
-    )
 
 
 def breaks_schema(step: Step) -> bool:

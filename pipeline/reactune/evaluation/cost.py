@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from reactune.config.schema import Config
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import STUDENTS
-from reactune.llm.prices import NoPriceError, teacher_price
+from reactune.llm.prices import NoPriceError, PriceList
 from reactune_serve.base.json_values import Json
 
 _SELF_HOSTED = ("vllm", "embedded")
@@ -20,14 +20,14 @@ class Prices:
 
     def teacher(self, runs: Iterable[Trajectory], model: str | None = None) -> float:
         """US dollars for the steps that no student wrote. Each is priced alone, for the tiers."""
-        total = 0.0
+        prices, total = PriceList.of(self.config), 0.0
         for run in runs:
             for step in (step for step in run.replies if step.by != "student"):
                 if run.origin.kind == "reference":
                     raise NoPriceError(_SCRIPTED)
                 if not (used := step.usage):
                     raise NoPriceError("the teacher reported no usage")
-                total += teacher_price(self.config, step.model or model or run.origin.name, used)
+                total += prices.teacher_usd(step.model or model or run.origin.name, used)
         return total
 
 

@@ -19,10 +19,10 @@ from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import Arm
 from reactune.evaluation.evaluator import Play
 from reactune.evaluation.metrics import success
-from reactune.llm.client import Reply
 from reactune.store.tasks import Task
 from reactune_serve.base.json_values import Json
 from reactune_serve.engines.server import Server
+from reactune_serve.protocols.replies import Reply
 
 
 class LiveTasks:

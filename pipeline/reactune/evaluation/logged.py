@@ -8,10 +8,10 @@ from reactune.agent.checkers import tokens
 from reactune.agent.loop import Agent
 from reactune.core.json_values import dump, fingerprint
 from reactune.core.trajectory import Call, Step, Trajectory, UserTurn
-from reactune.llm.client import Reply
 from reactune.prompts.clients import client_of
 from reactune.prompts.recorded import prompt_of, recorded_steps, student_request
 from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.replies import Reply
 
 _OPERATOR = re.compile(r"[+*/<>=%^|]|!=| - ")
 
@@ -31,7 +31,7 @@ def request_after(
 
 
 def parse_reply(agent: Agent, logged: Trajectory, reply: Reply, recorded: bool) -> Step:
-    cut_off = reply.finish_reason == "length"
+    cut_off = reply.cut_off
     if recorded:
         step = client_of(prompt_of(logged)).parse(reply.message, cut_off)
     else:

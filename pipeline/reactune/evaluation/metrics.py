@@ -5,9 +5,10 @@ import statistics
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from reactune.core.trajectory import Trajectory, total_usage
+from reactune.core.trajectory import Trajectory
 from reactune.evaluation.paired import Z95
 from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.usage import total_usage
 
 
 def success(runs: Sequence[Trajectory]) -> Json:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import orjson
 
-from reactune.core.trajectory import Exchange, Step, Trajectory, usage_of
+from reactune.core.trajectory import Exchange, Step, Trajectory
 from reactune.importers.rebuilding.rebuild import rebuild
 from reactune_serve.base.json_values import Json, loads
 from reactune_serve.gateway.recording import PATTERN
@@ -30,7 +30,7 @@ class Sessions:
         for line, record in enumerate(records):
             if record["ended"] == "complete" and (reply := read_reply(record.get("response", ""))):
                 step = rebuilt.get(line) or Step(masked="unused_reply")
-                step.by, step.usage = record["served_by"], usage_of(reply)
+                step.by, step.usage = record["served_by"], reply.usage
                 step.confidence = record.get("confidence")
                 step.model = reply.model or loads(record["request"].lstrip("\ufeff")).get("model")
                 step.exchange = Exchange(

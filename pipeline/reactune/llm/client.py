@@ -5,22 +5,22 @@ import json
 import random
 import re
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from typing import Any, Self
 from urllib.parse import quote
 
 import httpx2
 
-from reactune.core.trajectory import Usage, total_usage, usage_of
 from reactune.dialects.base import message_text
 from reactune.llm.quirks import Quirks
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import read_key, scrub
 from reactune_serve.base.urls import is_loopback_url
-from reactune_serve.protocols.replies import read_reply
+from reactune_serve.protocols.replies import Reply, read_reply
+from reactune_serve.protocols.usage import Usage, total_usage
 
 TASK_HEADER = "X-Reactune-Task"
 
@@ -43,18 +43,6 @@ class RequestError(Exception):
 
 class ContextFullError(RequestError):
     """The history no longer fits the model."""
-
-
-@dataclass(frozen=True)
-class Reply:
-    request: Json
-    """The body as it was sent, after any parameters were dropped or renamed."""
-    message: Json
-    finish_reason: str | None
-    usage: Usage | None
-    logprobs: Sequence[tuple[str, float]] = ()
-    top_logprobs: Sequence[tuple[str, float] | None] = ()
-    cached: str | None = None
 
 
 class Endpoint:
@@ -144,8 +132,8 @@ class Endpoint:
         except (LookupError, TypeError, ValueError):
             raise RequestError(f"the reply is no chat completion: {_error(response)[1]}") from None
         self._quirks.learn_from_reply(message, usage)
-        known = (usage_of(read), read.logprobs, read.top_logprobs) if read else (None, (), ())
-        return Reply(body, message, choice.get("finish_reason"), *known)
+        reply = read or Reply(message, choice.get("finish_reason"))
+        return replace(reply, message=message, request=body)
 
     async def _send(
         self,

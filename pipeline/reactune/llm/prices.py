@@ -1,38 +1,63 @@
 """The teacher's prices: the user's own, or those that the genai-prices package ships."""
 
 from contextlib import suppress
+from dataclasses import dataclass
 
+from reactune.config.evaluation import CostSettings
 from reactune.config.schema import Config
-from reactune.core import trajectory
 from reactune_serve.base.errors import InputError
-from reactune_serve.protocols.replies import Usage
+from reactune_serve.protocols.usage import Usage
 
 
 class NoPriceError(InputError):
-    """The message says what is missing."""
+    """A cost cannot be known. The message says what is missing."""
 
 
-def teacher_price(config: Config, model: str, used: trajectory.Usage) -> float:
-    usage = Usage(used.prompt_tokens, used.completion_tokens, used.cached_tokens)
-    name, url = config.cost.priced_as or model, config.teacher.base_url or config.gateway.upstream
-    if (price := usd(config, url, name, usage)) is None:
-        raise NoPriceError(f"{name} has no list price; set cost.teacher_usd")
-    return price
+@dataclass(frozen=True)
+class PriceList:
+    """Turns the teacher's tokens into US dollars."""
+
+    settings: CostSettings
+    base_url: str | None
+    """Where the teacher is. A known provider there has its own list prices."""
+    teacher_model: str | None
+
+    @classmethod
+    def of(cls, config: Config) -> "PriceList":
+        """The prices of the teacher that Reactune's own loop asks."""
+        url = config.teacher.base_url or config.gateway.upstream
+        return cls(config.cost, url, config.teacher.model)
+
+    def teacher_usd(self, model: str, usage: Usage) -> float:
+        """The cost of a teacher's reply. Raises `NoPriceError` if it has no known price."""
+        name = self.settings.priced_as or model
+        price = self.usd(name, usage)
+        if price is None:
+            raise NoPriceError(f"{name} has no list price; set cost.teacher_usd")
+        return price
+
+    def usd(self, model: str, usage: Usage) -> float | None:
+        """The cost of any model's reply, or None if it has no known price."""
+        if self.settings.teacher_usd:
+            return _at_own_prices(self.settings.teacher_usd, usage)
+        import genai_prices  # Its data takes a while to load.
+
+        tokens = genai_prices.Usage(
+            input_tokens=usage.prompt_tokens,
+            output_tokens=usage.completion_tokens,
+            cache_read_tokens=usage.cached_tokens,
+        )
+        if model == self.teacher_model:
+            model = self.settings.priced_as or model
+        for url in (self.base_url, None):  # The provider's price, else that of the model's maker.
+            with suppress(LookupError, ValueError):
+                price = genai_prices.calc_price(tokens, model, provider_api_url=url)
+                return float(price.total_price)
+        return None
 
 
-def usd(config: Config, base_url: str | None, model: str, usage: Usage) -> float | None:
-    """A list price is the provider's at `base_url` if that is a known one, else the maker's."""
-    if own := config.cost.teacher_usd:
-        prompt, reply, cached = [*own, own[0]][:3]
-        fresh = usage.prompt - usage.cached
-        return (fresh * prompt + usage.cached * cached + usage.completion * reply) / 1e6
-    import genai_prices  # Its data takes a while to load.
-
-    tokens = genai_prices.Usage(
-        input_tokens=usage.prompt, output_tokens=usage.completion, cache_read_tokens=usage.cached
-    )
-    name = (model == config.teacher.model and config.cost.priced_as) or model
-    for url in (base_url, None):
-        with suppress(LookupError, ValueError):
-            return float(genai_prices.calc_price(tokens, name, provider_api_url=url).total_price)
-    return None
+def _at_own_prices(per_million: list[float], usage: Usage) -> float:
+    prompt, reply, *rest = per_million
+    cached = rest[0] if rest else prompt
+    fresh = usage.prompt_tokens - usage.cached_tokens
+    return (fresh * prompt + usage.cached_tokens * cached + usage.completion_tokens * reply) / 1e6

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,7 +24,7 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
     """Run the gateway while the block runs. The result has `base_url`."""
     require_extra("gateway", "aiohttp", "prometheus_client", "starlette", "uvloop")
     from reactune.llm.cache import ReplyCache
-    from reactune.llm.prices import usd
+    from reactune.llm.prices import PriceList
     from reactune.serving.students import FolderStudentLoader
     from reactune_serve.gateway.access import Access
     from reactune_serve.gateway.router import Router
@@ -66,7 +65,6 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
         cache = (
             ReplyCache(config.cache, folder / work.cache.name) if config.cache.in_gateway else None
         )
-        setup = Setup(
-            settings, router, access, partial(usd, config, upstream), upstream, key, cache
-        )
+        prices = PriceList(config.cost, upstream, config.teacher.model)
+        setup = Setup(settings, router, access, prices.usd, upstream, key, cache)
         yield stack.enter_context(run_gateway(setup, listener))

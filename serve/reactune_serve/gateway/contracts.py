@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Protocol
 
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.replies import Reply, Usage
+from reactune_serve.protocols.replies import Reply
+from reactune_serve.protocols.usage import Usage
 
 PROMPT_CHANGED = "prompt_changed"
 """The reason to escalate a request that no student was trained for."""

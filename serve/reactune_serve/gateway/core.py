@@ -15,7 +15,7 @@ from reactune_serve.gateway.caching import CacheLookup
 from reactune_serve.gateway.contracts import Cache, Price
 from reactune_serve.gateway.exchange import Exchange
 from reactune_serve.gateway.history import StudentResponses
-from reactune_serve.gateway.metrics import Metrics, basis
+from reactune_serve.gateway.metrics import Metrics
 from reactune_serve.gateway.recording import Recorder
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.replicas import Replicas
@@ -25,9 +25,10 @@ from reactune_serve.gateway.spending import Ledger
 from reactune_serve.gateway.students import ActiveRoute, Attempt, EscalationError
 from reactune_serve.gateway.teacher import Teacher
 from reactune_serve.protocols.answers import as_stream, whole_answer
-from reactune_serve.protocols.replies import Reply, Usage, read_reply
+from reactune_serve.protocols.replies import Reply, read_reply
 from reactune_serve.protocols.requests import PATHS, RESPONSES, inlined, input_items
 from reactune_serve.protocols.tokens import estimate
+from reactune_serve.protocols.usage import Usage
 
 _MAX_SHADOWS = 64
 
@@ -60,16 +61,16 @@ class Gateway:
         try:
             if generates and self._cache and (found := await self._cache.get(exchange)):
                 exchange.served_by = "cache"
-                await self._send(exchange, found, False, Usage(0, 0))
+                await self._send(
+                    exchange, found, False, Usage(prompt_tokens=0, completion_tokens=0)
+                )
                 return
             if generates and active.route.mode not in ("teacher", "shadow"):
                 attempt = await self._student_step(exchange, active)
                 if attempt:
                     said = attempt.reply
                     usage = said.usage or _estimate(exchange, said)
-                    await self._send(
-                        exchange, attempt.message, said.finish_reason == "length", usage
-                    )
+                    await self._send(exchange, attempt.message, said.cut_off, usage)
                     return
             await self._relay(exchange, generates)
         except asyncio.CancelledError:
@@ -151,18 +152,17 @@ class Gateway:
         if exchange.path not in PATHS:
             return None
         seconds = time.perf_counter() - exchange.started
-        reply = usage = None
-        if exchange.ended != "error":
-            reply = read_reply(exchange.response.decode(errors="replace"))
-            usage = (reply and reply.usage) or _estimate(exchange, reply)
-            usage = None if exchange.served_by == "cache" else usage
-        self.metrics.exchange(exchange.served_by, exchange.ended, seconds, usage)
-        if usage and exchange.served_by == "teacher":
-            cost = self.ledger.charge(str(exchange.body.get("model")), usage)
-            if cost is None:
-                self.metrics.unpriced.inc()
-            else:
-                self.metrics.cost.labels(basis(usage)).inc(cost)
+        self.metrics.count_exchange(exchange.served_by, exchange.ended, seconds)
+        if exchange.ended == "error":
+            return None
+        reply = read_reply(exchange.response.decode(errors="replace"))
+        reported = reply.usage if reply else None
+        usage, estimated = reported or _estimate(exchange, reply), reported is None
+        if exchange.served_by != "cache":
+            self.metrics.count_usage(exchange.served_by, usage, estimated=estimated)
+        if exchange.served_by == "teacher":
+            cost = self.ledger.charge(str(exchange.body.get("model")), usage, estimated=estimated)
+            self.metrics.count_cost(cost, estimated=estimated)
         return reply if exchange.ended == "complete" else None
 
     def _start_shadow(self, exchange: Exchange, active: ActiveRoute, reply: Reply) -> None:
@@ -207,4 +207,4 @@ class Gateway:
 
 def _estimate(exchange: Exchange, reply: Reply | None) -> Usage:
     said = [reply.message.get(key) or "" for key in ("content", "tool_calls")] if reply else []
-    return Usage(estimate(exchange.body), estimate(said), estimated=True)
+    return Usage(prompt_tokens=estimate(exchange.body), completion_tokens=estimate(said))

@@ -6,7 +6,7 @@ from statistics import quantiles
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.replies import Usage
+from reactune_serve.protocols.usage import Usage
 
 _BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _RECENT = 1000
@@ -42,14 +42,24 @@ class Metrics:
         )
         self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
 
-    def exchange(self, served_by: str, ended: str, seconds: float, usage: Usage | None) -> None:
+    def count_exchange(self, served_by: str, ended: str, seconds: float) -> None:
+        """Count a request that has ended. Only a complete one counts towards the latency."""
         self.requests.labels(served_by, ended).inc()
         if ended == "complete":
             self._seconds.labels(served_by).observe(seconds)
             self._recent[served_by].append(seconds)
-        if usage:
-            self.tokens.labels(served_by, "prompt", basis(usage)).inc(usage.prompt)
-            self.tokens.labels(served_by, "completion", basis(usage)).inc(usage.completion)
+
+    def count_usage(self, served_by: str, usage: Usage, *, estimated: bool) -> None:
+        """Count tokens. They are `estimated` if the server reported none."""
+        self.tokens.labels(served_by, "prompt", _basis(estimated)).inc(usage.prompt_tokens)
+        self.tokens.labels(served_by, "completion", _basis(estimated)).inc(usage.completion_tokens)
+
+    def count_cost(self, usd: float | None, *, estimated: bool) -> None:
+        """Count what a reply of the teacher cost. None means that its model has no price."""
+        if usd is None:
+            self.unpriced.inc()
+        else:
+            self.cost.labels(_basis(estimated)).inc(usd)
 
     def snapshot(self) -> Json:
         """Each counter as a number, or as objects nested by its labels."""
@@ -69,8 +79,8 @@ class Metrics:
         return found | {"latency_s": {who: _spread(s) for who, s in self._recent.items()}}
 
 
-def basis(usage: Usage) -> str:
-    return "estimated" if usage.estimated else "reported"
+def _basis(estimated: bool) -> str:
+    return "estimated" if estimated else "reported"
 
 
 def _spread(seconds: deque[float]) -> Json:

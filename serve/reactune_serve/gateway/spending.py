@@ -9,9 +9,9 @@ from reactune_serve.gateway.contracts import Price
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.state import Spend
-from reactune_serve.protocols.replies import Usage
 from reactune_serve.protocols.requests import token_limit
 from reactune_serve.protocols.tokens import estimate
+from reactune_serve.protocols.usage import Usage
 
 _USUAL_REPLY_TOKENS = 512
 _PERIODS = {"day": "%Y-%m-%d", "month": "%Y-%m", "total": "total"}
@@ -36,7 +36,8 @@ class Ledger:
         """Set a request's likely cost aside, so that many at once cannot run past the cap."""
         cap, cost = self._settings.cap_usd, 0.0
         if cap is not None:
-            likely = Usage(estimate(request), token_limit(request) or _USUAL_REPLY_TOKENS)
+            reply_tokens = token_limit(request) or _USUAL_REPLY_TOKENS
+            likely = Usage(prompt_tokens=estimate(request), completion_tokens=reply_tokens)
             model = str(request.get("model"))
             priced = self._price(model, likely) if request else 0.0
             if priced is None:
@@ -57,13 +58,13 @@ class Ledger:
         finally:
             self._held -= cost
 
-    def charge(self, model: str, usage: Usage) -> float | None:
+    def charge(self, model: str, usage: Usage, *, estimated: bool) -> float | None:
         cost = self._price(model, usage)
         if cost is None:
             return None
         spend, settings = self.spend, self._settings
         before, spend.usd = spend.usd, spend.usd + cost
-        spend.estimated_usd += cost if usage.estimated else 0
+        spend.estimated_usd += cost if estimated else 0
         for mark in sorted({*settings.alert_usd, settings.cap_usd or 0}):
             if before < mark <= spend.usd:
                 what = "the cap" if mark == settings.cap_usd else "the alert level"

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import orjson
 
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.replies import Usage
 from reactune_serve.protocols.requests import CHAT, RESPONSES
+from reactune_serve.protocols.usage import Usage
 
 
 def whole_answer(path: str, body: Json, message: Json, cut_off: bool, usage: Usage) -> Json:
@@ -24,9 +24,9 @@ def whole_answer(path: str, body: Json, message: Json, cut_off: bool, usage: Usa
         "model": body.get("model"),
         "choices": [{"index": 0, **said, "logprobs": None, "finish_reason": ending}],
         "usage": {
-            "prompt_tokens": usage.prompt,
-            "completion_tokens": usage.completion,
-            "total_tokens": usage.prompt + usage.completion,
+            "prompt_tokens": usage.prompt_tokens,
+            "completion_tokens": usage.completion_tokens,
+            "total_tokens": usage.total_tokens,
         },
     }
 
@@ -80,10 +80,10 @@ def _response(body: Json, message: Json, cut_off: bool, usage: Usage) -> Json:
         "tool_choice": body.get("tool_choice", "auto"),
         "tools": body.get("tools", []),
         "usage": {
-            "input_tokens": usage.prompt,
-            "output_tokens": usage.completion,
-            "total_tokens": usage.prompt + usage.completion,
-            "input_tokens_details": {"cached_tokens": usage.cached},
+            "input_tokens": usage.prompt_tokens,
+            "output_tokens": usage.completion_tokens,
+            "total_tokens": usage.total_tokens,
+            "input_tokens_details": {"cached_tokens": usage.cached_tokens},
             "output_tokens_details": {"reasoning_tokens": 0},
         },
     }

@@ -4,36 +4,22 @@ A small model that is decoded greedily often answers an error with the same call
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import Field, replace
-from typing import Any, ClassVar, Protocol, TypeVar
+from dataclasses import replace
 
 from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.replies import Reply
 
 SCORED: Json = {"logprobs": True, "top_logprobs": 2}
 """What a request needs for its reply to have rivals."""
 
 
-class _Scored(Protocol):
-    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
-
-    @property
-    def message(self) -> Json: ...
-    @property
-    def logprobs(self) -> Sequence[tuple[str, float]]: ...
-    @property
-    def top_logprobs(self) -> Sequence[tuple[str, float] | None]: ...
-
-
-_Reply = TypeVar("_Reply", bound=_Scored)
-
-
 async def second_guess(
     request: Json,
-    first: _Reply,
+    first: Reply,
     count: int,
-    ask: Callable[[Json], Awaitable[_Reply]],
-    is_sound: Callable[[_Reply], bool],
-) -> _Reply:
+    ask: Callable[[Json], Awaitable[Reply]],
+    is_sound: Callable[[Reply], bool],
+) -> Reply:
     """The first sound one of `count` next-best replies, else `first`.
 
     Its scores are those of what follows the close call, since that token is unlikely by design.

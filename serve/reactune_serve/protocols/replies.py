@@ -2,37 +2,43 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from reactune_serve.base.json_values import Json, loads
 from reactune_serve.protocols.requests import MAX_CALLS, NotChatError, messages_of_items
+from reactune_serve.protocols.usage import Usage, read_usage
 
 _EVENT_END = re.compile(r"\r?\n\r?\n")
 _STREAMED = ("content", "reasoning", "reasoning_content")
 
 
 @dataclass(frozen=True)
-class Usage:
-    prompt: int
-    completion: int
-    cached: int = 0
-    estimated: bool = False
-
-
-@dataclass(frozen=True)
 class Reply:
+    """A model's reply as one chat message, whichever API it came through."""
+
     message: Json
     finish_reason: str | None = None
     id: str | None = None
     model: str | None = None
     usage: Usage | None = None
     choices: int = 1
+    """How many choices the server sent. `message` is the first."""
     logprobs: tuple[tuple[str, float], ...] = ()
+    """Each token with its log-probability, if the request asked for them."""
     top_logprobs: tuple[tuple[str, float] | None, ...] = ()
     """For each token, the likeliest other one, if the server gave it."""
     output: tuple[Json, ...] = ()
     """The items of a Responses reply."""
+    request: Json = field(default_factory=dict)
+    """The body that our client sent for it, after any parameters were dropped or renamed."""
+    cached: str | None = None
+    """How the cache matched, if the reply came from there: `exact` or `vector`."""
+
+    @property
+    def cut_off(self) -> bool:
+        """Whether the server stopped the reply at its length limit."""
+        return self.finish_reason == "length"
 
 
 def read_reply(body: str | Json) -> Reply | None:
@@ -49,7 +55,7 @@ def _whole(payload: Json) -> Reply | None:
     if payload.get("error"):
         return None
     head: Json = {key: payload[key] for key in ("id", "model") if isinstance(payload.get(key), str)}
-    head["usage"] = _usage(payload.get("usage") or {})
+    head["usage"] = read_usage(payload.get("usage") or {})
     if "output" in payload:
         return Reply(*_responses_message(payload), output=tuple(payload["output"]), **head)
     choice = payload["choices"][0]
@@ -78,16 +84,6 @@ def _responses_message(payload: Json) -> tuple[Json, str]:
         message["tool_calls"] = calls
     ending = "tool_calls" if calls else "stop"
     return message, "length" if payload.get("status") == "incomplete" else ending
-
-
-def _usage(usage: Json) -> Usage | None:
-    prompt = usage.get("prompt_tokens", usage.get("input_tokens"))
-    completion = usage.get("completion_tokens", usage.get("output_tokens"))
-    if not (type(prompt) is int and type(completion) is int and prompt > 0 <= completion):
-        return None
-    details = usage.get("prompt_tokens_details") or usage.get("input_tokens_details") or {}
-    cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or 0
-    return Usage(prompt, completion, max(0, min(cached, prompt)))
 
 
 def _events(stream: str) -> Iterator[Any]:

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 from reactune import InputError, read_trajectories
 from reactune.core.delta import apply_delta, make_delta
-from reactune.core.trajectory import Exchange, Step, Usage
+from reactune.core.trajectory import Exchange, Step
+from reactune_serve.protocols.usage import Usage
 from support import fruit_run, write_lines, write_runs
 
 values = st.recursive(

@@ -1,9 +1,10 @@
 import pytest
 
 from reactune import load_config
-from reactune.core.trajectory import Origin, Usage
+from reactune.core.trajectory import Origin
 from reactune.evaluation.cost import Prices, costs
 from reactune.reporting.table import money
+from reactune_serve.protocols.usage import Usage
 from support import fruit_run
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import reactune
-from reactune.core.trajectory import Usage
 from reactune.evaluation.metrics import summarise, wilson
+from reactune_serve.protocols.usage import Usage
 from support import cli, cli_json, fruit_run, read_lines, refusal, write_lines
 
 ARM_KEYS = {"tasks", "successes", "errors", "engine", "latency_p50_s", "latency_p95_s"}

@@ -19,7 +19,6 @@ from reactune.core.trajectory import (
     ToolSpec,
     Trajectory,
     UserTurn,
-    usage_of,
 )
 from reactune.dialects import DIALECTS
 from reactune.dialects.calls import UNNAMED_PARAMETER
@@ -159,7 +158,7 @@ def _step(
 ) -> list[UserTurn | Step]:
     """The step of one exchange, then whatever else the next request added."""
     reply, following = node.twins.reply, link.following if link else []
-    said, cut_off = seen.reply.message | reply, seen.reply.finish_reason == "length"
+    said, cut_off = seen.reply.message | reply, seen.reply.cut_off
     step, rejected = client.parse(said, cut_off), bool(link and link.rejected)
     ran = following and not (
         rejected or ERROR.match(following[0]["content"].removeprefix("Observation:"))
@@ -192,7 +191,7 @@ def _step(
     elif seen.record.get("served_by") == "cache":
         step.masked = "cached"
     step.by = "student" if seen.record.get("served_by") == "student" else None
-    step.usage, step.seconds = usage_of(seen.reply), _number(seen.record.get("seconds"))
+    step.usage, step.seconds = seen.reply.usage, _number(seen.record.get("seconds"))
     step.confidence = _number(seen.record.get("confidence"))
     return turns
 

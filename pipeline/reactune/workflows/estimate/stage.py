@@ -20,7 +20,7 @@ from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
 from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.formatting.rows import to_row
-from reactune.llm.prices import NoPriceError, teacher_price
+from reactune.llm.prices import NoPriceError, PriceList
 from reactune.store.tasks import read_tasks
 from reactune.workflows.estimate.ranges import predict
 from reactune_serve.base.errors import InputError
@@ -66,7 +66,8 @@ def estimate(config: Config, workdir: str | Path | None = None, pilot: int = 20)
         load = min(config.collect.concurrency, total)
         result["seconds"] = predict([run.seconds or 0 for run in runs], total, 1 / load)
         with suppress(NoPriceError):
-            costs = [sum(teacher_price(config, name, usage) for usage in run) for run in used]
+            prices = PriceList.of(config)
+            costs = [sum(prices.teacher_usd(name, usage) for usage in run) for run in used]
             result["usd"] = predict(costs, total)
     return result | {"training": _training(config, runs, total)}
 
