@@ -19,6 +19,10 @@ from reactune.store.text import open_text
 from reactune.store.trajectories import decode_run, is_trajectory
 from reactune_serve.base.errors import InputError, require_extra
 from reactune_serve.base.json_values import Json
+from reactune_serve.base.versioned import (
+    VERSION,
+    check_version,
+)
 
 # A log must not be able to send commands to the terminal that shows it.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -38,8 +42,7 @@ def show_record(
             raise InputError(f"{path} has no {such}records.")
         raise InputError(f"{path} has fewer than {index} {such}records. Give a lower --index.")
     number, line, record = found
-    if record.get("version", 1) != 1:
-        raise InputError(f"{path}:{line}: this is of a newer version. Upgrade Reactune.")
+    check_version(record.get("version", VERSION), f"{path}:{line}")
     if isinstance(record.get("line"), int) and {"cause", "file"} <= record.keys():
         return _unread(record, config)
     if is_trajectory(record.get("run", record)):

@@ -4,10 +4,11 @@ import json
 from pathlib import Path
 
 from reactune.config.workdir import Workdir
-from reactune.store.text import read_text
 from reactune_serve.base.atomic import set_aside, write_text
-from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
+from reactune_serve.base.versioned import (
+    read_versioned_json,
+)
 from reactune_serve.model.folder import MANIFEST, ModelFolder
 
 _RECORD = "round.json"
@@ -20,14 +21,7 @@ def read_rounds(work: Workdir) -> list[Json]:
     root = ModelFolder.open(work.round(0).model).manifest.weights_hash
     rounds: list[Json] = []
     while (path := work.round(len(rounds) + 1).path / _RECORD).exists():
-        try:
-            record = json.loads(read_text(path))
-            if record["version"] != 1:
-                raise ValueError
-        except (ValueError, LookupError, TypeError):
-            raise InputError(
-                f"{path} is damaged or of a newer version. Delete it to do that round again."
-            ) from None
+        record = read_versioned_json(path, "Delete it to do that round again.", ["root", "kept"])
         if record["root"] != root:
             break
         rounds.append(record)

@@ -2,10 +2,12 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from reactune_serve.base.atomic import write_text
-from reactune_serve.base.errors import InputError
+from reactune_serve.base.versioned import (
+    read_versioned,
+)
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.model.folder import CALIBRATION, ModelFolder
 
@@ -36,12 +38,9 @@ class Calibration(BaseModel):
 
 def read_calibration(folder: ModelFolder) -> Calibration | None:
     path = folder.path / CALIBRATION
-    try:
-        return Calibration.model_validate_json(path.read_bytes()) if path.exists() else None
-    except ValidationError:
-        raise InputError(
-            f"{path} is damaged or of a newer version. Write it again with: reactune calibrate"
-        ) from None
+    if not path.exists():
+        return None
+    return read_versioned(path, Calibration, "Write it again with: reactune calibrate")
 
 
 def set_by_hand(settings: GatewaySettings) -> bool:

@@ -18,11 +18,13 @@ from reactune.reporting.browser import browser
 from reactune.reporting.page import render_html
 from reactune.reporting.verdict import verdict
 from reactune.store.manifest import read_summary
-from reactune.store.text import read_text
 from reactune.store.trajectories import read_trajectories
 from reactune_serve.base.atomic import write_text
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
+from reactune_serve.base.versioned import (
+    read_versioned_json,
+)
 from reactune_serve.gateway.contracts import PROMPT_CHANGED
 from reactune_serve.model.folder import ModelFolder
 
@@ -53,13 +55,7 @@ def write_report(config: Config, workdir: str | Path | None = None) -> Json:
 def _evaluation(work: Workdir) -> Json:
     if not work.evaluation.exists():
         raise InputError(f"{work.path} holds no evaluation. Make one with: reactune eval")
-    try:
-        evaluation: Json = json.loads(read_text(work.evaluation))
-        if evaluation["version"] == 1:
-            return evaluation
-    except (ValueError, LookupError, TypeError):
-        pass
-    raise InputError(f"{work.evaluation} cannot be read. Write it again with: reactune eval")
+    return read_versioned_json(work.evaluation, "Write it again with: reactune eval", ["arms"])
 
 
 def _student(config: Config, work: Workdir, arms: Json) -> Json:

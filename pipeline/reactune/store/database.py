@@ -4,8 +4,10 @@ import sqlite3
 from pathlib import Path
 
 from reactune_serve.base.errors import InputError
-
-_VERSION = 1
+from reactune_serve.base.versioned import (
+    VERSION,
+    check_version,
+)
 
 
 def open_database(path: Path, schema: str) -> sqlite3.Connection:
@@ -15,11 +17,10 @@ def open_database(path: Path, schema: str) -> sqlite3.Connection:
     try:
         database = sqlite3.connect(path, timeout=30, check_same_thread=False)
         (version,) = database.execute("pragma user_version").fetchone()
-        if version > _VERSION:
-            raise InputError(f"{path} is of a newer version. Upgrade Reactune.")
+        check_version(version or VERSION, path)  # A new file has version 0.
         database.executescript(schema)
-        if version < _VERSION:  # Setting it is a write, for which readers would queue.
-            database.execute(f"pragma user_version = {_VERSION}")
+        if version < VERSION:  # Setting it is a write, for which readers would queue.
+            database.execute(f"pragma user_version = {VERSION}")
     except sqlite3.Error as error:
         raise InputError(f"{path} cannot be opened ({error}). Delete it to start anew.") from None
     return database

@@ -11,6 +11,10 @@ from reactune_serve.base.atomic import remove_orphans, write_text
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
+from reactune_serve.base.versioned import (
+    DamagedFileError,
+    read_versioned_json,
+)
 
 
 def file_hash(path: Path) -> str:
@@ -78,12 +82,9 @@ def _current_manifest(output: Path) -> Json | None:
 
 def _manifest(output: Path) -> Json | None:
     try:
-        manifest: Json = json.loads(manifest_path(output).read_text(encoding="utf-8"))
-        if manifest["version"] > 1:
-            raise InputError(f"{manifest_path(output)} is of a newer version. Upgrade Reactune.")
-    except (OSError, ValueError, KeyError, TypeError):
-        return None
-    return manifest if {"recipe", "sha256", "summary"} <= manifest.keys() else None
+        return read_versioned_json(manifest_path(output), "", ["recipe", "sha256", "summary"])
+    except (OSError, DamagedFileError):
+        return None  # The stage then runs again, and writes a new one.
 
 
 def describe(summary: Json) -> str:

@@ -16,6 +16,9 @@ from reactune_serve.base.atomic import atomic_file, remove_orphans
 from reactune_serve.base.errors import InputError, first_problem
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
+from reactune_serve.base.versioned import (
+    check_version,
+)
 
 _LINE_START = b'{"version":'
 _CURRENT = '{"version":1,'
@@ -39,11 +42,7 @@ def decode_run(entry: Entry, path: str | Path) -> Trajectory:
             f"{path}:{line}: this is not a Reactune trajectory. "
             f"Convert a log first with: reactune import {path} -o runs.jsonl"
         )
-    if value["version"] != 1:
-        raise InputError(
-            f"{path}:{line}: trajectory version {value['version']} is newer than this "
-            "Reactune reads. Upgrade Reactune."
-        )
+    check_version(value["version"], f"{path}:{line}", "trajectory")
     try:
         return Trajectory.model_validate(value)
     except ValidationError as error:

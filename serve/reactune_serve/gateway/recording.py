@@ -11,8 +11,10 @@ import orjson
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.base.secrets import SHORTEST_KEY
+from reactune_serve.base.versioned import (
+    VERSION,
+)
 
-VERSION = 1
 PATTERN = "traffic-*.jsonl"
 
 

@@ -3,11 +3,13 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
 from reactune_serve.base.atomic import write_text
-from reactune_serve.base.errors import InputError
 from reactune_serve.base.urls import BaseUrl
+from reactune_serve.base.versioned import (
+    read_versioned,
+)
 from reactune_serve.gateway.settings import Mode
 
 FILE = "gateway-state.json"
@@ -42,15 +44,10 @@ class State(BaseModel):
     @classmethod
     def load(cls, folder: Path, configured: Route) -> "State":
         """A switch stays in force across restarts, until the configured route itself changes."""
-        try:
-            state = cls.model_validate_json((folder / FILE).read_bytes())
-        except FileNotFoundError:
+        if not (folder / FILE).exists():
             return cls(configured=configured, routes=[configured])
-        except ValidationError:
-            raise InputError(
-                f"{folder / FILE} is damaged or of a newer version. Upgrade Reactune, or delete it "
-                "to start from the configured mode and a spend of zero."
-            ) from None
+        fix = "Delete it to start from the configured mode and a spend of zero."
+        state = read_versioned(folder / FILE, cls, fix)
         if state.configured != configured or not state.routes:
             state.configured, state.routes = configured, [configured]
         return state

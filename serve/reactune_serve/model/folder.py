@@ -17,11 +17,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from reactune_serve.base.atomic import atomic_folder, restore, set_aside
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.locks import exclusive
+from reactune_serve.base.versioned import (
+    read_versioned,
+)
 
 MANIFEST = "reactune.json"
 TEMPLATE = "chat_template.jinja"
@@ -97,18 +100,12 @@ class ModelFolder:
                 restore(path)
         if not file.is_file():
             raise InputError(f"{path} is no model folder. Make one with: reactune train")
-        try:
-            return cls(path.absolute(), Manifest.model_validate_json(file.read_bytes()))
-        except ValidationError as error:
-            newer = error.errors()[0]["loc"] == ("version",)
-            fix = "is of a newer version. Upgrade Reactune" if newer else "is damaged. Train again"
-            raise InputError(f"{file} {fix}.") from None
+        return cls(path.absolute(), read_versioned(file, Manifest, "Train again."))
 
     def probes(self) -> list[Probe]:
-        try:
-            return Probes.model_validate_json((self.path / PROBES).read_bytes()).probes
-        except (OSError, ValidationError):
-            raise InputError(f"{self.path / PROBES} is missing or damaged. Train again.") from None
+        if not (self.path / PROBES).is_file():
+            raise InputError(f"{self.path / PROBES} is missing. Train again.")
+        return read_versioned(self.path / PROBES, Probes, "Train again.").probes
 
     def copy_to(self, path: Path) -> "ModelFolder":
         """Files are replaced and never rewritten, so a hard link is as good as a copy."""

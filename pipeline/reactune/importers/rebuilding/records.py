@@ -11,9 +11,10 @@ from reactune.core.trajectory import Outcome
 from reactune.dialects.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, UNREADABLE, outcome_of
 from reactune.importers.rejects import Reject
 from reactune.store.entries import TOO_DEEP
-from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json, loads, too_deep
-from reactune_serve.gateway.recording import VERSION
+from reactune_serve.base.versioned import (
+    check_version,
+)
 from reactune_serve.protocols.replies import Reply, read_reply
 from reactune_serve.protocols.requests import (
     CHAT,
@@ -84,12 +85,10 @@ def read_traffic(
         place, record = item
         if not is_traffic(record):
             yield Reject(*place, "the record is no exchange: it lacks request or response")
-        elif is_recorded(record) and record["version"] != VERSION:
-            raise InputError(
-                f"{place[0]}:{place[1]}: recording version {record['version']} is newer than this "
-                "Reactune reads. Upgrade Reactune."
-            )
-        elif record.get("kind") == "feedback":
+            continue
+        if is_recorded(record):
+            check_version(record["version"], f"{place[0]}:{place[1]}", "recording")
+        if record.get("kind") == "feedback":
             label = number, outcome_of(record.get("outcome"))
             if not record.get("response_id"):
                 labels.by_session[str(record.get("session"))] = label

@@ -5,7 +5,7 @@ import uuid
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
 from reactune.core.trajectory import Call, Trajectory
 from reactune.tools import human
@@ -13,6 +13,9 @@ from reactune_serve.base.atomic import write_text
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import scrub
+from reactune_serve.base.versioned import (
+    read_versioned,
+)
 
 Status = Literal["running", "waiting", "done", "stopped"]
 
@@ -68,12 +71,7 @@ class Jobs:
             raise UnknownJobError(
                 f"There is no run {job_id[:40]!r} in {self.folder}. Check the id."
             )
-        try:
-            return Job.model_validate_json(self.path(job_id).read_bytes())
-        except ValidationError:
-            raise InputError(
-                f"{self.path(job_id)} is damaged or of a newer version. Upgrade Reactune."
-            ) from None
+        return read_versioned(self.path(job_id), Job, "Delete it, and ask again.")
 
     def ids(self) -> list[str]:
         return [path.stem for path in sorted(self.folder.glob("*.json"))]
