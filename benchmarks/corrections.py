@@ -40,7 +40,7 @@ def plain_traces(config: reactune.Config, work: Workdir, output: Workdir) -> Non
     held_out = [reactune.Task(task.id, task.question) for task in old]
     reactune.curate(output.collected, output.curated, config, held_out)
     reactune.format_runs(output.curated, output.examples, config)
-    rate = corrected.recipe["settings"]["learning_rate"]
+    rate = corrected.recipe.settings["learning_rate"]
     further(config, output, work.round(0).model, learning_rate=rate)
 
 
@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
     config = reactune.load_config(CONFIG, args.set)
-    print(json.dumps({"engine": choose_engine(config.serve)}), flush=True)
+    print(json.dumps({"engine": choose_engine(config.serve).name}), flush=True)
     work = Workdir(config, args.workdir)
     models = {"corrections": work.round(1).model, "first": work.round(0).model}
     for name in args.only:
@@ -68,7 +68,7 @@ def main() -> None:
     with Evaluator(config, work) as evaluator:
         for name, path in models.items():
             folder = ModelFolder.open(path)
-            training = folder.manifest.training
+            training = folder.manifest.training.model_dump()
             runs[name] = evaluator.play(student_arm(config, folder), dev)
             figures = {key: training[key] for key in ("examples", "seconds", "tokens_computed")}
             figures |= success(runs[name])

@@ -15,7 +15,8 @@ from reactune.config.thresholds import Calibration
 from reactune.core.trajectory import Trajectory
 from reactune.serving.jobs.store import Job
 from reactune_serve.gateway.state import State
-from reactune_serve.model.folder import Manifest, Probes
+from reactune_serve.model.folder import Probes
+from reactune_serve.model.manifest import Manifest
 from reactune_train.examples import Example
 
 CONFIG = """# Configuration

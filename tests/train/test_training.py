@@ -78,9 +78,9 @@ def test_the_train_command_writes_a_whole_model_folder(examples, tiny_model):
     assert not (examples.parent / "model-checkpoints").exists()
 
     manifest = ModelFolder.open(output).manifest
-    assert manifest.agent["prompts"][0]["messages"][0]["content"].startswith("Sell fruit.")
+    assert manifest.agent.prompts[0].messages[0]["content"].startswith("Sell fruit.")
     card = (output / "README.md").read_text(encoding="utf-8")
-    assert all(fact in card for fact in (tiny_model, manifest.recipe["data"]["examples"], "0.005"))
+    assert all(fact in card for fact in (tiny_model, manifest.recipe.data["examples"], "0.005"))
 
     ids = torch.arange(5, 25)[None]
     base = AutoModelForCausalLM.from_pretrained(tiny_model)
@@ -113,8 +113,8 @@ def test_a_killed_job_resumes_to_the_same_weights(examples, tiny_model):
     assert f"resuming from {whole}" in cli(*command).stderr
     unbroken = trained(examples, **recipe)
     torch.testing.assert_close(adapter(output), adapter(unbroken.path), atol=0, rtol=0)
-    resumed = ModelFolder.open(output).manifest.training
-    assert all(resumed[key] == unbroken.manifest.training[key] for key in ("loss", "tokens"))
+    resumed, whole = ModelFolder.open(output).manifest.training, unbroken.manifest.training
+    assert (resumed.loss, resumed.tokens) == (whole.loss, whole.tokens)
 
 
 def test_two_ranks_and_small_packs_train_as_one_process_does(examples, tiny_model):
@@ -123,10 +123,8 @@ def test_two_ranks_and_small_packs_train_as_one_process_does(examples, tiny_mode
     settings = recipe | {"processes": 2, "pack_tokens": 260, "checkpoint_steps": 2}
     config = load_config(None, [f"train.{key}={value}" for key, value in settings.items()])
     summary = reactune.train(examples, examples.parent / "two", config)
-    torch.testing.assert_close(summary["loss"], alone.manifest.training["loss"], atol=3e-4, rtol=0)
-    assert summary["dev_loss"][-1] == pytest.approx(
-        alone.manifest.training["dev_loss"][-1], abs=3e-4
-    )
+    torch.testing.assert_close(summary["loss"], alone.manifest.training.loss, atol=3e-4, rtol=0)
+    assert summary["dev_loss"][-1] == pytest.approx(alone.manifest.training.dev_loss[-1], abs=3e-4)
     torch.testing.assert_close(
         adapter(examples.parent / "two"), adapter(alone.path), atol=1e-4, rtol=0
     )
@@ -135,7 +133,7 @@ def test_two_ranks_and_small_packs_train_as_one_process_does(examples, tiny_mode
 def test_early_stopping_keeps_the_best_checkpoint(examples, tiny_model):
     recipe = {"epochs": 30, "dev_share": 0.25, "checkpoint_steps": 1, "learning_rate": 0.5}
     folder = trained(examples, model=tiny_model, patience=2, **recipe)
-    training = folder.manifest.training
+    training = folder.manifest.training.model_dump(mode="json")
     losses = [loss for _, loss in training["dev_loss"]]
     assert training["stopped_early"]
     assert losses.index(min(losses)) == len(losses) - 3
@@ -161,7 +159,7 @@ def test_a_fallback_to_plain_rows_is_announced(examples, tiny_model, tmp_path, c
     load_tokenizer(TrainSettings(model=tiny_model)).tokenizer.save_pretrained(tmp_path / "windowed")
     folder = trained(examples, model=str(tmp_path / "windowed"))
     assert "plain rows" in capsys.readouterr().err
-    assert folder.manifest.training["shared_prefixes"] is False
+    assert folder.manifest.training.shared_prefixes is False
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Runs a training job in this process, which may be one rank of several."""
 
 import os
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from trl import DPOConfig, SFTConfig
 
 from reactune_serve.base.progress import note
 from reactune_serve.model.loading import quiet
+from reactune_serve.model.manifest import TrainingSummary
 from reactune_train.attention import enable_sharing
 from reactune_train.data import Data, load_tokenizer, prepare
 from reactune_train.job import Job
@@ -21,6 +23,7 @@ from reactune_train.save import write_folder
 from reactune_train.settings import TrainSettings
 from reactune_train.trainer import PackingTrainer
 
+_LIBRARIES = ("reactune", "torch", "transformers", "peft", "trl")
 _WARMUP_SHARE = 0.05
 # transformers 5.23 renamed this argument.
 _CHECKPOINTING = (
@@ -53,18 +56,19 @@ def fit(job: Job) -> None:
     trainer.add_callback(monitor)
     trainer.train(resume_from_checkpoint=resumed and str(resumed))
     history = trainer.state.log_history
-    summary = data.summary | monitor.totals()
-    summary |= {
-        "steps": trainer.state.global_step,
-        "stopped_early": trainer.state.global_step < trainer.state.max_steps,
-        "shared_prefixes": getattr(trainer.data_collator, "share_prefixes", False),
-        "device": torch.cuda.get_device_name() if device == "cuda" else "cpu",
-        "dtype": str(dtype).removeprefix("torch."),
-        "loss": [[log["step"], round(log["loss"], 4)] for log in history if "loss" in log],
-        "dev_loss": [
-            [log["step"], round(log["eval_loss"], 4)] for log in history if "eval_loss" in log
+    summary = TrainingSummary(
+        **(data.summary | monitor.totals()),
+        steps=trainer.state.global_step,
+        stopped_early=trainer.state.global_step < trainer.state.max_steps,
+        shared_prefixes=getattr(trainer.data_collator, "share_prefixes", False),
+        device=torch.cuda.get_device_name() if device == "cuda" else "cpu",
+        dtype=str(dtype).removeprefix("torch."),
+        loss=[(log["step"], round(log["loss"], 4)) for log in history if "loss" in log],
+        dev_loss=[
+            (log["step"], round(log["eval_loss"], 4)) for log in history if "eval_loss" in log
         ],
-    }
+        versions={name: version(name) for name in _LIBRARIES},
+    )
     trainer.accelerator.wait_for_everyone()
     if trainer.is_world_process_zero():
         write_folder(job, trainer.accelerator.unwrap_model(trainer.model), tokenizer, summary)

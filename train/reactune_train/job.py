@@ -3,10 +3,10 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel
 
+from reactune_serve.model.manifest import AgentProfile, Recipe
 from reactune_train.settings import TrainSettings
 
 
@@ -14,12 +14,13 @@ class Job(BaseModel):
     examples: Path
     output: Path
     settings: TrainSettings
-    agent: dict[str, Any] = {}
-    recipe: dict[str, Any] = {}
+    agent: AgentProfile = AgentProfile()
+    recipe: Recipe = Recipe()
     """The settings and the hashes of the data: all that decides the weights."""
 
     @property
     def checkpoints(self) -> Path:
         """Each recipe has its own, so that a changed one never resumes another's."""
-        key = hashlib.sha256(json.dumps(self.recipe, sort_keys=True).encode()).hexdigest()[:12]
+        recipe = json.dumps(self.recipe.model_dump(exclude_none=True), sort_keys=True)
+        key = hashlib.sha256(recipe.encode()).hexdigest()[:12]
         return self.output.with_name(f"{self.output.name}-checkpoints") / key

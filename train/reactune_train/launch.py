@@ -10,13 +10,13 @@ from pathlib import Path
 
 from reactune_serve.base.atomic import restore
 from reactune_serve.base.errors import InputError, ReactuneError, require_extra
-from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
 from reactune_serve.base.supervise import supervised
 from reactune_serve.engines.server import claim_port
 from reactune_serve.engines.vllm import check_adapter
 from reactune_serve.model.folder import MANIFEST, ModelFolder
+from reactune_serve.model.manifest import AgentProfile, Recipe
 from reactune_train.job import Job
 from reactune_train.settings import TrainSettings
 from reactune_train.worker import ERROR_FILE
@@ -40,7 +40,12 @@ def check_recipe(settings: TrainSettings) -> None:
 
 
 def train(
-    examples: Path, output: Path, settings: TrainSettings, agent: Json, *, succeeds: bool = False
+    examples: Path,
+    output: Path,
+    settings: TrainSettings,
+    agent: AgentProfile,
+    *,
+    succeeds: bool = False,
 ) -> ModelFolder:
     """Write a model folder to `output`. A finished job is skipped, and a killed one resumed.
 
@@ -54,8 +59,8 @@ def train(
     check_recipe(settings)
     recipe = _recipe(examples, settings)
     if parent:
-        recipe["parent"] = parent.manifest.weights_hash
-        recipe |= {"root": parent.manifest.root} if succeeds else {}
+        recipe.parent = parent.manifest.weights_hash
+        recipe.root = parent.manifest.root if succeeds else None
     job = Job(
         examples=examples, output=output.absolute(), settings=settings, agent=agent, recipe=recipe
     )
@@ -85,11 +90,11 @@ def _unless_done(job: Job) -> ModelFolder:
 
 
 def _continuing(parent: ModelFolder, settings: TrainSettings) -> TrainSettings:
-    theirs = parent.manifest.recipe["settings"]
+    theirs = parent.manifest.recipe.settings
     return settings.model_copy(update={key: theirs[key] for key in _OF_THE_ADAPTER})
 
 
-def _recipe(examples: Path, settings: TrainSettings) -> Json:
+def _recipe(examples: Path, settings: TrainSettings) -> Recipe:
     def digest(path: Path) -> str:
         if not path.is_file():
             raise InputError(f"{path} does not exist. Write examples with: reactune format")
@@ -103,10 +108,9 @@ def _recipe(examples: Path, settings: TrainSettings) -> Json:
         data["chat_template"] = digest(Path(settings.chat_template))
     weights = sorted(Path(settings.model).glob("*.safetensors"))
     data |= {f"model/{path.name}": digest(path) for path in weights}
-    return {
-        "data": data,
-        "settings": settings.model_dump(mode="json", exclude=_NO_EFFECT_ON_WEIGHTS),
-    }
+    return Recipe(
+        data=data, settings=settings.model_dump(mode="json", exclude=_NO_EFFECT_ON_WEIGHTS)
+    )
 
 
 def _run(job_file: Path, processes: int) -> None:

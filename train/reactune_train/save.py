@@ -2,22 +2,23 @@
 
 import hashlib
 import json
-from importlib.metadata import version
 from typing import Any
 
 from reactune_serve.base.atomic import atomic_folder
 from reactune_serve.base.json_values import Json
-from reactune_serve.model.folder import MANIFEST, PROBES, TEMPLATE, Manifest, Probes
+from reactune_serve.model.folder import MANIFEST, PROBES, TEMPLATE, Probes
+from reactune_serve.model.manifest import (
+    Manifest,
+    TrainingSummary,
+)
 from reactune_train.examples import read_examples
 from reactune_train.job import Job
 from reactune_train.lora import fresh_base, merge
 from reactune_train.probes import choose_probes, log_probabilities
 from reactune_train.sequences import Tokenizer
 
-_LIBRARIES = ("reactune", "torch", "transformers", "peft", "trl")
 
-
-def write_folder(job: Job, model: Any, reader: Tokenizer, summary: Json) -> None:
+def write_folder(job: Job, model: Any, reader: Tokenizer, summary: TrainingSummary) -> None:
     with atomic_folder(job.output) as folder:
         model.save_pretrained(
             folder / "adapter", save_embedding_layers=False, selected_adapters=["default"]
@@ -44,7 +45,7 @@ def write_folder(job: Job, model: Any, reader: Tokenizer, summary: Json) -> None
             ),
             agent=job.agent,
             recipe=job.recipe,
-            training=summary | {"versions": {name: version(name) for name in _LIBRARIES}},
+            training=summary,
         )
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
         (folder / "README.md").write_text(_card(manifest), encoding="utf-8")
@@ -57,8 +58,8 @@ def _card(manifest: Manifest) -> str:
         )
         return "\n".join(["| | |", "|---|---|", *cells])
 
-    training = {key: value for key, value in manifest.training.items() if key != "loss"}
-    agent = {key: value for key, value in manifest.agent.items() if key != "prompts"}
+    training = manifest.training.model_dump(exclude={"loss"})
+    agent = manifest.agent.model_dump(exclude={"prompts"}, exclude_none=True)
     return f"""---
 base_model: {json.dumps(manifest.base_model)}
 library_name: peft
@@ -74,13 +75,13 @@ tags: [lora, sft, react, reactune]
 
 SHA-256 of each file:
 
-{table(manifest.recipe.get("data", {}))}
+{table(manifest.recipe.data)}
 
 {table(agent)}
 
 ## Recipe
 
-{table(manifest.recipe.get("settings", {}))}
+{table(manifest.recipe.settings)}
 
 ## Training
 

@@ -21,7 +21,7 @@ def base_agent(
     agent: Agent, config: Config, folder: ModelFolder, shots: Sequence[Trajectory]
 ) -> Agent:
     """The full prompt and examples, in the student's dialect."""
-    dialect = folder.manifest.agent.get("dialect", config.student_dialect)
+    dialect = folder.manifest.agent.dialect or config.student_dialect
     if dialect == RECORDED:  # The requests are another agent's, and nothing here shapes them.
         return agent
     settings = agent.settings.model_copy(update={"dialect": dialect})
@@ -37,14 +37,14 @@ def base_agent(
 
 def tuned_agent(agent: Agent, config: Config, folder: ModelFolder) -> Agent:
     """What the model was trained on: no examples, and no prompt if it absorbed that."""
-    kept = folder.manifest.agent.get("prompt", config.format.prompt) != "drop"
-    thoughts = folder.manifest.agent.get("thoughts", "full")
+    kept = (folder.manifest.agent.prompt or config.format.prompt) != "drop"
+    thoughts = folder.manifest.agent.thoughts or "full"
     agent = base_agent(agent, config, folder, ())
     return replace(agent, examples=(), send_prompt=kept, thoughts=thoughts)
 
 
 def require_own_dialect(folder: ModelFolder) -> None:
-    if folder.manifest.agent.get("dialect") == RECORDED:
+    if folder.manifest.agent.dialect == RECORDED:
         raise InputError(
             f"{folder.path} was trained on another agent's requests, so Reactune's loop cannot run "
             f"it. Point that agent at: reactune gateway --mode student --model {folder.path}"

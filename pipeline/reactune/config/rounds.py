@@ -58,5 +58,5 @@ def _has_its_first(work: Workdir) -> bool:
     if not all((path / MANIFEST).exists() or set_aside(path).exists() for path in paths):
         return False
     first, model = (ModelFolder.open(path).manifest for path in paths)
-    improved = "root" in model.recipe and model.root == first.root
+    improved = model.recipe.root == first.root
     return improved or model.weights_hash == first.weights_hash

@@ -69,7 +69,7 @@ def choose_eval_mode(
 def _warn_if_outdated(work: Workdir) -> None:
     """Overlap is looked for in today's runs, which an earlier model was not trained on."""
     if work.examples.exists() and work.model.exists():
-        data = ModelFolder.open(work.model).manifest.root.get("data", {})
+        data = ModelFolder.open(work.model).manifest.root.data
         if data.get("examples") != file_hash(work.examples):
             note(
                 f"{work.model} was not trained on {work.examples}, so it may have seen the "

@@ -18,6 +18,7 @@ from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import counting, note
+from reactune_serve.model.manifest import AgentProfile
 
 
 def format_runs(runs: str | Path, output: str | Path, config: Config | None = None) -> Json:
@@ -54,8 +55,8 @@ def write_examples(
         note(f"format: the student will absorb {len(prompts)} different prompts.")
     # A student that has seen more prompts than can be listed is trusted with any.
     known = [prompt.model_dump() for prompt in prompts] if len(prompts) <= MAX_PROMPTS else []
-    agent = how | {"speaks": prompts[-1].dialect, "prompts": known}
-    return {**total.counts, "dropped": dict(total.dropped), "agent": agent}
+    agent = AgentProfile.model_validate(how | {"speaks": prompts[-1].dialect, "prompts": known})
+    return {**total.counts, "dropped": dict(total.dropped), "agent": agent.model_dump()}
 
 
 def share_one_prompt(runs: Path, config: Config) -> bool:

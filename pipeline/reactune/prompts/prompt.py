@@ -2,13 +2,13 @@
 
 import json
 import re
-from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import Field
 
 from reactune.core.trajectory import Framing, ToolSpec
 from reactune.prompts.scratchpads import without_open_label
 from reactune_serve.base.json_values import Json
+from reactune_serve.model.manifest import StoredPrompt
 
 _QUESTION = re.compile(
     r"^[ \t#*]{0,6}(?:Question|New input|New task|Current task|Task|Input|User|Human|"
@@ -19,19 +19,10 @@ _FORMAT = re.compile(r"^\W{0,4}Action ?\d*[:：]|tool_names|Finish\[", re.MULTIL
 _FINISH = re.compile(r"Final Answer|Finish\[|TaskCompleteTool")
 
 
-class Prompt(BaseModel):
-    """What a student's training requests had in common. The model folder keeps these."""
+class Prompt(StoredPrompt):
+    """The part that all of one agent's requests have in common, and how to take it out."""
 
-    messages: list[Json] = []
-    head: str = ""
-    tail: str = ""
-    closing: list[Json] = []
-    tools: list[Json] = []
-    """The request's own `tools` field."""
-    dialect: str
-    specs: list[ToolSpec] = []
-    inputs: Literal["object", "text", "blob"] = "object"
-    """How a react call is written: a JSON object, raw text, or structured chat's blob."""
+    specs: list[ToolSpec] = Field(default_factory=list)
 
     @classmethod
     def of(cls, chat: Json, framing: Framing, **fields: object) -> "Prompt":

@@ -66,8 +66,8 @@ def _student(config: Config, work: Workdir, arms: Json) -> Json:
     if any(arms[name]["model"] != folder.tuned().name for name in STUDENTS if name in arms):
         raise InputError(f"{work.model} has changed since its evaluation. Run: reactune eval")
     first = (ModelFolder.open(work.round(0).model) if rounds else folder).manifest.training
-    training = {"base_model": folder.manifest.base_model, **first}
-    training["first"] = {key: first[key] for key in ("examples", "seconds")}
+    training = {"base_model": folder.manifest.base_model, **first.model_dump(mode="json")}
+    training["first"] = {"examples": first.examples, "seconds": first.seconds}
     for record in rounds:
         phases = record.pop("training")
         if record["kept"]:

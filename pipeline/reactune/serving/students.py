@@ -37,7 +37,7 @@ class FolderStudentLoader:
     ) -> list[Student]:
         folders = [ModelFolder.open(path) for path in models]
         for folder in folders:
-            if folder.manifest.agent.get("dialect") != RECORDED:
+            if folder.manifest.agent.dialect != RECORDED:
                 note(
                     f"gateway: {folder.path} knows Reactune's own prompt only. For another agent, "
                     "train on its recording with format.dialect=recorded."
@@ -56,11 +56,11 @@ class TunedStudent:
     def __init__(self, folder: ModelFolder, config: Config) -> None:
         agent = folder.manifest.agent
         self.name = folder.tuned().name
-        self._config, self._absorbed = config, agent.get("prompt") == "drop"
-        prompts = (Prompt.model_validate(prompt) for prompt in agent.get("prompts", ()))
+        self._config, self._absorbed = config, agent.prompt == "drop"
+        prompts = (Prompt.model_validate(prompt.model_dump()) for prompt in agent.prompts)
         self._prompts = sorted(prompts, key=lambda prompt: -len(prompt.key()))
-        self._settings, self._thoughts = calibrated(config.gateway, folder), agent.get("thoughts")
-        self._dialect = agent.get("speaks", config.agent.dialect)
+        self._settings, self._thoughts = calibrated(config.gateway, folder), agent.thoughts
+        self._dialect = agent.speaks or config.agent.dialect
 
     def assign(self, chat: Json) -> "StudentStep | None":
         known = ((prompt, prompt.strip(chat)) for prompt in self._prompts)

@@ -29,6 +29,7 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
 from reactune_serve.engines.server import choose_engine
+from reactune_serve.model.manifest import AgentProfile
 from reactune_train import launch
 
 
@@ -72,9 +73,9 @@ def prepare_examples(config: Config, work: Workdir) -> None:
 def train(examples: str | Path, output: str | Path, config: Config | None = None) -> Json:
     """LoRA-tune `train.model` on chat examples, write a model folder, and return a summary."""
     examples, config = Path(examples), config or Config()
-    agent = (written_summary(examples) or {}).get("agent", {})
+    agent = AgentProfile.model_validate((written_summary(examples) or {}).get("agent", {}))
     folder = launch.train(examples, Path(output), config.train, agent)
-    return {"model": str(output), **folder.manifest.training}
+    return {"model": str(output), **folder.manifest.training.model_dump(mode="json")}
 
 
 def _check_ahead(config: Config) -> None:

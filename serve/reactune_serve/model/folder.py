@@ -25,33 +25,13 @@ from reactune_serve.base.locks import exclusive
 from reactune_serve.base.versioned import (
     read_versioned,
 )
+from reactune_serve.model.manifest import Manifest
 
 MANIFEST = "reactune.json"
 TEMPLATE = "chat_template.jinja"
 PROBES = "probes.json"
 CALIBRATION = "calibration.json"
 _COPY_S = 600
-
-
-class Manifest(BaseModel):
-    version: Literal[1] = 1
-    base_model: str
-    """A Hugging Face name or a path."""
-    weights_hash: str
-    """The SHA-256 of the adapter. It names the served model."""
-    rank: int
-    context_length: int | None = None
-    agent: dict[str, Any] = {}
-    """How to talk to the model: its dialect and the prompts that it absorbed. Opaque here."""
-    recipe: dict[str, Any] = {}
-    """All that shaped the weights, so that a rerun can skip them."""
-    training: dict[str, Any] = {}
-    """The counts, times and losses."""
-
-    @property
-    def root(self) -> dict[str, Any]:
-        """The recipe of the first training, for a model that later rounds have improved."""
-        return dict(self.recipe.get("root", self.recipe))
 
 
 class Probe(BaseModel):

@@ -168,8 +168,8 @@ def test_a_round_with_dpo_that_the_gate_cannot_vouch_for_is_not_kept(load):
         ModelFolder.open(Path("runs/fruit/rounds/1", name)).manifest
         for name in ("before-preference", "model")
     )
-    assert after.recipe["parent"] == before.weights_hash != after.weights_hash
-    assert after.training["loss"][0][1] == pytest.approx(0.6931, abs=1e-3)  # Its own reference.
+    assert after.recipe.parent == before.weights_hash != after.weights_hash
+    assert after.training.loss[0][1] == pytest.approx(0.6931, abs=1e-3)  # Its own reference.
     report = reactune.write_report(load())
     assert report["training"]["seconds"] > report["training"]["first"]["seconds"]
 

@@ -15,7 +15,8 @@ import reactune
 from logs import LOGS
 from reactune_serve.base.atomic import atomic_folder
 from reactune_serve.base.locks import exclusive
-from reactune_serve.model.folder import Manifest, ModelFolder
+from reactune_serve.model.folder import ModelFolder
+from reactune_serve.model.manifest import Manifest
 from support import REACTUNE, cli_json, fruit_run, refusal, wait_for, write_runs
 
 STAGES = ["import", "curate", "format"]
@@ -156,4 +157,4 @@ def test_training_survives_a_second_process_a_full_disk_and_an_edit(tmp_path, ti
     done = with_a_full_disk("train", rows, "-o", model, f"--set=train.model={tiny_model}")
     assert "Free some space" in done.stderr and "Traceback" not in done.stderr
     reactune.train(rows, model, config)
-    assert ModelFolder.open(model).manifest.agent["prompt"] == "drop"
+    assert ModelFolder.open(model).manifest.agent.prompt == "drop"

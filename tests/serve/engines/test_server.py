@@ -10,7 +10,8 @@ import pytest
 from reactune_serve.engines import vllm
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.control_tokens import escape, unescape
-from reactune_serve.model.folder import Manifest, ModelFolder
+from reactune_serve.model.folder import ModelFolder
+from reactune_serve.model.manifest import Manifest
 from support import REACTUNE, all_gone, refusal, wait_for
 from tiny import real_template
 

@@ -11,7 +11,8 @@ import pytest
 
 import reactune
 from provider import Provider, Raw, calling, recorded
-from reactune_serve.model.folder import MANIFEST, Manifest
+from reactune_serve.model.folder import MANIFEST
+from reactune_serve.model.manifest import Manifest
 from support import cli_json, refusal, wait_for, write_lines
 
 CHAT = "/v1/chat/completions"

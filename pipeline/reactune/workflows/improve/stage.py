@@ -91,8 +91,8 @@ def _round(evaluator: Evaluator, number: int, student: ModelFolder) -> Json | No
         "dev_before": success(before),
         "dev_after": success(after),
         "gate": gate,
-        "seconds": round(sum(folder.manifest.training["seconds"] for folder in trained), 1),
-        "training": [folder.manifest.training for folder in trained],
+        "seconds": round(sum(folder.manifest.training.seconds for folder in trained), 1),
+        "training": [folder.manifest.training.model_dump(mode="json") for folder in trained],
     }
 
 
@@ -101,7 +101,7 @@ def _gather(
 ) -> tuple[list[Trajectory], Lessons]:
     config, work, here = evaluator.config, evaluator.work, evaluator.work.round(number)
     tasks, attempts, lessons = _tasks(config, number), list[Trajectory](), Lessons()
-    own_loop = student.manifest.agent.get("dialect") != RECORDED and not config.eval.command
+    own_loop = student.manifest.agent.dialect != RECORDED and not config.eval.command
     if tasks and (own_loop or config.eval.command):
         if not can_ask_teacher(config):
             raise InputError("Only a live teacher can take over. Set teacher.base_url.")
@@ -158,7 +158,7 @@ def _tasks(config: Config, number: int) -> list[Task]:
 def _train(config: Config, here: Workdir, student: ModelFolder) -> list[ModelFolder]:
     """The model after each phase. The last is `here.model`."""
     agent, settings = student.manifest.agent, config.improve
-    form: Json = {key: agent[key] for key in ("dialect", "prompt", "thoughts") if key in agent}
+    form = agent.model_dump(include={"dialect", "prompt", "thoughts"}, exclude_none=True)
     config = config.model_copy(update={"format": config.format.model_copy(update=form)})
     format_runs(here.curated, here.examples, config)
     rate = settings.learning_rate or config.train.learning_rate / 2
