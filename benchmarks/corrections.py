@@ -16,7 +16,7 @@ from reactune.evaluation.gate import compare
 from reactune.evaluation.held_out import choose_eval_mode
 from reactune.evaluation.metrics import success
 from reactune.workflows.improve.pairs import write_pairs
-from reactune_serve.engines.server import choose_engine
+from reactune_serve.engines.choice import choose_engine
 from reactune_serve.model.folder import ModelFolder
 from reactune_train import launch
 

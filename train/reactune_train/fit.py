@@ -56,8 +56,9 @@ def fit(job: Job) -> None:
     trainer.add_callback(monitor)
     trainer.train(resume_from_checkpoint=resumed and str(resumed))
     history = trainer.state.log_history
+    counts: dict[str, Any] = data.summary | monitor.totals()
     summary = TrainingSummary(
-        **(data.summary | monitor.totals()),
+        **counts,
         steps=trainer.state.global_step,
         stopped_early=trainer.state.global_step < trainer.state.max_steps,
         shared_prefixes=getattr(trainer.data_collator, "share_prefixes", False),

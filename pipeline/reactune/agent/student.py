@@ -12,8 +12,9 @@ from reactune.dialects.constraints import constraint
 from reactune.llm.client import Endpoint
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.secrets import STUDENT_KEY_ENV
+from reactune_serve.engines.choice import choose_engine
 from reactune_serve.engines.server import Server
-from reactune_serve.engines.vllm import find_command
+from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import ModelFolder
 
 
@@ -28,8 +29,7 @@ def base_agent(
     if config.serve.constrain:
         fields = constraint(get_dialect(dialect), agent.specs)
         agent = replace(agent, sampling=agent.sampling | fields)
-    can_branch = find_command(config.serve) and not config.serve.constrain
-    guesses = config.serve.second_guesses if can_branch else 0
+    guesses = _second_guesses(config.serve)
     return replace(
         agent, settings=settings, examples=agent.examples or shots, second_guesses=guesses
     )
@@ -53,3 +53,11 @@ def require_own_dialect(folder: ModelFolder) -> None:
 
 def student_endpoint(server: Server) -> Endpoint:
     return Endpoint(server.base_url, server.model, api_key_env=STUDENT_KEY_ENV)
+
+
+def _second_guesses(settings: ServeSettings) -> int:
+    if settings.constrain or not settings.second_guesses:
+        return 0
+    if not choose_engine(settings).capabilities.continues_replies:
+        return 0
+    return settings.second_guesses

@@ -9,8 +9,8 @@ from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import STUDENTS
 from reactune.llm.prices import NoPriceError, PriceList
 from reactune_serve.base.json_values import Json
+from reactune_serve.engines.choice import ENGINES
 
-_SELF_HOSTED = ("vllm", "embedded")
 _SCRIPTED = "its teacher is a script, which has no price"
 
 
@@ -76,7 +76,7 @@ def _arm(prices: Prices, arm: Json, runs: Sequence[Trajectory], teacher: str | N
         if arm["basis"] == "scripted" or not played:
             raise NoPriceError(_SCRIPTED if played else "no task was played")
         api, machine = prices.teacher(played, teacher) / len(played), 0.0
-        if arm["engine"] in _SELF_HOSTED:
+        if arm["engine"] in ENGINES:
             if hourly is None or not arm["tasks_per_hour"]:
                 raise NoPriceError("the machine has no price; set cost.machine_usd_per_hour")
             machine = hourly / arm["tasks_per_hour"]

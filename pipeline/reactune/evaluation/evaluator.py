@@ -19,7 +19,8 @@ from reactune.serving.verify import require_identity
 from reactune.store.manifest import file_hash
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
-from reactune_serve.engines.server import Server, choose_engine
+from reactune_serve.engines.choice import choose_engine
+from reactune_serve.engines.server import Server
 
 Play = Callable[[Any], Awaitable[Trajectory]]
 
@@ -82,7 +83,10 @@ class Evaluator:
         parts.append(config.environment.model_dump(exclude_defaults=True))
         if model := arm.model:
             parts += [model.name, bool(model.adapter)] if arm.folder else [model.weights]
-            parts += [model.template and file_hash(model.template), choose_engine(config.serve)]
+            parts += [
+                model.template and file_hash(model.template),
+                choose_engine(config.serve).name,
+            ]
             parts.append(config.serve.model_dump(exclude=_NO_EFFECT_ON_RUNS))
         if arm.cascade:
             parts += [arm.cascade.model_dump(include=_ESCALATING), teacher_agent(config).opening()]

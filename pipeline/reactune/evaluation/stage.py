@@ -22,6 +22,7 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
+from reactune_serve.engines.choice import ENGINES
 
 LOG = "log"
 """Names the logged runs, which stand for the teacher where its tools cannot be run."""
@@ -114,7 +115,8 @@ def _figures(config: Config, arm: Arm, runs: list[Trajectory]) -> Json:
     }
     if arm.model:
         figures["constrained"] = "structured_outputs" in arm.agent.sampling
-        figures["prefix_caching"] = config.serve.prefix_caching and engine == "vllm"
+        follows_setting = engine in ENGINES and ENGINES[engine].capabilities.prefix_caching_setting
+        figures["prefix_caching"] = config.serve.prefix_caching and follows_setting
         figures["examples"] = len(arm.agent.examples)
     return figures | ({"min_logprob": arm.cascade.min_logprob} if arm.cascade else {})
 

@@ -101,7 +101,7 @@ class Endpoint:
     async def complete(
         self, request: Json, task_id: str = "", on_retry: Callable[[float], None] = lambda _: None
     ) -> Reply:
-        """Send a chat request. `on_retry` hears of the seconds that a failed try and its wait cost."""
+        """Send a chat request. `on_retry` is told the seconds that each failed try cost."""
         request = {"model": await self.model_name(), **request}
         wasted: list[Usage | None] = []
         for _ in range(_MAX_ADAPTATIONS):

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -18,17 +17,16 @@ from reactune.llm.client import RequestError
 from reactune.store.tasks import read_tasks
 from reactune.store.trajectories import read_trajectories
 from reactune.tools.review import review
-from reactune_serve.base.errors import InputError, ReactuneError
+from reactune_serve.base.errors import InputError, MissingExtraError, ReactuneError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
-from reactune_serve.engines.server import choose_engine
-from reactune_serve.engines.vllm import explain_failure, find_command
+from reactune_serve.engines.choice import choose_engine
 from reactune_train.launch import check_recipe
 
 Finding = tuple[str, str]
 """`ok`, `warning` or `failed`, and the detail."""
 
-_USUAL_RUN_TOKENS, _VLLM_S = 500, 180
+_USUAL_RUN_TOKENS = 500
 
 
 def doctor(config: Config, workdir: str | Path | None = None) -> Json:
@@ -47,7 +45,7 @@ def doctor(config: Config, workdir: str | Path | None = None) -> Json:
         "tasks": _tasks,
         "tools": check_tools,
         "teacher": _teacher,
-        "vllm": _vllm,
+        "vllm": _engine,
         "memory": _memory,
     }
     found = {}
@@ -87,18 +85,15 @@ def _teacher(config: Config) -> Finding:
     return asyncio.run(ask())
 
 
-def _vllm(config: Config) -> Finding:
-    if not (command := find_command(config.serve)):
-        fix = "Install vLLM, or set serve.command."
-        with suppress(ReactuneError):
-            return "warning", f"The slower {choose_engine(config.serve)} engine will serve. {fix}"
+def _engine(config: Config) -> Finding:
+    fix = "Install vLLM, or set serve.command."
+    try:
+        engine = choose_engine(config.serve)
+    except MissingExtraError:
         return "warning", f"Nothing can serve a student. {fix}"
-    said = subprocess.run(
-        [*command, "--version"], capture_output=True, text=True, errors="replace", timeout=_VLLM_S
-    )
-    if said.returncode or not (version := re.search(r"^\d+\.\d+\S*", said.stdout, re.MULTILINE)):
-        return "failed", f"vLLM does not start. {explain_failure(said.stdout + said.stderr)}"
-    return "ok", f"vLLM {version[0]}."
+    if not engine.capabilities.production:
+        return "warning", f"The slower {engine.name} engine will serve. {fix}"
+    return "ok", f"{engine.version()}."
 
 
 def _memory(config: Config) -> Finding:

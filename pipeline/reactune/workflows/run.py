@@ -28,7 +28,7 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
-from reactune_serve.engines.server import choose_engine
+from reactune_serve.engines.choice import choose_engine
 from reactune_serve.model.manifest import AgentProfile
 from reactune_train import launch
 

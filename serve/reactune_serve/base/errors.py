@@ -17,11 +17,15 @@ class InputError(ReactuneError):
     """A file, setting or endpoint that the user supplied is wrong."""
 
 
+class MissingExtraError(InputError):
+    """A package that belongs to one of Reactune's extras is not installed."""
+
+
 def require_extra(extra: str, *modules: str) -> None:
     """Fail with the install command unless all of `modules` can be imported."""
     missing = [name for name in modules if find_spec(name) is None]
     if missing:
-        raise InputError(f"This needs {', '.join(missing)}. Run: {install_command(extra)}")
+        raise MissingExtraError(f"This needs {', '.join(missing)}. Run: {install_command(extra)}")
 
 
 def install_command(extra: str) -> str:

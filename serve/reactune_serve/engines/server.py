@@ -2,34 +2,36 @@
 
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import httpx2
 
-from reactune_serve.base.errors import InputError, ReactuneError, require_extra
+from reactune_serve.base.errors import InputError, ReactuneError
 from reactune_serve.base.progress import note
 from reactune_serve.base.supervise import supervised
 from reactune_serve.base.urls import base_url_of
-from reactune_serve.engines import vllm
+from reactune_serve.engines.base import Engine
+from reactune_serve.engines.choice import choose_engine
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import Servable
-
-Engine = Literal["vllm", "embedded"]
 
 
 @dataclass(frozen=True)
 class Server:
     base_url: str
     model: str
-    engine: Engine
     log: Path
     process: subprocess.Popen[bytes]
+    _engine: Engine
+
+    @property
+    def engine(self) -> str:
+        """The name of the engine that runs it."""
+        return self._engine.name
 
     def wait(self) -> None:
         """Block for as long as the server runs."""
@@ -37,18 +39,8 @@ class Server:
         raise self.failure("stopped")
 
     def failure(self, what: str) -> ReactuneError:
-        cause = vllm.explain_failure(self.log.read_text(encoding="utf-8", errors="replace"))
+        cause = self._engine.explain_failure(self.log.read_text(encoding="utf-8", errors="replace"))
         return ReactuneError(f"The {self.engine} server {what}. {cause}\nIts log is {self.log}.")
-
-
-def choose_engine(settings: ServeSettings) -> Engine:
-    """Also fails early, before hours of training, if there is no way to serve."""
-    if vllm.find_command(settings):
-        return "vllm"
-    if settings.constrain:
-        raise InputError("serve.constrain needs vLLM. Set serve.command, or turn it off.")
-    require_extra("serve", "torch", "transformers", "starlette", "uvicorn")
-    return "embedded"
 
 
 @contextmanager
@@ -57,22 +49,18 @@ def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterato
     engine = choose_engine(settings)
     port = claim_port(settings.host, settings.port)
     length = min(settings.max_model_len, model.context_length or settings.max_model_len)
-    if command := vllm.find_command(settings):
-        command += vllm.arguments(model, settings, length)
-    elif model.other_adapters:
+    if model.other_adapters and not engine.capabilities.several_adapters:
         raise InputError("Only vLLM serves several adapters at once. Set serve.command.")
-    else:
-        command = [sys.executable, "-m", "reactune_serve.engines.embedded", model.weights]
-        command += ["--name", model.name, "--max-model-len", str(length)]
-        command += ["--chat-template", str(model.template)] if model.template else []
-        command += ["--adapter", str(model.adapter)] if model.adapter else []
+    command = engine.command(model, length)
     command += ["--host", settings.host, "--port", str(port)]
     url = base_url_of(settings.host, port)
-    env = vllm.environment(settings)
-    note(f"Starting the {engine} server for {model.name}; its log is {log}.")
+    env = engine.environment()
+    if settings.threads:
+        env["OMP_NUM_THREADS"] = str(settings.threads)
+    note(f"Starting the {engine.name} server for {model.name}; its log is {log}.")
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("wb") as file, supervised(command, file, env) as process:
-        server = Server(url, model.name, engine, log, process)
+        server = Server(url, model.name, log, process, engine)
         _wait_until_ready(server, settings.startup_timeout_s)
         yield server
 

@@ -5,10 +5,15 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
-from reactune_serve.base.errors import InputError, install_command
+from reactune_serve.base.errors import InputError, ReactuneError, install_command
+from reactune_serve.engines.base import Capabilities
+from reactune_serve.engines.failures import KnownFailure, explain_failure
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import Servable
 from reactune_serve.model.templates import tool_parser
@@ -19,15 +24,10 @@ _DRAFTERS: dict[str, dict[str, object]] = {
     "ngram": {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4},
     "phrases": {"method": "custom_class", "model": "reactune_drafter.Drafter"},
 }
-_FAILURES = (
+_FAILURES: list[KnownFailure] = [
     (
         r"reactune_drafter\.py|(Error|Exception): .*(custom_class|custom proposer)",
         "This vLLM cannot use Reactune's drafter. Set serve.drafter=ngram.",
-    ),
-    (r"address already in use", "The port is taken. Set serve.port to another."),
-    (
-        r"out of memory|free memory on device|no available memory|available KV cache memory \(",
-        "Memory ran out. Lower serve.max_model_len, or free the device.",
     ),
     (
         r"unrecognized arguments|invalid choice|error: argument",
@@ -37,11 +37,101 @@ _FAILURES = (
         r"failed to infer device type|libcuda\.so|no cuda gpus",
         "This vLLM found no device that it supports. Set serve.engine=embedded to do without it.",
     ),
-    (
-        r"RepositoryNotFound|GatedRepo|is not a local folder|invalid repository id",
-        "The model was not found. Check its name, and log in if it is gated.",
-    ),
-)
+]
+_VERSION_TIMEOUT_S = 180
+
+
+@dataclass(frozen=True)
+class Vllm:
+    """The `Engine` for GPUs. It may be installed in another environment than Reactune."""
+
+    name: ClassVar[str] = "vllm"
+    capabilities: ClassVar[Capabilities] = Capabilities(
+        grammars=True,
+        continues_replies=True,
+        several_adapters=True,
+        prefix_caching_setting=True,
+        production=True,
+    )
+
+    program: list[str]
+    settings: ServeSettings
+
+    @classmethod
+    def find(cls, settings: ServeSettings) -> "Vllm | None":
+        """The installed vLLM. None if there is none and the settings do not ask for one."""
+        given = settings.command or "vllm"
+        try:
+            program = [given] if Path(given).is_file() else shlex.split(given)
+        except ValueError:
+            program = [given]
+        if program and shutil.which(program[0]):
+            return cls(program, settings)
+        if settings.command:
+            raise InputError(
+                f"serve.command: {given} is not a program that can be run. Check the path."
+            )
+        if settings.engine == cls.name:
+            raise InputError(
+                f"vllm is not on PATH. Set serve.command, or run: {install_command('vllm')}"
+            )
+        return None
+
+    def command(self, model: Servable, max_model_len: int) -> list[str]:
+        settings = self.settings
+        args = [*self.program, "serve", model.weights, "--max-model-len", str(max_model_len)]
+        # Without this, sampling defaults such as a repetition penalty come from the model's files.
+        args += ["--generation-config", "vllm"]
+        args += [
+            "--enable-prefix-caching" if settings.prefix_caching else "--no-enable-prefix-caching"
+        ]
+        if settings.speculate:
+            tokens = {"num_speculative_tokens": settings.speculate}
+            args += ["--speculative-config", json.dumps(_DRAFTERS[settings.drafter] | tokens)]
+        args += _model_arguments(model)
+        if not _has_gpu():
+            # Only whole blocks are cached, and a student's whole prompt fits in the default, 128.
+            args += ["--dtype", "float32", "--enforce-eager", "--block-size", "32"]
+        return args + settings.args
+
+    def environment(self) -> dict[str, str]:
+        if self.settings.drafter != "phrases":
+            return {}
+        folders = (str(Path(__file__).parent / "plugins"), os.environ.get("PYTHONPATH"))
+        return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+
+    def explain_failure(self, log: str) -> str:
+        return explain_failure(log, _FAILURES)
+
+    def version(self) -> str:
+        result = subprocess.run(
+            [*self.program, "--version"],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_VERSION_TIMEOUT_S,
+        )
+        version = re.search(r"^\d+\.\d+\S*", result.stdout, re.MULTILINE)
+        if result.returncode or not version:
+            cause = self.explain_failure(result.stdout + result.stderr)
+            raise ReactuneError(f"vLLM does not start. {cause}")
+        return f"vLLM {version[0]}"
+
+
+def _model_arguments(model: Servable) -> list[str]:
+    if model.adapter:
+        adapters = [model, *model.other_adapters]
+        rank = next(allowed for allowed in LORA_RANKS if allowed >= max(a.rank for a in adapters))
+        args = ["--served-model-name", "base", "--enable-lora", "--max-lora-rank", str(rank)]
+        args += ["--max-loras", str(len(adapters))]
+        args += ["--lora-modules", *map(_lora_module, adapters)]
+    else:
+        args = ["--served-model-name", model.name]
+    if model.template:
+        args += ["--chat-template", str(model.template), "--chat-template-content-format", "string"]
+        if parser := tool_parser(model.template.read_text(encoding="utf-8")):
+            args += ["--enable-auto-tool-choice", "--tool-call-parser", parser]
+    return args
 
 
 def check_adapter(rank: int, target_modules: Sequence[str]) -> None:
@@ -55,65 +145,9 @@ def check_adapter(rank: int, target_modules: Sequence[str]) -> None:
         )
 
 
-def find_command(settings: ServeSettings) -> list[str] | None:
-    """The `vllm` to run, or None if the embedded engine is to serve."""
-    if settings.engine == "embedded":
-        return None
-    given = settings.command or "vllm"
-    try:
-        command = [given] if Path(given).is_file() else shlex.split(given)
-    except ValueError:
-        command = [given]
-    if command and shutil.which(command[0]):
-        return command
-    if settings.command:
-        raise InputError(
-            f"serve.command: {given} is not a program that can be run. Check the path."
-        )
-    if settings.engine == "vllm":
-        raise InputError(
-            f"vllm is not on PATH. Set serve.command, or run: {install_command('vllm')}"
-        )
-    return None
-
-
-def arguments(model: Servable, settings: ServeSettings, max_model_len: int) -> list[str]:
-    args = ["serve", model.weights, "--max-model-len", str(max_model_len)]
-    # Without this, sampling defaults such as a repetition penalty come from the model's files.
-    args += ["--generation-config", "vllm"]
-    args += ["--enable-prefix-caching" if settings.prefix_caching else "--no-enable-prefix-caching"]
-    if settings.speculate:
-        tokens = {"num_speculative_tokens": settings.speculate}
-        args += ["--speculative-config", json.dumps(_DRAFTERS[settings.drafter] | tokens)]
-    if model.adapter:
-        adapters = [model, *model.other_adapters]
-        rank = next(allowed for allowed in LORA_RANKS if allowed >= max(a.rank for a in adapters))
-        args += ["--served-model-name", "base", "--enable-lora", "--max-lora-rank", str(rank)]
-        args += ["--max-loras", str(len(adapters))]
-        args += ["--lora-modules", *map(_lora_module, adapters)]
-    else:
-        args += ["--served-model-name", model.name]
-    if model.template:
-        args += ["--chat-template", str(model.template), "--chat-template-content-format", "string"]
-        if parser := tool_parser(model.template.read_text(encoding="utf-8")):
-            args += ["--enable-auto-tool-choice", "--tool-call-parser", parser]
-    if not _has_gpu():
-        # Only whole blocks are cached, and a student's whole prompt fits in the default, 128.
-        args += ["--dtype", "float32", "--enforce-eager", "--block-size", "32"]
-    return args + settings.args
-
-
 def _lora_module(model: Servable) -> str:
     """The shorter NAME=PATH is misread if the path holds a comma or an equals sign."""
     return json.dumps({"name": model.name, "path": str(model.adapter)})
-
-
-def environment(settings: ServeSettings) -> dict[str, str]:
-    env = {"OMP_NUM_THREADS": str(settings.threads)} if settings.threads else {}
-    if settings.drafter == "phrases":
-        folders = (str(Path(__file__).parent / "plugins"), os.environ.get("PYTHONPATH"))
-        env["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
-    return env
 
 
 def for_sampling(settings: ServeSettings) -> ServeSettings:
@@ -124,18 +158,6 @@ def for_sampling(settings: ServeSettings) -> ServeSettings:
     if _has_gpu() or "speculate" in settings.model_fields_set:
         return settings
     return settings.model_copy(update={"speculate": 0})
-
-
-def explain_failure(log: str) -> str:
-    """The likely cause of a failed start, with the lines of the log that show it."""
-    lines = [line.strip() for line in log.splitlines() if line.strip()]
-    for pattern, advice in _FAILURES:
-        if shown := [line for line in lines if re.search(pattern, line, re.IGNORECASE)]:
-            return f"{advice}\n  {shown[-1][:400]}"
-    errors = [line for line in lines if re.search(r"\w(Error|Exception): ", line)]
-    return "It said:\n  " + "\n  ".join(
-        line[:400] for line in (errors or lines)[-3:] or ["nothing"]
-    )
 
 
 def _has_gpu() -> bool:

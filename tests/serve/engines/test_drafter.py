@@ -57,6 +57,6 @@ def test_its_memory_is_bounded(drafter, monkeypatch):
 
 
 def test_it_loads_in_an_environment_without_reactune(tmp_path):
-    env = vllm.environment(ServeSettings(drafter="phrases"))
+    env = vllm.Vllm(["vllm"], ServeSettings(drafter="phrases")).environment()
     command = [sys.executable, "-S", "-c", "from reactune_drafter import Drafter"]
     assert subprocess.run(command, env=env, cwd=tmp_path).returncode == 0

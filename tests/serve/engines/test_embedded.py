@@ -7,8 +7,8 @@ from starlette.testclient import TestClient
 
 from reactune import InputError
 from reactune_serve.engines.embedded.api import create_app
-from reactune_serve.engines.embedded.engine import Engine, Generation
 from reactune_serve.engines.embedded.model import load_model
+from reactune_serve.engines.embedded.scheduler import Generation, Scheduler
 from support import wait_for
 from tiny import random_model, real_template, tiny_tokenizer
 
@@ -18,7 +18,7 @@ HELLO = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 3}
 def engine_for(model, folder):
     model.save_pretrained(folder)
     served = load_model(str(folder), None)
-    return Engine(served, tiny_tokenizer(real_template("smollm2"))), served
+    return Scheduler(served, tiny_tokenizer(real_template("smollm2"))), served
 
 
 def generate(engine, prompts, max_tokens=12):

@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from reactune_serve.engines import vllm
+from reactune_serve.engines.choice import choose_engine
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.control_tokens import escape, unescape
 from reactune_serve.model.folder import ModelFolder
@@ -78,13 +79,14 @@ def test_bad_settings(model):
 
 def test_vllm_on_the_path_is_the_default(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert vllm.find_command(ServeSettings()) is None
+    assert choose_engine(ServeSettings()).name == "embedded"
     Path(tmp_path / "vllm").touch(0o755)
-    assert vllm.find_command(ServeSettings()) == ["vllm"]
+    assert choose_engine(ServeSettings()).program == ["vllm"]
 
 
 def test_vllm_arguments_follow_from_the_folder(model):
-    args = " ".join(vllm.arguments(ModelFolder.open(model).tuned("adapter"), ServeSettings(), 99))
+    engine = vllm.Vllm(["vllm"], ServeSettings())
+    args = " ".join(engine.command(ModelFolder.open(model).tuned("adapter"), 99))
     assert "--max-lora-rank 64" in args
     assert '"method": "ngram"' in args
     assert '--lora-modules {"name": "tuned-abababababab"' in args

@@ -7,8 +7,8 @@ from transformers import AutoTokenizer
 
 from reactune_serve.base.errors import ReactuneError
 from reactune_serve.engines.embedded.api import create_app
-from reactune_serve.engines.embedded.engine import Engine
 from reactune_serve.engines.embedded.model import load_model
+from reactune_serve.engines.embedded.scheduler import Scheduler
 from reactune_serve.model.loading import load, quiet
 
 
@@ -30,7 +30,7 @@ def main() -> None:
         sys.exit(f"{type(error).__name__}: {error}")
     if args.chat_template:
         tokenizer.chat_template = args.chat_template.read_text(encoding="utf-8")
-    app = create_app(Engine(model, tokenizer), args.name, args.max_model_len)
+    app = create_app(Scheduler(model, tokenizer), args.name, args.max_model_len)
     uvicorn.run(app, host=args.host, port=args.port, access_log=False, timeout_graceful_shutdown=2)
 
 

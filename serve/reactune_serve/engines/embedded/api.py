@@ -16,7 +16,7 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from reactune_serve.base.json_values import Json
-from reactune_serve.engines.embedded.engine import Engine, Generation
+from reactune_serve.engines.embedded.scheduler import Generation, Scheduler
 from reactune_serve.engines.embedded.schema import ChatRequest, CompletionRequest, Sampling
 from reactune_serve.engines.embedded.tool_calls import split_tool_calls
 from reactune_serve.model.templates import encode, render, tool_parser
@@ -29,8 +29,8 @@ class ApiError(Exception):
         self.status = status
 
 
-def create_app(engine: Engine, name: str, max_model_len: int) -> Starlette:
-    api = _Api(engine, name, max_model_len)
+def create_app(scheduler: Scheduler, name: str, max_model_len: int) -> Starlette:
+    api = _Api(scheduler, name, max_model_len)
 
     async def health(_: Request) -> Response:
         return Response()
@@ -60,8 +60,8 @@ def create_app(engine: Engine, name: str, max_model_len: int) -> Starlette:
 
 
 class _Api:
-    def __init__(self, engine: Engine, name: str, max_model_len: int) -> None:
-        self._engine, self._name, self._max_model_len = engine, name, max_model_len
+    def __init__(self, scheduler: Scheduler, name: str, max_model_len: int) -> None:
+        self._scheduler, self._name, self._max_model_len = scheduler, name, max_model_len
 
     async def models(self, _: Request) -> Response:
         model = {"id": self._name, "object": "model", "created": 0, "owned_by": "reactune"}
@@ -73,21 +73,21 @@ class _Api:
 
     async def chat(self, request: Request) -> Response:
         body = ChatRequest.model_validate_json(await request.body())
-        if body.tools and tool_parser(self._engine.tokenizer.chat_template) != "hermes":
+        if body.tools and tool_parser(self._scheduler.tokenizer.chat_template) != "hermes":
             raise ApiError("The embedded engine parses only <tool_call> templates.", "tools")
         body.max_tokens = body.max_completion_tokens or body.max_tokens
         return await self._answer(request, body, self._chat_prompt(body))
 
     async def complete(self, request: Request) -> Response:
         body = CompletionRequest.model_validate_json(await request.body())
-        tokenizer, prompt = self._engine.tokenizer, body.prompt
+        tokenizer, prompt = self._scheduler.tokenizer, body.prompt
         tokens = tokenizer(prompt)["input_ids"] if isinstance(prompt, str) else prompt
         if max(tokens) >= len(tokenizer):
             raise ApiError(f"Token {max(tokens)} is not in the vocabulary.", "prompt")
         return await self._answer(request, body, tokens)
 
     def _chat_prompt(self, body: ChatRequest) -> list[int]:
-        tokenizer = self._engine.tokenizer
+        tokenizer = self._scheduler.tokenizer
         try:
             return encode(tokenizer, render(tokenizer, body.messages, body.tools, generation=True))
         except (TemplateError, LookupError, TypeError, ValueError, AttributeError) as error:
@@ -123,7 +123,7 @@ class _Api:
         )
 
         async def updates() -> AsyncGenerator[None]:
-            self._engine.submit(generation)
+            self._scheduler.submit(generation)
             try:
                 while not generation.finish_reason:
                     await progressed.wait()
@@ -139,7 +139,7 @@ class _Api:
             async for _ in progress:
                 if await request.is_disconnected():
                     break
-        return JSONResponse(reply.whole(self._engine.tokenizer))
+        return JSONResponse(reply.whole(self._scheduler.tokenizer))
 
 
 class _Reply:
