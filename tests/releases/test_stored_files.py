@@ -83,7 +83,8 @@ def test_a_model_folder_still_knows_its_agent():
     assert_holds(folder.probes(), read_json(folder.path / "probes.json")["probes"])
     assert_holds(read_calibration(folder), read_json(folder.path / "calibration.json"))
     request, _ = next(next(reactune.read_trajectories(WORK / "collected.jsonl")).exchanges())
-    step = TunedStudent(folder, load()).assign({"messages": request["messages"], "tools": []})
+    student = TunedStudent(folder, load().gateway, load().serve, "react")
+    step = student.prepare({"messages": request["messages"], "tools": []})
     assert step.request["messages"] == [{"role": "user", "content": "Price of 桃"}]
 
 

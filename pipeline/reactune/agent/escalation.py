@@ -10,6 +10,7 @@ from reactune.agent.checkers import tokens
 from reactune.core.json_values import dump
 from reactune.core.trajectory import Call, Step, UserTurn, breaks_schema
 from reactune.dialects.base import message_text
+from reactune.dialects.messages import is_error
 from reactune.prompts.clients import Client, shows_short_answer
 from reactune.prompts.prompt import Prompt
 from reactune_serve.base.json_values import Json
@@ -28,16 +29,16 @@ _ACTION = re.compile(r"Action|Final Answer|tool_names|<tool_call>")
 _CLASSIC_CALL = re.compile(r"^[ \t]*Action:([^\n]*+)\s*\nAction Input:(.*)", re.M | re.S)
 
 
-def caution(turns: Sequence[UserTurn | Step], settings: GatewaySettings) -> str | None:
+def setback(turns: Sequence[UserTurn | Step], settings: GatewaySettings) -> str | None:
     """A small model rarely recovers by itself, so the step after a setback is the teacher's."""
     last = turns[-1] if turns else None
     if not isinstance(last, Step):
         return None
-    results = [c.observation.strip() for c in last.calls if c.observation is not None]
-    own = settings.escalate_after
-    if last.malformed or any(call.failed for call in last.calls):
+    results = [call.observation.strip() for call in last.calls if call.observation is not None]
+    if last.malformed or any(call.failed for call in last.calls) or any(map(is_error, results)):
         return "after_tool_error"
-    if own and any(re.search(own, result) for result in results):
+    users_pattern = settings.escalate_after
+    if users_pattern and any(re.search(users_pattern, result) for result in results):
         return "after_tool_error"
     if any(_EMPTY.match(result[:200]) or _EMPTY_FIELD.match(result) for result in results):
         return "after_empty_result"

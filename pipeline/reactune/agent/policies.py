@@ -1,83 +1,82 @@
-"""Who writes a run's steps: one model, or the gateway's cascade played inside the loop."""
+"""Who writes a run's steps: one model, or a student with the teacher behind it."""
 
+import asyncio
 import time
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from reactune.agent.escalation import caution, confidence, failed_calls, is_stuck, step_fault
+from reactune.agent.escalation import confidence, failed_calls, is_stuck
 from reactune.agent.loop import Agent, OnRetry
 from reactune.core.delta import make_delta
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Exchange, Role, Step, Trajectory
-from reactune.llm.client import ContextFullError
+from reactune.llm.client import RejectedError, RequestError
 from reactune.store.tasks import Task
 from reactune_serve.base.json_values import Json
-from reactune_serve.gateway.settings import GatewaySettings
+from reactune_serve.gateway.cascade import (
+    STUDENT_DOWN,
+    STUDENT_REFUSED,
+    STUDENT_SLOW,
+    Cascade,
+    EscalationError,
+)
 from reactune_serve.protocols.next_best import SCORED, second_guess
 from reactune_serve.protocols.replies import Reply
+from reactune_serve.protocols.requests import CHAT
 from reactune_serve.protocols.usage import total_usage
 
 
 class Model(Protocol):
-    @property
-    def model(self) -> str | None: ...
+    """An endpoint, or a cache in front of one."""
 
-    async def complete(self, request: Json, task_id: str, on_retry: OnRetry) -> Reply: ...
+    @property
+    def model(self) -> str | None:
+        """The model's name, once it is known."""
+
+    async def complete(self, request: Json, task_id: str, on_retry: OnRetry) -> Reply:
+        """Send a chat request."""
 
 
 @dataclass(frozen=True)
 class ModelPolicy:
+    """One model writes every step."""
+
     agent: Agent
     endpoint: Model
     role: Role = "teacher"
     memory: dict[str, Reply] | None = None
-    """If given, a task's request is sent once, however often it is played."""
+    """If given, a task's request is sent once, however often the task is run."""
 
     async def run(self, task: Task) -> Trajectory:
+        """Run one task to its end."""
         run = await self.agent.run(self, task)
         run.origin.name = self.endpoint.model or ""
         return run
 
     async def step(self, run: Trajectory, on_retry: OnRetry) -> Step:
+        """Ask the model for the run's next step."""
         request = self.agent.request(run.instructions, run.tools, run.turns, self.role)
-        asked = time.perf_counter()
-        may_stick = self.agent.second_guesses and failed_calls(run.turns)
-        request |= SCORED if may_stick else {}
-        reply = await self._reply(request, str(run.task_id), on_retry)
-        if may_stick and is_stuck(self._parse(reply, run), run.turns):
-            reply = await self._second_guess(request, reply, run, on_retry)
-        step = self._parse(reply, run)
-        step.by, step.usage, step.confidence = self.role, reply.usage, confidence(reply.logprobs)
-        step.seconds, step.cached = round(time.perf_counter() - asked, 4), reply.cached
-        *_, before = Json(), *(request for request, _ in run.exchanges())
-        step.exchange = Exchange(
-            request_delta=make_delta(before, reply.request),
-            reply=reply.message,
-            finish_reason=reply.finish_reason,
-        )
-        return step
-
-    def _parse(self, reply: Reply, run: Trajectory) -> Step:
-        cut_off = reply.cut_off
-        return self.agent.dialect.parse(reply.message, run.tools, cut_off=cut_off)
-
-    async def _second_guess(
-        self, request: Json, first: Reply, run: Trajectory, on_retry: OnRetry
-    ) -> Reply:
-        """Whichever reply stands has the usage of them all."""
-        used = [first.usage]
+        replies, started = list[Reply](), time.perf_counter()
 
         async def ask(request: Json) -> Reply:
-            used.append((reply := await self._reply(request, str(run.task_id), on_retry)).usage)
-            return reply
+            replies.append(await self.ask(request, run, on_retry))
+            return replies[-1]
 
         def is_sound(reply: Reply) -> bool:
-            return not ((step := self._parse(reply, run)).malformed or is_stuck(step, run.turns))
+            step = self._parse(reply, run)
+            return not step.malformed and not is_stuck(step, run.turns)
 
-        best = await second_guess(request, first, self.agent.second_guesses, ask, is_sound)
-        return replace(best, request=first.request, usage=total_usage(used))
+        may_be_stuck = self.agent.second_guesses and failed_calls(run.turns)
+        if may_be_stuck:
+            request |= SCORED
+        reply = await ask(request)
+        if may_be_stuck and is_stuck(self._parse(reply, run), run.turns):
+            reply = await second_guess(request, reply, self.agent.second_guesses, ask, is_sound)
+        return self.to_step(reply, replies, run, started)
 
-    async def _reply(self, request: Json, task_id: str, on_retry: OnRetry) -> Reply:
+    async def ask(self, request: Json, run: Trajectory, on_retry: OnRetry) -> Reply:
+        """Send one request of `run` to the model."""
+        task_id = str(run.task_id)
         if self.memory is None:
             return await self.endpoint.complete(request, task_id, on_retry)
         key = fingerprint([self.role, task_id, request])
@@ -86,32 +85,80 @@ class ModelPolicy:
         self.memory[key] = await self.endpoint.complete(request, task_id, on_retry)
         return self.memory[key]
 
+    def to_step(self, chosen: Reply, replies: list[Reply], run: Trajectory, started: float) -> Step:
+        """The step that `chosen` makes. It has the usage of all `replies`, second guesses too."""
+        step = self._parse(chosen, run)
+        step.by = self.role
+        step.usage = total_usage(reply.usage for reply in replies)
+        step.confidence = confidence(chosen.logprobs)
+        step.seconds = round(time.perf_counter() - started, 4)
+        step.cached = chosen.cached
+        *_, last_request = Json(), *(request for request, _ in run.exchanges())
+        step.exchange = Exchange(
+            request_delta=make_delta(last_request, replies[0].request),
+            reply=chosen.message,
+            finish_reason=chosen.finish_reason,
+        )
+        return step
+
+    def _parse(self, reply: Reply, run: Trajectory) -> Step:
+        return self.agent.dialect.parse(reply.message, run.tools, cut_off=reply.cut_off)
+
 
 @dataclass(frozen=True)
-class Cascade:
-    """A student that is down is an infrastructure error here, so that it cannot pass as right."""
+class CascadePolicy:
+    """The gateway's cascade decides whether the student or the teacher writes each step."""
 
+    cascade: Cascade
     student: ModelPolicy
+    """Its agent writes the request that a client would send to the gateway, prompt included."""
     teacher: ModelPolicy
-    settings: GatewaySettings
 
     async def run(self, task: Task) -> Trajectory:
-        return await self.teacher.agent.run(self, task)
+        """Run one task to its end.
+
+        A run in which the student was down is an infrastructure error. Otherwise it would count
+        as the student's success, though the teacher did the work.
+        """
+        run = await self.teacher.agent.run(self, task)
+        for step in run.steps:
+            if outage := student_outage(step.exchange.escalation if step.exchange else None):
+                run.stopped, run.outcome, run.error = "error", None, outage
+        return run
 
     async def step(self, run: Trajectory, on_retry: OnRetry) -> Step:
-        escalation: Json = {"reason": caution(run.turns, self.settings)}
-        if not escalation["reason"]:
-            try:
-                attempt = await self.student.step(run, on_retry)
-            except ContextFullError:
-                escalation = {"reason": "student_refused"}
-            else:
-                assert attempt.exchange
-                cut_off = "does_not_parse" if attempt.exchange.finish_reason == "length" else None
-                if not (fault := cut_off or step_fault(attempt, run.turns, self.settings)):
-                    return attempt
-                escalation = {"reason": fault, "student_reply": attempt.exchange.reply}
+        """The student's next step, or the teacher's with the reason for the escalation."""
+        try:
+            return await self._students_step(run, on_retry)
+        except EscalationError as error:
+            escalation = error.record
         step = await self.teacher.step(run, on_retry)
         assert step.exchange
         step.exchange.escalation = escalation
         return step
+
+    async def _students_step(self, run: Trajectory, on_retry: OnRetry) -> Step:
+        body = self.student.agent.request(run.instructions, run.tools, run.turns)
+        replies, started = list[Reply](), time.perf_counter()
+
+        async def ask(request: Json) -> Reply:
+            try:
+                async with asyncio.timeout(self.cascade.settings.student_timeout_s):
+                    replies.append(await self.student.ask(request, run, on_retry))
+            except TimeoutError:
+                raise EscalationError(STUDENT_SLOW, detail="It gave no reply in time.") from None
+            except RejectedError as error:
+                raise EscalationError(STUDENT_REFUSED, detail=str(error)) from None
+            except RequestError as error:
+                raise EscalationError(STUDENT_DOWN, detail=str(error)) from None
+            return replies[-1]
+
+        attempt = await self.cascade.answer(self.cascade.prepare(CHAT, body), body, ask)
+        return self.student.to_step(attempt.reply, replies, run, started)
+
+
+def student_outage(escalation: Json | None) -> str | None:
+    """The error for a run with this escalation, if its reason is that the student was down."""
+    if escalation and escalation["reason"] == STUDENT_DOWN:
+        return f"the student was down ({escalation.get('detail')})"
+    return None

@@ -6,6 +6,7 @@ from itertools import islice
 from reactune.agent.budget import Budget
 from reactune.agent.build import build_agent
 from reactune.agent.loop import Agent
+from reactune.agent.policies import CascadePolicy, ModelPolicy
 from reactune.agent.student import base_agent, tuned_agent
 from reactune.collection.teacher import scripted, teacher_agent
 from reactune.config.agent import BudgetSettings
@@ -14,8 +15,11 @@ from reactune.config.schema import Config
 from reactune.config.thresholds import calibrated
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
+from reactune.serving.students import TunedStudent
 from reactune.serving.switch import on_duty
 from reactune.store.trajectories import read_trajectories
+from reactune_serve.engines.settings import ServeSettings
+from reactune_serve.gateway.cascade import Cascade
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.model.folder import ModelFolder, Servable
 
@@ -54,10 +58,24 @@ def build_arm(name: ArmName, config: Config, work: Workdir) -> Arm:
 
 def student_arm(config: Config, folder: ModelFolder, cascade: GatewaySettings | None = None) -> Arm:
     agent = tuned_agent(_deployed(config), config, folder)
-    if cascade:
-        agent = replace(agent, sampling=agent.sampling | {"logprobs": True})
+    most_tokens = min(agent.settings.max_tokens, config.gateway.student_max_tokens)
+    agent = replace(agent, settings=agent.settings.model_copy(update={"max_tokens": most_tokens}))
     name = "cascade" if cascade else "tuned"
     return Arm(name, agent, folder.tuned(config.serve.weights), folder, cascade)
+
+
+def cascade_policy(
+    arm: Arm, serve: ServeSettings, student: ModelPolicy, teacher: ModelPolicy
+) -> CascadePolicy:
+    """Run a cascade arm in Reactune's own loop, as the gateway would serve it.
+
+    The cascade gets what a client would send: the whole prompt and history, with the teacher's
+    request fields. It then takes out what the student absorbed.
+    """
+    assert arm.folder and arm.cascade
+    tuned = TunedStudent(arm.folder, arm.cascade, serve, arm.agent.dialect.name)
+    client = replace(arm.agent, send_prompt=True, thoughts="full", sampling=teacher.agent.sampling)
+    return CascadePolicy(Cascade([tuned], arm.cascade), replace(student, agent=client), teacher)
 
 
 def can_ask_teacher(config: Config) -> bool:

@@ -76,12 +76,13 @@ class CommandTasks(LiveTasks):
     async def playing(self, arm: Arm, server: Server | None) -> AsyncIterator[Play]:
         with tempfile.TemporaryDirectory() as scratch:
             folder = self._record or Path(scratch)
-            route = {
+            route: dict[str, object] = {
                 "mode": "cascade" if arm.cascade else "student" if server else "teacher",
                 "models": [arm.folder.path] if arm.folder else [],
                 "replicas": [server.base_url] if server else [],
-                "student_timeout_s": self.config.agent.timeout_s,
             }
+            if not arm.cascade:  # Without a teacher behind it, only the run's own limit applies.
+                route["student_timeout_s"] = self.config.agent.timeout_s
             private = {"host": "127.0.0.1", "port": 0, "keys_env": _UNSET, "verify": False}
             settings = (arm.cascade or self.config.gateway).model_copy(
                 update=route | private | {"record": folder, "recording": True}

@@ -25,7 +25,7 @@ from reactune_serve.engines.server import Server
 Play = Callable[[Any], Awaitable[Trajectory]]
 
 _NO_EFFECT_ON_RUNS = {"engine", "command", "host", "port", "startup_timeout_s"}
-_ESCALATING = {"min_logprob", "risky_tools", "escalate_after"}
+_ESCALATING = {"min_logprob", "risky_tools", "escalate_after", "student_timeout_s", "any_prompt"}
 
 
 class EvalMode(Protocol):

@@ -3,20 +3,20 @@
 import inspect
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from statistics import fmean
 
 from reactune.agent.checkers import token_f1
 from reactune.agent.environment import load_environment
-from reactune.agent.loop import set_outcome
-from reactune.agent.policies import Cascade, ModelPolicy
+from reactune.agent.loop import Agent, set_outcome
+from reactune.agent.policies import ModelPolicy
 from reactune.agent.student import require_own_dialect, student_endpoint
 from reactune.collection.runner import Sample, plan, player
 from reactune.collection.teacher import scripted, teacher_agent, teacher_endpoint
 from reactune.config.schema import Config
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Trajectory
-from reactune.evaluation.arms import Arm
+from reactune.evaluation.arms import Arm, cascade_policy
 from reactune.evaluation.evaluator import Play
 from reactune.evaluation.metrics import success
 from reactune.store.tasks import Task
@@ -44,18 +44,22 @@ class LiveTasks:
 
     @asynccontextmanager
     async def playing(self, arm: Arm, server: Server | None) -> AsyncIterator[Play]:
-        async with AsyncExitStack() as stack:
-            speakers = []
-            if server:
-                endpoint = await stack.enter_async_context(student_endpoint(server))
-                speakers.append(ModelPolicy(arm.agent, endpoint, "student", self.memory))
-            if arm.cascade or not server:
-                agent = teacher_agent(self.config) if server else arm.agent
-                endpoint = teacher_endpoint(self.config.teacher, agent, self.tasks)
-                await stack.enter_async_context(endpoint)
-                speakers.append(ModelPolicy(agent, endpoint, "teacher", self.memory))
-            policy = Cascade(speakers[0], speakers[1], arm.cascade) if arm.cascade else speakers[0]
-            yield self._player(policy.run)
+        if not server:
+            async with self._teacher(arm.agent) as teacher:
+                yield self._player(teacher.run)
+            return
+        async with student_endpoint(server) as endpoint:
+            student = ModelPolicy(arm.agent, endpoint, "student", self.memory)
+            if not arm.cascade:
+                yield self._player(student.run)
+                return
+            async with self._teacher(teacher_agent(self.config)) as teacher:
+                yield self._player(cascade_policy(arm, self.config.serve, student, teacher).run)
+
+    @asynccontextmanager
+    async def _teacher(self, agent: Agent) -> AsyncIterator[ModelPolicy]:
+        async with teacher_endpoint(self.config.teacher, agent, self.tasks) as endpoint:
+            yield ModelPolicy(agent, endpoint, "teacher", self.memory)
 
     def score(self, runs: Sequence[Trajectory]) -> Json:
         slices: defaultdict[str, list[Trajectory]] = defaultdict(list)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import orjson
 
+from reactune.agent.policies import student_outage
 from reactune.core.trajectory import Exchange, Step, Trajectory
 from reactune.importers.rebuilding.rebuild import rebuild
 from reactune_serve.base.json_values import Json, loads
@@ -55,8 +56,8 @@ class Sessions:
 def _outage(records: list[Json]) -> str | None:
     """A student that is down must not pass as right because the teacher stood in."""
     for record in records:
-        if (escalation := record.get("escalation") or {}).get("reason") == "student_down":
-            return f"the student was down ({escalation.get('detail')})"
+        if outage := student_outage(record.get("escalation")):
+            return outage
     last = records[-1] if records else {}
     if last.get("ended") in ("error", "upstream_broke") and last.get("status") != 400:
         return f"its last request failed (HTTP {last.get('status')})"

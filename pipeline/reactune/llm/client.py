@@ -41,7 +41,11 @@ class RequestError(Exception):
     """This request failed; others may not."""
 
 
-class ContextFullError(RequestError):
+class RejectedError(RequestError):
+    """The server refused this request as it is written, so another try would not help."""
+
+
+class ContextFullError(RejectedError):
     """The history no longer fits the model."""
 
 
@@ -121,7 +125,7 @@ class Endpoint:
             self._quirks.learn_from_rejection(body, param, text)
             if self._quirks.apply(request) == body:
                 break
-        raise RequestError(f"HTTP {response.status_code}: {_error(response)[1]}")
+        raise RejectedError(f"HTTP {response.status_code}: {_error(response)[1]}")
 
     def _read(self, body: Json, response: httpx2.Response) -> Reply:
         payload = _json(response)

@@ -49,7 +49,8 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
         saved = state.State.load(folder, configured)
         listener = stack.enter_context(listen(settings.host, settings.port, "gateway"))
         hosting = stack.enter_context(Hosting(config.own_serving, work))
-        router = Router(folder, saved, FolderStudentLoader(config), hosting)
+        loader = FolderStudentLoader(settings, config.serve, config.agent.dialect)
+        router = Router(folder, saved, loader, hosting)
         route = saved.routes[-1]
         if route.models and not route.replicas and len(saved.routes) == 1:
             hosting.serve(route.models, ())  # Ready for the first switch.

@@ -14,17 +14,25 @@ PROMPT_CHANGED = "prompt_changed"
 
 
 @dataclass(frozen=True)
-class Verdict:
+class ReplyCheck:
+    """What the escalation rules found in a student's reply."""
+
     message: Json
     """The student's message as the client is to get it."""
     fault: str | None = None
+    """The reason to escalate, if there is one."""
     confidence: float | None = None
+    """The log-probability of the least likely token of its action."""
     stuck: bool = False
     """It repeats a call that has failed."""
 
 
-class Assignment(Protocol):
-    """One request, as a student is to be asked it."""
+class StudentRequest(Protocol):
+    """A client's request, rewritten for the student that knows its prompt."""
+
+    @property
+    def model(self) -> str:
+        """The name under which that student is served."""
 
     @property
     def request(self) -> Json:
@@ -35,23 +43,25 @@ class Assignment(Protocol):
         """The same for every step of a run."""
 
     @property
-    def caution(self) -> str | None:
-        """Why the step is the teacher's whatever the student would say."""
+    def setback(self) -> str | None:
+        """The reason to escalate without asking the student, such as a tool error just before."""
 
     @property
     def second_guesses(self) -> int:
         """How many next-best replies to try for one that is stuck. 0 if none can be."""
 
-    def judge(self, reply: Reply) -> Verdict: ...
+    def check(self, reply: Reply) -> ReplyCheck:
+        """Apply the escalation rules to the student's reply."""
 
-    def agrees(self, student: Json, teacher: Json) -> bool: ...
+    def agrees(self, student: Json, teacher: Json) -> bool:
+        """Whether the two messages make the same calls, or give the same answer."""
 
 
 class Student(Protocol):
     @property
     def name(self) -> str: ...
 
-    def assign(self, chat: Json) -> Assignment | None:
+    def prepare(self, chat: Json) -> StudentRequest | None:
         """None if the request's prompt or tools are not those that the student was trained on."""
 
 

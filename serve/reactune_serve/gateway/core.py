@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from functools import partial
 
 import aiohttp
 import orjson
@@ -12,17 +13,25 @@ from reactune_serve.base.progress import note
 from reactune_serve.base.secrets import STUDENT_KEY_ENV, read_key
 from reactune_serve.gateway.background import Background
 from reactune_serve.gateway.caching import CacheLookup
-from reactune_serve.gateway.contracts import Cache, Price
+from reactune_serve.gateway.cascade import (
+    STUDENT_DOWN,
+    STUDENT_SLOW,
+    UNREADABLE_REQUEST,
+    Ask,
+    Attempt,
+    Cascade,
+    EscalationError,
+)
+from reactune_serve.gateway.contracts import Cache, Price, StudentRequest
 from reactune_serve.gateway.exchange import Exchange
 from reactune_serve.gateway.history import StudentResponses
 from reactune_serve.gateway.metrics import Metrics
 from reactune_serve.gateway.recording import Recorder
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.replicas import Replicas
-from reactune_serve.gateway.router import Router
+from reactune_serve.gateway.router import ActiveRoute, Router
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.spending import Ledger
-from reactune_serve.gateway.students import ActiveRoute, Attempt, EscalationError
 from reactune_serve.gateway.teacher import Teacher
 from reactune_serve.protocols.answers import as_stream, whole_answer
 from reactune_serve.protocols.replies import Reply, read_reply
@@ -86,32 +95,31 @@ class Gateway:
                     self._start_shadow(exchange, active, reply)
 
     async def _student_step(self, exchange: Exchange, active: ActiveRoute) -> Attempt | None:
-        guarded = active.route.mode != "student"
+        """The student's reply, or None if the teacher is to answer."""
+        cascade = Cascade(active.students, self.settings, active.route.mode != "student")
         try:
-            assignment = active.assign(exchange)
-            run_key = exchange.session or assignment.run_key
+            prepared = cascade.prepare(exchange.path, exchange.body)
+            run_key = exchange.session or prepared.run_key
             if active.route.mode == "canary" and not active.in_canary(run_key):
-                exchange.student = None
                 return None
-            if guarded and assignment.caution:
-                raise EscalationError(assignment.caution)
-            exchange.served_by = "student"
-            attempt = await active.attempt(exchange, assignment, self._replicas, self.settings)
-            if fault := (guarded and attempt.fault) or attempt.breach:
-                raise EscalationError(fault, student_reply=attempt.message)
+            exchange.student, exchange.served_by = prepared.model, "student"
+            ask = self._asker(exchange, active, prepared)
+            attempt = await cascade.answer(prepared, exchange.body, ask)
         except EscalationError as escalation:
-            if not guarded and escalation.reason in ("student_down", "student_slow"):
-                raise RefusalError(
-                    503, escalation.reason, str(escalation.record["detail"])
-                ) from None
+            if not cascade.checks_steps and escalation.reason in (STUDENT_DOWN, STUDENT_SLOW):
+                raise RefusalError(503, escalation.reason, escalation.record["detail"]) from None
             exchange.escalation = escalation.record
         except Exception as error:  # No request, however odd, fails because a student is on duty.
-            exchange.escalation = {"reason": "unreadable_request", "detail": type(error).__name__}
+            exchange.escalation = {"reason": UNREADABLE_REQUEST, "detail": type(error).__name__}
         else:
+            exchange.confidence = attempt.confidence
             return attempt
         exchange.served_by = "teacher"
         self.metrics.escalations.labels(exchange.escalation["reason"]).inc()
         return None
+
+    def _asker(self, exchange: Exchange, active: ActiveRoute, prepared: StudentRequest) -> Ask:
+        return partial(self._replicas.ask, active.urls, exchange.session or prepared.run_key)
 
     async def _send(self, exchange: Exchange, message: Json, cut_off: bool, usage: Usage) -> None:
         path, body = exchange.path, exchange.body
@@ -174,18 +182,21 @@ class Gateway:
     async def _shadow(self, exchange: Exchange, active: ActiveRoute, teachers: Reply) -> None:
         logged: Json
         try:
-            assignment = active.assign(exchange)
-            attempt = await active.attempt(exchange, assignment, self._replicas, self.settings)
-            agrees = assignment.agrees(attempt.message, teachers.message)
+            cascade = Cascade(active.students, self.settings)
+            prepared = cascade.prepare(exchange.path, exchange.body)
+            exchange.student = prepared.model
+            ask = self._asker(exchange, active, prepared)
+            attempt = await cascade.attempt(prepared, exchange.body, ask)
+            agrees = prepared.agrees(attempt.message, teachers.message)
             logged = {
                 "result": "agreed" if agrees else "differed",
-                "would_escalate": assignment.caution or attempt.fault or attempt.breach,
+                "would_escalate": prepared.setback or attempt.fault or attempt.violated_field,
                 "student_reply": attempt.message,
             }
         except EscalationError as escalation:
             logged = {"result": escalation.reason}
         except Exception:
-            logged = {"result": "unreadable_request"}
+            logged = {"result": UNREADABLE_REQUEST}
         self.metrics.shadow.labels(logged["result"]).inc()
         about = {"response_id": teachers.id, "student": exchange.student}
         self.recorder.write("shadow", about | logged, exchange.keys)

@@ -9,16 +9,16 @@ import aiohttp
 import orjson
 
 from reactune_serve.base.json_values import Json
+from reactune_serve.gateway.cascade import (
+    STUDENT_DOWN,
+    STUDENT_REFUSED,
+    STUDENT_SLOW,
+    EscalationError,
+)
 from reactune_serve.protocols.replies import Reply, read_reply
 
 _REST_S = 5
 """How long a replica that failed is tried last."""
-
-
-class NoReplyError(Exception):
-    def __init__(self, reason: str, detail: str) -> None:
-        super().__init__(detail)
-        self.reason = reason
 
 
 class Replicas:
@@ -35,7 +35,10 @@ class Replicas:
             resting = time.monotonic() - self._failed_at.get(url, -_REST_S) < _REST_S
             return resting, zlib.crc32(url.encode() + run_key.encode()) * 2654435761 % 2**32
 
-        body, failure = orjson.dumps(request), NoReplyError("student_down", "There is no replica.")
+        body, failure = (
+            orjson.dumps(request),
+            EscalationError(STUDENT_DOWN, detail="There is no replica."),
+        )
         deadline = asyncio.get_running_loop().time() + self._timeout_s
         for url in sorted(urls, key=rank):
             try:
@@ -43,10 +46,14 @@ class Replicas:
                     return await self._ask(url, body)
             except TimeoutError:
                 self._failed_at[url] = time.monotonic()
-                raise NoReplyError("student_slow", f"{url} gave no reply in time.") from None
+                raise EscalationError(
+                    STUDENT_SLOW, detail=f"{url} gave no reply in time."
+                ) from None
             except aiohttp.ClientError as error:
                 self._failed_at[url] = time.monotonic()
-                failure = NoReplyError("student_down", f"{url} failed ({type(error).__name__}).")
+                failure = EscalationError(
+                    STUDENT_DOWN, detail=f"{url} failed ({type(error).__name__})."
+                )
         raise failure
 
     async def _ask(self, url: str, body: bytes) -> Reply:
@@ -56,7 +63,7 @@ class Replicas:
         ) as response:
             text = await response.text(errors="replace")
             if response.status in (400, 413, 422):  # Above all, a history that is too long.
-                raise NoReplyError("student_refused", text[:300])
+                raise EscalationError(STUDENT_REFUSED, detail=text[:300])
             response.raise_for_status()
         if reply := read_reply(text):
             return reply

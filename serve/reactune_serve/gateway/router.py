@@ -1,17 +1,31 @@
 """Holds the route in force, and changes it without a restart."""
 
 import asyncio
-from dataclasses import replace
+import hashlib
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
-from reactune_serve.gateway.contracts import Host, StudentLoader
+from reactune_serve.gateway.contracts import Host, Student, StudentLoader
 from reactune_serve.gateway.state import Route, State, save
-from reactune_serve.gateway.students import ActiveRoute
 
 _KEPT_ROUTES = 20
+
+
+@dataclass(frozen=True)
+class ActiveRoute:
+    """A route with its students opened, and the servers that run them."""
+
+    route: Route
+    students: list[Student]
+    urls: tuple[str, ...]
+
+    def in_canary(self, run_key: str) -> bool:
+        """By hash, so that a restart changes no run's side and a larger share only adds runs."""
+        digest = hashlib.sha256(run_key.encode()).digest()
+        return int.from_bytes(digest[:8]) < self.route.share * 2**64
 
 
 class Router:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from zlib import crc32
 
-from reactune.agent.escalation import caution, step_fault
+from reactune.agent.escalation import setback, step_fault
 from reactune.config.schema import Config
 from reactune.core.trajectory import Step, Trajectory
 
@@ -16,7 +16,7 @@ def mistakes(run: Trajectory, config: Config) -> Iterator[tuple[int, str]]:
     places = ((at, turn) for at, turn in enumerate(run.turns) if isinstance(turn, Step))
     for number, (at, step) in enumerate(places):
         if step.by == "student":
-            fault = step_fault(step, run.turns[:at], settings) or caution([step], settings)
+            fault = step_fault(step, run.turns[:at], settings) or setback([step], settings)
             if fault:
                 yield number, _NAMES.get(fault, fault)
 
