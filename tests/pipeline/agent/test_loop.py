@@ -188,7 +188,7 @@ def test_a_function_gives_its_schema():
 
 
 def test_an_untyped_function_is_refused_with_its_line():
-    with pytest.raises(InputError, match=r"test_agent.py:\d+: .* like name: str"):
+    with pytest.raises(InputError, match=r"test_loop.py:\d+: .* like name: str"):
         FunctionTool(lambda name: name)
 
 
