@@ -1,4 +1,4 @@
-# The ReAct paper's task. docs/examples.md says where the data comes from.
+# The ReAct paper's task. docs/start/examples.md says where the data comes from.
 agent:
   dialect: bracket
   instructions: Answer the question in a few words. Find each page that it needs first.

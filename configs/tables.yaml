@@ -1,4 +1,4 @@
-# The benchmark: crowd-written questions about Wikipedia tables. docs/examples.md says how to get
+# The benchmark: crowd-written questions about Wikipedia tables. docs/start/examples.md says how to get
 # such data, and how to point this at your own tables.
 agent:
   dialect: react

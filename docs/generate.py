@@ -113,7 +113,8 @@ def type_name(kind: Any, seen: list[type[BaseModel]]) -> str:
 
 def pages() -> dict[Path, str]:
     made = {"config.md": config_page(), "fields.md": fields_page()}
-    return {Path(__file__).with_name(name): "\n".join(text) + "\n" for name, text in made.items()}
+    folder = Path(__file__).with_name("reference")
+    return {folder / name: "\n".join(text) + "\n" for name, text in made.items()}
 
 
 if __name__ == "__main__":

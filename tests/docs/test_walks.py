@@ -54,7 +54,7 @@ def walk(tmp_path, tiny_model, teacher, monkeypatch):
             tmp_path / "reactune",
             f'#!/bin/sh\n[ "$1" = init ] && exec {program} "$@"\nexec {program} "$@" {flags}\n',
         )
-        page = (ROOT / "docs" / "walks" / f"{name}.md").read_text(encoding="utf-8")
+        page = (ROOT / "docs" / "start" / f"{name}.md").read_text(encoding="utf-8")
         script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).replace("8080", str(port))
         done = subprocess.run(
             ["bash", "-ec", f"trap 'jobs -p | xargs -r kill; wait' EXIT\n{script}"],

@@ -69,9 +69,9 @@ class EnvironmentSettings(Section):
     factory: str | None = None
     """A function that returns an `Environment`. Other keys of this section are its arguments."""
     openapi: Annotated[list[OpenApiSettings], ONE_OR_MANY] = []
-    """HTTP services, each with `file` and `base_url`. See [Tools](tools.md#http)."""
+    """HTTP services, each with `file` and `base_url`. See [Tools](../guides/tools.md#http)."""
     mcp: Annotated[list[McpSettings], ONE_OR_MANY] = []
-    """MCP servers, each with `command` or `url`. See [Tools](tools.md#mcp)."""
+    """MCP servers, each with `command` or `url`. See [Tools](../guides/tools.md#mcp)."""
     ask_human: bool = False
     """Add `AskHumanHelpTool`."""
     map_reduce: bool = False

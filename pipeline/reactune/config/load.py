@@ -69,7 +69,9 @@ def unknown_key(key: str, source: SettingSource, known: Iterable[str]) -> str:
     elsewhere = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
     close = get_close_matches(key, known, n=1, cutoff=0.85) or elsewhere
     close = close or get_close_matches(key, known, n=1)
-    fix = f"Did you mean {close[0]}?" if close else "Remove it; docs/config.md lists every key."
+    fix = "Remove it; docs/reference/config.md lists every key."
+    if close:
+        fix = f"Did you mean {close[0]}?"
     return f"{source.place}: unknown key {key}. {fix}"
 
 

@@ -1,4 +1,4 @@
-"""A whole config. `docs/config.md` is generated from the docstrings of its sections."""
+"""A whole config. `docs/reference/config.md` is generated from the docstrings of its sections."""
 
 from dataclasses import dataclass
 from pathlib import Path
