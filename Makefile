@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL ?= $(BIN)/python -m pip install
 
-.PHONY: demo test lint gpu docs
+.PHONY: demo test quick lint gpu docs
 
 demo: .venv/.train
 	$(BIN)/reactune run -c configs/stocks.yaml
@@ -13,6 +13,10 @@ test: lint
 	[fetch(model, allow_patterns=['*.json', '*.txt', '*.safetensors']) for model in \
 	('HuggingFaceTB/SmolLM2-135M-Instruct', 'sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2')]"
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+# The tests that need no model. It runs no linter and downloads no model.
+quick: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --no-model --quiet --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 import os
-from unittest import mock
+import sys
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 # Before anything imports the Hugging Face libraries: tests talk to loopback only.
 os.environ["HF_HUB_OFFLINE"] = "1"
@@ -11,7 +13,9 @@ import pytest
 from hypothesis import settings
 
 from provider import Provider
-from support import EMBEDDINGS, ROOT, STUDENT, TOOLS, write_lines
+from reactune_serve.base.supervise import supervised
+from startup.warm_start import VARIABLE as WARM_START
+from support import EMBEDDINGS, ROOT, STUDENT, TOOLS, wait_for, write_lines
 
 _paths = (str(ROOT / "tests" / "startup"), os.environ.get("PYTHONPATH"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
@@ -30,28 +34,57 @@ SLOWEST = [
     "faults",
     "frameworks",
     "verify",
+    "tools",
+    "engines",
+]
+# Every fixture that gives a model to train or serve depends on `warm_start`.
+MODEL_FIXTURES = {"warm_start", "embeddings"}
+# These import torch to be collected at all, and all of them test a model or its tokenizer.
+MODEL_PATHS = [
+    "tests/train",
+    "tests/serve/engines/test_contract.py",
+    "tests/serve/engines/test_embedded.py",
+    "tests/serve/gateway/test_frameworks.py",
 ]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-model", action="store_true", help="run only tests that need no model")
+
+
+def pytest_ignore_collect(collection_path, config):
+    if config.getoption("--no-model") and collection_path in [ROOT / p for p in MODEL_PATHS]:
+        return True
+    return None
+
+
 @pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """The slow files go first, so that no worker is left alone with one at the end."""
     rank = {f"test_{name}.py": place for place, name in enumerate(SLOWEST)}
     items.sort(key=lambda item: rank.get(item.path.name, len(rank)))
+    if config.getoption("--no-model"):
+        with_model = [item for item in items if MODEL_FIXTURES.intersection(item.fixturenames)]
+        config.hook.pytest_deselected(items=with_model)
+        items[:] = [item for item in items if item not in with_model]
 
 
-@pytest.fixture(scope="module")
-def training_in_process():
-    """Trains for real, but spares each job the seconds in which a new process imports torch."""
-    from reactune_train.fit import fit
-    from reactune_train.job import Job
+@pytest.fixture(scope="session")
+def warm_start():
+    """Spares the trainer and the embedded engine their imports. See startup/warm_start.py."""
+    with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        path = Path(folder, "socket")
+        with supervised([sys.executable, "-m", "warm_start", str(path)], 2) as server:
+            wait_for(lambda: path.exists() or server.poll() is not None)
+            assert server.poll() is None
+            patch.setenv(WARM_START, str(path))
+            yield
 
-    def run(job_file, _):
-        with mock.patch.dict(os.environ):  # `fit` sets a variable, which later jobs would inherit.
-            fit(Job.model_validate_json(job_file.read_bytes()))
 
-    with mock.patch("reactune_train.launch._run", run):
-        yield
+@pytest.fixture
+def cold_start(warm_start, monkeypatch):
+    """For tests that watch the trainer's or the engine's own process, or limit what it may do."""
+    monkeypatch.delenv(WARM_START)
 
 
 @pytest.fixture
@@ -89,14 +122,14 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def tiny_model(tmp_path_factory):
+def tiny_model(tmp_path_factory, warm_start):
     from tiny import save_tiny_model
 
     return save_tiny_model(tmp_path_factory.mktemp("tiny"))
 
 
 @pytest.fixture(scope="session")
-def smollm():
+def smollm(warm_start):
     return downloaded(STUDENT)
 
 

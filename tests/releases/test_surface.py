@@ -44,9 +44,7 @@ def test_no_setting_or_choice_is_gone():
     assert missing(surface.setting_facts(), "setting") == []
 
 
-def test_no_json_key_route_header_or_metric_is_gone(
-    tiny_model, training_in_process, tmp_path, monkeypatch
-):
+def test_no_json_key_route_header_or_metric_is_gone(tiny_model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert missing(surface.running_facts(tiny_model), "json", "route", "metric") == []
 

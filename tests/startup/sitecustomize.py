@@ -1,7 +1,14 @@
-"""Every process that a test starts runs this. Collecting garbage is a seventh of torch's import."""
+"""Every process that a test starts runs this first. It only makes those processes start sooner."""
 
 import atexit
 import gc
+import os
 
+# Collecting garbage is a seventh of torch's import.
 gc.set_threshold(100_000)
 atexit.register(gc.freeze)
+
+if "REACTUNE_TEST_WARM_START" in os.environ:
+    import warm_start
+
+    warm_start.hand_over()

@@ -92,7 +92,7 @@ def test_the_train_command_writes_a_whole_model_folder(examples, tiny_model):
     assert "is up to date" in cli(*command).stderr
 
 
-def test_a_killed_job_resumes_to_the_same_weights(examples, tiny_model):
+def test_a_killed_job_resumes_to_the_same_weights(examples, tiny_model, cold_start):
     recipe = {"model": tiny_model, "epochs": 20, "checkpoint_steps": 7, "device": "cpu"}
     output = examples.parent / "killed"
     command = [
@@ -205,7 +205,7 @@ def test_show_marks_the_trained_text(examples, tiny_model):
 @pytest.mark.gpu
 @needs_gpu
 @pytest.mark.parametrize("quantize", [None, "4bit"])
-def test_training_on_a_gpu(examples, tiny_model, quantize):
+def test_training_on_a_gpu(examples, tiny_model, cold_start, quantize):
     if quantize:
         pytest.importorskip("bitsandbytes")
     settings = [

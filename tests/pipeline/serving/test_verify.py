@@ -19,7 +19,7 @@ EMBEDDED = ServeSettings(engine="embedded", port=0)
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, tiny_model, training_in_process):
+def folder(tmp_path_factory, tiny_model):
     path = tmp_path_factory.mktemp("verify")
     settings = [f"train.model={tiny_model}", "format.prompt=drop", "format.thoughts=none"]
     settings += ["train.epochs=80", "train.learning_rate=0.01", "train.checkpoint_steps=1000"]
@@ -59,7 +59,7 @@ def test_a_base_model_under_the_tuned_name_is_caught(folder, tiny_model, tmp_pat
     assert "Cannot reach" in refusal("verify", folder.path, "--url", server.base_url)
 
 
-def test_serve_binds_to_loopback_and_ends_cleanly(folder):
+def test_serve_binds_to_loopback_and_ends_cleanly(folder, cold_start):
     command = [*REACTUNE, "serve", folder.path, "--port=0", "--json", "--set=serve.engine=embedded"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         ready = json.loads(process.stdout.readline())

@@ -58,7 +58,10 @@ def serve_http(port):
     api.include_router(shop)
     app.mount("/shop", api)
     app.get("/private")(lambda: "secret")
-    uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="critical")
+    # Without the timeout, a stop would wait for the request that never ends.
+    uvicorn.run(
+        app, host="127.0.0.1", port=int(port), log_level="critical", timeout_graceful_shutdown=0
+    )
 
 
 if __name__ == "__main__":

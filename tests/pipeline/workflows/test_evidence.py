@@ -48,7 +48,7 @@ def asking(*openings):
 
 
 @pytest.fixture(scope="module")
-def trained(tmp_path_factory, tiny_model, training_in_process):
+def trained(tmp_path_factory, tiny_model):
     folder = tmp_path_factory.mktemp("evidence")
     (folder / "tools.py").write_text(TOOLS, encoding="utf-8")
     prices = {"fig": 3, "plum": 7, "桃": 9, "kiwi": 5}

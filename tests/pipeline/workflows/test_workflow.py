@@ -47,7 +47,7 @@ def test_run_goes_from_tasks_to_a_report_and_a_rerun_repeats_nothing(project, te
     assert cli_json("ask", *flags, "--tuned", "Price of plum")["answer"] == "7"
 
 
-def test_logs_alone_are_judged_on_held_out_steps(tmp_path, quick, training_in_process):
+def test_logs_alone_are_judged_on_held_out_steps(tmp_path, quick):
     def logged(i):
         texts = [f"Item {i}", "Action: search[fig]", "Observation: 3", f"Action: finish[n{i}]"]
         roles = zip(["user", "assistant"] * 2, texts, strict=True)

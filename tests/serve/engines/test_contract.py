@@ -29,7 +29,7 @@ needs_vllm = pytest.mark.skipif(not VLLM, reason="REACTUNE_TEST_VLLM is not set"
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory, smollm, training_in_process):
+def folder(tmp_path_factory, smollm):
     path = tmp_path_factory.mktemp("contract")
     settings = ["format.dialect=tools", "format.thoughts=short", f"train.model={smollm}"]
     settings += ["train.chat_template=chatml-tools", "train.epochs=6", "train.rank=12"]

@@ -114,7 +114,7 @@ def teach(body):
 
 
 @pytest.fixture(scope="module")
-def work(tmp_path_factory, training_in_process):
+def work(tmp_path_factory, warm_start):
     work = tmp_path_factory.mktemp("frameworks")
     tiny_model = save_tiny_model(work / "base", sharpness=3)
     tasks = [
