@@ -1,5 +1,5 @@
-# The benchmark: crowd-written questions about Wikipedia tables. docs/start/examples.md says how to get
-# such data, and how to point this at your own tables.
+# The benchmark: crowd-written questions about Wikipedia tables. docs/start/examples.md says how
+# to get such data, and how to point this at your own tables.
 agent:
   dialect: react
   instructions: Answer the question from the table. The answer is one cell, exactly as it stands.
