@@ -1,1 +1,1 @@
-"""A model folder in, an OpenAI-compatible endpoint out."""
+"""Serves a model folder as an OpenAI-compatible endpoint, with a gateway in front of it."""

@@ -1,4 +1,4 @@
-"""Files and folders that appear whole or not at all."""
+"""Writes files and folders so that they appear whole or not at all."""
 
 import glob
 import os
@@ -11,6 +11,7 @@ from typing import TextIO
 
 @contextmanager
 def atomic_file(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
+    """Yield a text file that replaces `path` once the block has finished without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
@@ -25,16 +26,21 @@ def atomic_file(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
 
 
 def remove_orphans(path: Path) -> None:
-    """What a killed process left half written of `path` and its neighbours can be large."""
+    """Delete what dead processes left half written of `path` and of files named `path.*`.
+
+    Such files can be large. The partial file of a process that still runs is kept.
+    """
     for partial in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
         with suppress(ValueError, OverflowError, PermissionError):
+            writer_pid = int(partial.suffixes[-2].removeprefix("."))
             try:
-                os.kill(int(partial.suffixes[-2][1:]), 0)
+                os.kill(writer_pid, 0)  # Signal 0 only checks that the process exists.
             except ProcessLookupError:
                 partial.unlink(missing_ok=True)
 
 
 def write_text(path: Path, text: str, mode: int = 0o666) -> None:
+    """Replace the file at `path` with `text` in one step."""
     with atomic_file(path, mode) as file:
         file.write(text)
 
@@ -42,8 +48,9 @@ def write_text(path: Path, text: str, mode: int = 0o666) -> None:
 @contextmanager
 def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield an empty folder that replaces `path` once the block has finished."""
-    path = path.resolve()  # A link may lead to a larger disk.
-    partial, replaced = path.with_name(f".{path.name}.partial"), set_aside(path)
+    path = path.resolve()  # Write where a link points, because that may be a larger disk.
+    partial = path.with_name(f".{path.name}.partial")
+    replaced = set_aside(path)
     restore(path)
     for leftover in (partial, replaced):
         shutil.rmtree(leftover, ignore_errors=True)
@@ -60,12 +67,12 @@ def atomic_folder(path: Path) -> Iterator[Path]:
 
 
 def set_aside(path: Path) -> Path:
-    """Where a folder waits while its successor moves in."""
+    """Return the path at which the old folder is kept while `atomic_folder` replaces it."""
     path = path.resolve()
     return path.with_name(f".{path.name}.replaced")
 
 
 def restore(path: Path) -> None:
-    """Bring the last folder back, if its successor never arrived."""
+    """Move the old folder back to `path`, if a replacement was interrupted halfway."""
     if not path.exists() and set_aside(path).exists():
         set_aside(path).rename(path.resolve())

@@ -5,7 +5,7 @@ import sys
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # `--help` does not wait for pydantic.
+if TYPE_CHECKING:  # Importing pydantic would slow down `--help`.
     from pydantic import ValidationError
 
 
@@ -29,11 +29,18 @@ def require_extra(extra: str, *modules: str) -> None:
 
 
 def install_command(extra: str) -> str:
-    """In this environment pip finds Reactune installed, whatever its source, and adds the rest."""
+    """Return the shell command that installs one of Reactune's extras.
+
+    It uses this interpreter. There pip finds Reactune installed, whatever its source, and adds
+    only the missing packages.
+    """
     return shlex.join([sys.executable, "-m", "pip", "install", f"reactune[{extra}]"])
 
 
 def first_problem(error: "ValidationError") -> str:
-    first = error.errors(include_input=False)[0]
-    where = ".".join(map(str, first["loc"]))
-    return f"{where}: {first['msg']}" if where else first["msg"]
+    """Describe the first problem that pydantic found, with the field's name if there is one."""
+    problem = error.errors(include_input=False)[0]
+    field = ".".join(map(str, problem["loc"]))
+    if not field:
+        return problem["msg"]
+    return f"{field}: {problem['msg']}"

@@ -9,6 +9,7 @@ Json = dict[str, Any]
 """A JSON object."""
 
 MAX_NESTING = 100
+"""How deeply lists and objects may be nested in JSON that Reactune accepts."""
 
 
 def loads(text: bytes | str) -> Any:
@@ -16,20 +17,27 @@ def loads(text: bytes | str) -> Any:
     try:
         return orjson.loads(text)
     except ValueError:  # Half of a surrogate pair, or NaN, which servers accept.
-        return json.loads(text if isinstance(text, str) else text.decode())
+        if not isinstance(text, str):
+            text = text.decode()
+        return json.loads(text)
 
 
 def too_deep(value: Any) -> bool:
-    """Whether lists and objects are nested more than `MAX_NESTING` deep."""
+    """Return whether lists and objects are nested more than `MAX_NESTING` deep."""
     level = [value]
     for _ in range(MAX_NESTING):
-        level = [
-            item
-            for outer in level
-            if isinstance(outer, dict | list)
-            for item in (outer.values() if isinstance(outer, dict) else outer)
-            if isinstance(item, dict | list)
-        ]
+        level = _containers_inside(level)
         if not level:
             return False
     return True
+
+
+def _containers_inside(values: list[Any]) -> list[Any]:
+    """Return the lists and objects that are direct children of any of `values`."""
+    children: list[Any] = []
+    for value in values:
+        if isinstance(value, dict):
+            children.extend(value.values())
+        elif isinstance(value, list):
+            children.extend(value)
+    return [child for child in children if isinstance(child, dict | list)]

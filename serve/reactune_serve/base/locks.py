@@ -1,4 +1,4 @@
-"""One writer a file."""
+"""Makes sure that only one process at a time writes a file or a folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,10 +11,10 @@ from reactune_serve.base.errors import InputError
 
 @contextmanager
 def exclusive(path: Path, wait_s: float = 0) -> Iterator[None]:
-    """Keep a second Reactune process away from `path`."""
-    real = path.resolve()
-    real.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(real.parent / f".{real.name}.lock", mode=0o600)
+    """Lock `path` for the block. Raises `InputError` if it is still locked after `wait_s`."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(target.parent / f".{target.name}.lock", mode=0o600)
     try:
         lock.acquire(timeout=wait_s)
     except Timeout:

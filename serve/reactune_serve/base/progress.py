@@ -1,4 +1,4 @@
-"""Notes and progress on stderr: a bar in a terminal, an occasional line in a log."""
+"""Prints notes and progress on stderr: a bar in a terminal, or an occasional line in a log."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -11,37 +11,47 @@ from rich.progress import BarColumn, Progress, TextColumn
 
 Item = TypeVar("Item")
 
-_LOG_EVERY_S = 20.0
+_LOG_METER_EVERY_S = 20.0
+_LOG_COUNT_EVERY_S = 5.0
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def note(text: str) -> None:
+    """Print a line for the user on stderr."""
     console.print(text)
 
 
 class Meter:
+    """Shows how much of a known amount of work is done, and how long the rest will take."""
+
     def __init__(self, bar: Progress, label: str, total: int, done: int) -> None:
         self._bar, self._label, self._total = bar, label, total
-        self._done = self._done_before = done
-        self._started = self._logged = time.monotonic()
+        self._done = self._done_at_start = done
+        self._started_at = self._logged_at = time.monotonic()
         self._task = bar.add_task(label, total=total, completed=done, status="")
 
     def advance(self, detail: str = "") -> None:
+        """Count one more item as done. `detail` is shown beside the count."""
         self._done += 1
         now = time.monotonic()
-        pace = (now - self._started) / (self._done - self._done_before)
-        left = timedelta(seconds=round(pace * (self._total - self._done)))
-        status = ", ".join(filter(None, [f"{self._done}/{self._total}", detail, f"{left} left"]))
+        status = self._status(now, detail)
         self._bar.update(self._task, completed=self._done, status=status)
-        due = now - self._logged >= _LOG_EVERY_S or self._done == self._total
-        if due and not console.is_terminal:
-            self._logged = now
+        line_is_due = now - self._logged_at >= _LOG_METER_EVERY_S or self._done == self._total
+        if line_is_due and not console.is_terminal:
+            self._logged_at = now
             note(f"{self._label}: {status}")
+
+    def _status(self, now: float, detail: str) -> str:
+        seconds_per_item = (now - self._started_at) / (self._done - self._done_at_start)
+        time_left = timedelta(seconds=round(seconds_per_item * (self._total - self._done)))
+        parts = [f"{self._done}/{self._total}", detail, f"{time_left} left"]
+        return ", ".join(part for part in parts if part)
 
 
 @contextmanager
 def meter(label: str, total: int, done: int = 0) -> Iterator[Meter]:
+    """Yield a `Meter` for `total` items, of which `done` were finished in an earlier run."""
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -59,11 +69,11 @@ def meter(label: str, total: int, done: int = 0) -> Iterator[Meter]:
 def counting(
     label: str, items: Iterable[Item], size: Callable[[Item], int] = lambda _: 1
 ) -> Iterator[Item]:
-    """Pass a stream of unknown length through, and say now and then how far it has come."""
-    logged, count = time.monotonic(), 0
+    """Yield `items`, whose number is unknown, and print the count so far every few seconds."""
+    logged_at, count = time.monotonic(), 0
     for item in items:
         count += size(item)
         yield item
-        if time.monotonic() - logged >= _LOG_EVERY_S / 4:
-            logged = time.monotonic()
+        if time.monotonic() - logged_at >= _LOG_COUNT_EVERY_S:
+            logged_at = time.monotonic()
             note(f"{label}: {count:,} so far")

@@ -1,4 +1,4 @@
-"""What counts as this machine, and as a base URL."""
+"""Recognises the addresses of this machine, and builds and validates base URLs."""
 
 from ipaddress import ip_address
 from typing import Annotated
@@ -6,8 +6,11 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator
 
+_LOOPBACK_FOR_WILDCARD = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
 
 def is_loopback(host: str) -> bool:
+    """Return whether a host name or an IP address means this machine only."""
     try:
         return ip_address(host).is_loopback
     except ValueError:
@@ -15,6 +18,7 @@ def is_loopback(host: str) -> bool:
 
 
 def is_loopback_url(url: str) -> bool:
+    """Return whether a URL points to a loopback host. A malformed URL does not."""
     try:
         return is_loopback(urlsplit(url).hostname or "")
     except ValueError:
@@ -22,12 +26,14 @@ def is_loopback_url(url: str) -> bool:
 
 
 def base_url_of(host: str, port: int) -> str:
-    """The URL at which this machine reaches a server that is bound to `host`."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-    return f"http://[{host}]:{port}/v1" if ":" in host else f"http://{host}:{port}/v1"
+    """Return the URL at which this machine reaches a server that is bound to `host`."""
+    host = _LOOPBACK_FOR_WILDCARD.get(host, host)
+    if ":" in host:  # A URL puts an IPv6 address in brackets.
+        host = f"[{host}]"
+    return f"http://{host}:{port}/v1"
 
 
-def _plain_http(url: str) -> str:
+def _check_base_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("write it like https://api.openai.com/v1")
@@ -36,4 +42,5 @@ def _plain_http(url: str) -> str:
     return url
 
 
-BaseUrl = Annotated[str, AfterValidator(_plain_http)]
+BaseUrl = Annotated[str, AfterValidator(_check_base_url)]
+"""A setting that holds an HTTP or HTTPS URL with no user, password or query."""
