@@ -1,6 +1,6 @@
 """The model folder: what training writes and serving reads.
 
-reactune.json         this manifest
+reactune.json         the manifest
 chat_template.jinja   the template that training used, which every server is given
 adapter/              the PEFT adapter
 merged/               the base model with the adapter merged in, and its tokenizer
@@ -22,116 +22,143 @@ from pydantic import BaseModel
 from reactune_serve.base.atomic import atomic_folder, restore, set_aside
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.locks import exclusive
-from reactune_serve.base.versioned import (
-    read_versioned,
-)
+from reactune_serve.base.versioned import read_versioned
 from reactune_serve.model.manifest import Manifest
 
 MANIFEST = "reactune.json"
 TEMPLATE = "chat_template.jinja"
 PROBES = "probes.json"
 CALIBRATION = "calibration.json"
-_COPY_S = 600
+
+_COPY_LOCK_WAIT_S = 600
+_HASH_CHARACTERS_IN_NAME = 12
 
 
 class Probe(BaseModel):
     """One training step, as the trainer saw it."""
 
     messages: list[dict[str, Any]]
+    """The conversation before the reply."""
     tools: list[dict[str, Any]] | None
+    """The tools that the chat template was given, if any."""
     reply: dict[str, Any]
+    """The message that the model was trained to write."""
     prompt_tokens: list[int]
+    """The token ids of the prompt."""
     reply_tokens: list[int]
+    """The token ids of the reply."""
     tuned: list[float] = []
     """The tuned model's log-probabilities of the last tokens of prompt and reply."""
     base: list[float] = []
-    """The base model's."""
+    """The base model's log-probabilities of the same tokens."""
 
 
 class Probes(BaseModel):
+    """The training steps that `reactune verify` replays on a server."""
+
     version: Literal[1] = 1
     probes: list[Probe]
 
 
 @dataclass(frozen=True)
 class Servable:
-    """One model, as a server needs to know it."""
+    """What an engine needs to know to serve one model."""
 
     name: str
+    """The name that clients put in the `model` field."""
     weights: str
+    """A Hugging Face name or a path."""
     template: Path | None = None
     adapter: Path | None = None
     rank: int = 0
+    """The LoRA rank of the student, or 0 for a model that was not tuned."""
     context_length: int | None = None
     other_adapters: tuple["Servable", ...] = ()
-    """More adapters on the same base."""
+    """More students to serve as adapters on the same base model."""
 
 
 @dataclass(frozen=True)
 class ModelFolder:
+    """A folder that training wrote, together with its manifest."""
+
     path: Path
     manifest: Manifest
 
     @classmethod
     def open(cls, path: Path) -> "ModelFolder":
+        """Read the folder's manifest. If a replacement was interrupted, restore the old folder."""
         file = path / MANIFEST
         if not path.exists() and set_aside(path).exists():
-            with suppress(InputError), exclusive(path):  # Its writer may be alive after all.
+            # If the folder is locked, its writer still runs and will finish the replacement.
+            with suppress(InputError), exclusive(path):
                 restore(path)
         if not file.is_file():
             raise InputError(f"{path} is no model folder. Make one with: reactune train")
         return cls(path.absolute(), read_versioned(file, Manifest, "Train again."))
 
     def probes(self) -> list[Probe]:
-        if not (self.path / PROBES).is_file():
-            raise InputError(f"{self.path / PROBES} is missing. Train again.")
-        return read_versioned(self.path / PROBES, Probes, "Train again.").probes
+        """Read the training steps that were saved for `reactune verify`."""
+        file = self.path / PROBES
+        if not file.is_file():
+            raise InputError(f"{file} is missing. Train again.")
+        return read_versioned(file, Probes, "Train again.").probes
 
     def copy_to(self, path: Path) -> "ModelFolder":
-        """Files are replaced and never rewritten, so a hard link is as good as a copy."""
-
-        def link(source: str, target: str) -> None:
-            try:
-                os.link(source, target)
-            except OSError:
-                shutil.copy2(source, target)
-
-        with exclusive(path, _COPY_S), atomic_folder(path) as partial:
-            shutil.copytree(self.path, partial, copy_function=link, dirs_exist_ok=True)
+        """Copy the folder to `path`, replacing what is there, and return the copy."""
+        with exclusive(path, _COPY_LOCK_WAIT_S), atomic_folder(path) as partial:
+            shutil.copytree(self.path, partial, copy_function=_link_or_copy, dirs_exist_ok=True)
         return ModelFolder.open(path)
 
     def base(self) -> Servable:
-        manifest = self.manifest
-        template = self.path / TEMPLATE
-        return Servable("base", manifest.base_model, template, None, 0, manifest.context_length)
+        """Describe the untuned base model, with the chat template that training used."""
+        return Servable(
+            name="base",
+            weights=self.manifest.base_model,
+            template=self.path / TEMPLATE,
+            context_length=self.manifest.context_length,
+        )
 
     def tuned(self, weights: Literal["merged", "adapter"] = "merged") -> Servable:
+        """Describe the student, either as merged weights or as an adapter on its base model."""
         # vLLM keys its prefix cache by name, so a name must never mean two sets of weights.
-        manifest = self.manifest
-        merged = weights == "merged"
-        return Servable(
-            name=f"tuned-{manifest.weights_hash[:12]}",
-            weights=str(self.path / "merged") if merged else manifest.base_model,
-            template=self.path / TEMPLATE,
-            adapter=None if merged else self.path / "adapter",
-            rank=manifest.rank,
-            context_length=manifest.context_length,
-        )
+        name = f"tuned-{self.manifest.weights_hash[:_HASH_CHARACTERS_IN_NAME]}"
+        student = replace(self.base(), name=name, rank=self.manifest.rank)
+        if weights == "merged":
+            return replace(student, weights=str(self.path / "merged"))
+        return replace(student, adapter=self.path / "adapter")
 
 
 def together(folders: Sequence[ModelFolder], weights: Literal["merged", "adapter"]) -> Servable:
-    """What one server needs to serve all of `folders`. Several are adapters on one base."""
-    first, *others = {folder.manifest.weights_hash: folder for folder in folders}.values()
-    for other in others:
-        if other.manifest.base_model != first.manifest.base_model:
-            differs = "base model"
-        elif (other.path / TEMPLATE).read_bytes() != (first.path / TEMPLATE).read_bytes():
-            differs = "chat template"
-        else:
-            continue
-        raise InputError(
-            f"{other.path} has another {differs} than {first.path}. Serve each on its own."
-        )
+    """Describe what one server must load to serve all of `folders`.
+
+    Several students are always served as adapters, whatever `weights` says. So they must have
+    the same base model and chat template, or this raises `InputError`.
+    """
+    distinct_folders = {folder.manifest.weights_hash: folder for folder in folders}
+    first, *others = distinct_folders.values()
     if not others:
         return first.tuned(weights)
-    return replace(first.tuned("adapter"), other_adapters=tuple(o.tuned("adapter") for o in others))
+    for other in others:
+        if difference := _first_difference(first, other):
+            raise InputError(
+                f"{other.path} has another {difference} than {first.path}. Serve each on its own."
+            )
+    other_adapters = tuple(other.tuned("adapter") for other in others)
+    return replace(first.tuned("adapter"), other_adapters=other_adapters)
+
+
+def _first_difference(first: ModelFolder, other: ModelFolder) -> str | None:
+    """Name what keeps two students from sharing a server, if anything does."""
+    if other.manifest.base_model != first.manifest.base_model:
+        return "base model"
+    if (other.path / TEMPLATE).read_bytes() != (first.path / TEMPLATE).read_bytes():
+        return "chat template"
+    return None
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    """Try a hard link first. That is safe, because files are replaced and never rewritten."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy2(source, target)

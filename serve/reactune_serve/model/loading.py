@@ -1,4 +1,4 @@
-"""Loading a transformers model, for the embedded engine and for training."""
+"""Loads a transformers model, for the embedded engine and for training."""
 
 from typing import Any
 
@@ -7,27 +7,38 @@ import transformers
 
 from reactune_serve.base.errors import InputError
 
+_MAX_REASON_LENGTH = 300
+_ATTENTION_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"}
+_WINDOW_SETTINGS = ("sliding_window", "attention_chunk_size")
+
 
 def quiet() -> None:
+    """Turn off the warnings and progress bars of transformers."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
 
 
 def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    """Return `cuda` if there is a GPU, and `cpu` otherwise."""
+    if torch.cuda.is_available():
+        return "cuda"
+    return "cpu"
 
 
 def best_dtype(device: str) -> torch.dtype:
-    native = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.bfloat16 if native else torch.float32
+    """Return bfloat16 on a GPU that has it in hardware, and float32 otherwise."""
+    if device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+        return torch.bfloat16
+    return torch.float32
 
 
 def load(kind: Any, name: str, **options: Any) -> Any:
-    """`kind.from_pretrained`, with a plain message when there is no such model."""
+    """Call `kind.from_pretrained`. Raises a readable `InputError` if the model does not load."""
     try:
         return kind.from_pretrained(name, **options)
     except (OSError, ValueError) as error:
-        reason = str(error).strip().partition("\n")[0][:300]
+        first_line = str(error).strip().partition("\n")[0]
+        reason = first_line[:_MAX_REASON_LENGTH]
         raise InputError(
             f"Cannot load the model {name} ({reason}). Give a Hugging Face name or a folder, "
             "and log in with `hf auth login` if it is gated."
@@ -35,12 +46,18 @@ def load(kind: Any, name: str, **options: Any) -> Any:
 
 
 def attention_limit(config: Any) -> tuple[int | None, str | None]:
-    """How far a model is plain causal attention: up to a length, or not at all, for a reason."""
-    text = config.get_text_config()
-    kinds = set(getattr(text, "layer_types", None) or ())
-    if other := kinds - {"full_attention", "sliding_attention", "chunked_attention"}:
-        return None, f"it has {min(other)} layers"
-    if getattr(text, "attn_logit_softcapping", None):
+    """Say how far a model's attention is plain causal attention, as a pair `(length, reason)`.
+
+    `length` is set if it is plain only up to that many tokens. `reason` is set if it is never
+    plain, and says why. Both are None if it is plain at any length.
+    """
+    text_config = config.get_text_config()
+    layer_types = set(getattr(text_config, "layer_types", None) or ())
+    if other_types := layer_types - _ATTENTION_LAYER_TYPES:
+        return None, f"it has {min(other_types)} layers"
+    if getattr(text_config, "attn_logit_softcapping", None):
         return None, "it caps its attention scores"
-    windows = [getattr(text, key, None) for key in ("sliding_window", "attention_chunk_size")]
-    return None if kinds == {"full_attention"} else min(filter(None, windows), default=None), None
+    if layer_types == {"full_attention"}:
+        return None, None
+    windows = [getattr(text_config, setting, None) for setting in _WINDOW_SETTINGS]
+    return min((window for window in windows if window), default=None), None

@@ -1,4 +1,4 @@
-"""`reactune.json` in a model folder: what training tells serving and the gateway about a model."""
+"""Defines `reactune.json`, in which training tells serving and the gateway about a model."""
 
 from typing import Any, Literal
 
@@ -11,40 +11,40 @@ class StoredPrompt(BaseModel):
     """The part that all of one agent's requests have in common."""
 
     messages: list[Json] = []
-    """Whole messages at the start, such as the system message."""
+    """The whole messages that every request starts with, such as the system message."""
     head: str = ""
-    """The fixed start of the next message."""
+    """The fixed text at the start of the first message after `messages`."""
     tail: str = ""
-    """The fixed end of the last message before `closing`."""
+    """The fixed text at the end of the last message before `closing`."""
     closing: list[Json] = []
-    """Whole messages at the end."""
+    """The whole messages that every request ends with."""
     tools: list[Json] = []
     """The request's own `tools` field."""
     dialect: str
-    """How the agent writes a step."""
+    """The dialect in which the agent writes a step."""
     specs: list[Any] = []
     """The agent's tools, each as a trajectory stores it."""
     inputs: Literal["object", "text", "blob"] = "object"
-    """How a react call is written: a JSON object, raw text, or structured chat's blob."""
+    """How a `react` call is written: as JSON, as raw text, or as a structured chat agent's blob."""
 
 
 class AgentProfile(BaseModel):
-    """How to talk to a student. All is unset for one that was trained on plain chat."""
+    """How to talk to a student. Every field is unset if it was trained on plain chat."""
 
     dialect: str | None = None
     """The `format.dialect` of its examples, which may be `recorded`."""
     prompt: Literal["keep", "drop"] | None = None
-    """`drop` if the student absorbed the prompt, and so must not be sent it."""
+    """This is `drop` if the student was trained without the prompt, and so must not be sent it."""
     thoughts: Literal["full", "short", "none"] | None = None
     """How much of an earlier step's thought the student was shown."""
     speaks: str | None = None
     """The dialect of its replies. It differs from `dialect` when that is `recorded`."""
     prompts: list[StoredPrompt] = []
-    """The prompts that it was trained on. Empty if there were too many to list."""
+    """The prompts that it was trained on. The list is empty if there were too many to list."""
 
 
 class Recipe(BaseModel):
-    """All that shaped the weights. Training with an equal recipe is skipped."""
+    """Everything that shaped the weights. Training is skipped if the recipe has not changed."""
 
     data: dict[str, str] = {}
     """The SHA-256 of each input file."""
@@ -53,34 +53,40 @@ class Recipe(BaseModel):
     parent: str | None = None
     """The `weights_hash` of the model that training started from."""
     root: "Recipe | None" = None
-    """After a round of `improve`: the recipe of the first training."""
+    """The recipe of the first training. It is set only after a round of `improve`."""
 
 
 class TrainingSummary(BaseModel):
     """The counts, times and losses of one training."""
 
     examples: int = 0
-    """The examples that were trained on."""
+    """The number of examples that were trained on."""
     dev_examples: int = 0
-    """The examples that were held out to measure `dev_loss`."""
+    """The number of examples that were held out to measure `dev_loss`."""
     general_examples: int = 0
-    """The examples of `train.general_data` that were mixed in."""
+    """The number of examples from `train.general_data` that were mixed in."""
     dropped: dict[str, int] = {}
     """The examples that were left out or cut, counted by reason."""
     seconds: float = 0
+    """How long the training took."""
     tokens: int = 0
-    """The tokens in the examples, over all epochs."""
+    """The number of tokens in the examples, over all epochs."""
     tokens_computed: int = 0
-    """The tokens that the model computed. Shared prefixes make this smaller."""
+    """The number of tokens that the model computed. Shared prefixes make this smaller."""
     steps: int = 0
-    """Optimiser steps."""
+    """The number of optimiser steps."""
     stopped_early: bool = False
+    """Whether training stopped before its last planned step."""
     shared_prefixes: bool = False
+    """Whether a prefix that several examples share was computed only once."""
     device: str = ""
+    """The device that the model was trained on."""
     dtype: str = ""
+    """The number format in which the model was computed."""
     loss: list[tuple[int, float | None]] = []
     """Pairs of step and loss. A loss that was not a number is null."""
     dev_loss: list[tuple[int, float | None]] = []
+    """Pairs of step and loss on the held-out examples."""
     versions: dict[str, str] = {}
     """The version of each library that took part."""
 
@@ -90,13 +96,13 @@ class Manifest(BaseModel):
 
     version: Literal[1] = 1
     base_model: str
-    """A Hugging Face name or a path."""
+    """The model that was tuned, as a Hugging Face name or a path."""
     weights_hash: str
     """The SHA-256 of the adapter. It names the served model."""
     rank: int
     """The adapter's LoRA rank."""
     context_length: int | None = None
-    """The base model's limit, in tokens."""
+    """The most tokens that the base model can take."""
     agent: AgentProfile = AgentProfile()
     recipe: Recipe = Recipe()
     training: TrainingSummary = TrainingSummary()
