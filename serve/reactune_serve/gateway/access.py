@@ -1,4 +1,4 @@
-"""Who may use the gateway."""
+"""Decides who may use the gateway."""
 
 import hmac
 import re
@@ -13,55 +13,78 @@ from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.teacher import KEY_HEADERS
 
-_PLACEHOLDER = re.compile(r"(?!sk-)[A-Za-z_-]{0,15}")
+_BEARER_PREFIX = "bearer "
+_PLACEHOLDER_KEY = re.compile(r"(?!sk-)[A-Za-z_-]{0,15}")
 
 
 @dataclass(frozen=True)
 class Access:
+    """The gateway's own keys, and the checks that use them. A failed check raises a refusal."""
+
     keys: tuple[str, ...]
+    """The keys that clients may send. If there are none, only this machine may call."""
     admin_key: str | None
+    """The key that is needed to change the route, if there is a separate one."""
 
     @classmethod
     def of(cls, settings: GatewaySettings) -> "Access":
-        listed = (key.strip() for key in (read_key(settings.keys_env) or "").split(","))
-        access = cls(tuple(filter(None, listed)), read_key(settings.admin_key_env))
-        remember(*access.keys)
-        if not access.keys and not is_loopback(settings.host):
+        """Read the keys from the environment. Any host but loopback needs at least one."""
+        key_list = read_key(settings.keys_env) or ""
+        keys = tuple(key.strip() for key in key_list.split(",") if key.strip())
+        admin_key = read_key(settings.admin_key_env)
+        remember(*keys)
+        if not keys and not is_loopback(settings.host):
             raise InputError(
                 f"Anyone who reaches {settings.host} could use the gateway. Put one or more keys, "
                 f"separated by commas, in ${settings.keys_env}, or bind to 127.0.0.1."
             )
-        return access
+        return cls(keys, admin_key)
 
     def admit(self, headers: Headers) -> None:
+        """Check a client's request. Without keys, refuse only the pages of other web sites."""
         if self.keys:
-            _require(headers, [*self.keys, *filter(None, [self.admin_key])])
+            accepted_keys = list(self.keys)
+            if self.admin_key:
+                accepted_keys.append(self.admin_key)
+            _require_key(headers, accepted_keys)
         elif "origin" in headers and not is_loopback_url(headers["origin"]):
             raise RefusalError(
                 403, "foreign_origin", "Without a key, no other site's page may call."
             )
 
     def admit_operator(self, headers: Headers, *, changes: bool) -> None:
+        """Check a request to an operator's route. If it `changes` state, any admin key applies."""
         if changes and self.admin_key:
-            _require(headers, [self.admin_key])
+            _require_key(headers, [self.admin_key])
             return
         self.admit(headers)
-        # A page whose own name has been pointed at this machine still sends that name.
+        # This stops DNS rebinding: a site that points its name at this machine still sends that
+        # name as the host.
         if not self.keys and not is_loopback_url(f"//{headers.get('host', '')}"):
             raise RefusalError(403, "foreign_host", "Without a key, call this as 127.0.0.1.")
 
 
 def presented_keys(headers: Headers) -> list[str]:
-    values = (headers.get(name, "").strip() for name in KEY_HEADERS)
-    return [value[7:].strip() if value[:7].lower() == "bearer " else value for value in values]
+    """Return the key in each header that may hold one. A missing header gives an empty string."""
+    return [_without_bearer(headers.get(name, "").strip()) for name in KEY_HEADERS]
 
 
 def secret_keys(headers: Headers) -> list[str]:
-    """Without placeholders such as "anything", which would be blanked in ordinary text."""
-    return [key for key in presented_keys(headers) if not _PLACEHOLDER.fullmatch(key)]
+    """Return the request's keys that must be hidden in a recording.
+
+    A placeholder such as "anything" is left out, because hiding it would damage ordinary text.
+    """
+    return [key for key in presented_keys(headers) if not _PLACEHOLDER_KEY.fullmatch(key)]
 
 
-def _require(headers: Headers, keys: list[str]) -> None:
-    given = presented_keys(headers)
-    if not any(hmac.compare_digest(a.encode(), b.encode()) for a in given for b in keys):
-        raise RefusalError(401, "invalid_api_key", "Send the gateway's key as the API key.")
+def _without_bearer(value: str) -> str:
+    if value.lower().startswith(_BEARER_PREFIX):
+        return value[len(_BEARER_PREFIX) :].strip()
+    return value
+
+
+def _require_key(headers: Headers, accepted_keys: list[str]) -> None:
+    for presented in presented_keys(headers):
+        if any(hmac.compare_digest(presented.encode(), key.encode()) for key in accepted_keys):
+            return
+    raise RefusalError(401, "invalid_api_key", "Send the gateway's key as the API key.")

@@ -1,4 +1,4 @@
-"""The cascade: it gets a student's step for a request, or says why the teacher must take it.
+"""The cascade gets a student's step for a request, or says why the teacher must take it.
 
 The gateway and Reactune's own loop both call this, so an evaluation measures what is deployed.
 They differ only in how a request reaches the student's server, which they pass in as `ask`.
@@ -11,19 +11,19 @@ from reactune_serve.base.json_values import Json, loads
 from reactune_serve.gateway.contracts import PROMPT_CHANGED, Student, StudentRequest
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.protocols.next_best import SCORED, second_guess
+from reactune_serve.protocols.plain_chat import UNREADABLE_REQUEST
 from reactune_serve.protocols.replies import Reply
 from reactune_serve.protocols.requests import (
     NotChatError,
     as_chat,
-    beyond_a_student,
     output_format,
+    teacher_only_field,
     token_limit,
 )
 
 STUDENT_DOWN = "student_down"
 STUDENT_SLOW = "student_slow"
 STUDENT_REFUSED = "student_refused"
-UNREADABLE_REQUEST = "unreadable_request"
 
 Ask = Callable[[Json], Awaitable[Reply]]
 """Sends a chat request to the student's server.
@@ -50,35 +50,37 @@ class Attempt:
     """The reply as the client is to get it."""
     confidence: float | None
     fault: str | None
-    """Why a cascade would not let it through."""
+    """The reason why a cascade would escalate this step, if there is one."""
     violated_field: str | None
-    """The field of the request that it disobeys. No mode lets that through."""
+    """The field of the request that the reply disobeys. That is escalated in every mode."""
 
 
 @dataclass(frozen=True)
 class Cascade:
-    """Call `prepare` and then `answer`. Either raises `EscalationError` for the teacher."""
+    """Gets one step from a student: call `prepare`, and then `answer`.
+
+    Either one raises `EscalationError` if the teacher must take the step.
+    """
 
     students: Sequence[Student]
     settings: GatewaySettings
     checks_steps: bool = True
-    """False in `student` mode, where only a request that no student can serve is escalated."""
+    """This is False in `student` mode, which escalates only what no student can serve."""
 
     def prepare(self, path: str, body: Json) -> StudentRequest:
         """Find the first student that knows the request's prompt, and rewrite it for that one."""
         try:
-            teachers_field = beyond_a_student(path, body)
-            prepared = None if teachers_field else self._first_match(as_chat(path, body))
+            field = teacher_only_field(path, body)
+            if not field and (prepared := self._first_match(as_chat(path, body))):
+                return prepared
         except NotChatError as error:
             raise EscalationError(str(error)) from None
         except Exception as error:  # However odd a request is, the teacher may understand it.
             raise EscalationError(UNREADABLE_REQUEST, detail=type(error).__name__) from None
-        if prepared is None:
-            raise EscalationError(teachers_field or PROMPT_CHANGED)
-        return prepared
+        raise EscalationError(field or PROMPT_CHANGED)
 
     async def answer(self, prepared: StudentRequest, body: Json, ask: Ask) -> Attempt:
-        """The student's reply, if it may go to the client."""
+        """Return the student's reply if it may go to the client, and escalate otherwise."""
         if self.checks_steps and prepared.setback:
             raise EscalationError(prepared.setback)
         attempt = await self.attempt(prepared, body, ask)
@@ -89,20 +91,23 @@ class Cascade:
         return attempt
 
     async def attempt(self, prepared: StudentRequest, body: Json, ask: Ask) -> Attempt:
-        """The student's reply, good or bad. Shadow mode records this."""
+        """Return the student's reply, whether it is good or bad. Shadow mode records this."""
 
         def is_sound(reply: Reply) -> bool:
             check = prepared.check(reply)
             return not check.stuck and check.fault not in ("does_not_parse", "breaks_schema")
 
-        request = prepared.request | self._sampling(prepared.model, body)
-        reply = await ask(request | SCORED if prepared.second_guesses else request)
+        request = prepared.request | self._sampling_fields(prepared.model, body)
+        if prepared.second_guesses:
+            reply = await ask(request | SCORED)
+        else:
+            reply = await ask(request)
         check = prepared.check(reply)
         if check.stuck and prepared.second_guesses:
             reply = await second_guess(request, reply, prepared.second_guesses, ask, is_sound)
             check = prepared.check(reply)
-        violated = _violated_field(body, check.message)
-        return Attempt(reply, check.message, check.confidence, check.fault, violated)
+        violated_field = _violated_field(body, check.message)
+        return Attempt(reply, check.message, check.confidence, check.fault, violated_field)
 
     def _first_match(self, chat: Json) -> StudentRequest | None:
         for student in self.students:
@@ -110,10 +115,13 @@ class Cascade:
                 return prepared
         return None
 
-    def _sampling(self, model: str, body: Json) -> Json:
+    def _sampling_fields(self, model: str, body: Json) -> Json:
+        """Combine the gateway's settings and the client's into the fields that a student gets."""
         settings = self.settings
-        most = settings.student_max_tokens
-        fields: Json = {"model": model, "max_tokens": min(token_limit(body) or most, most)}
+        max_tokens = settings.student_max_tokens
+        if client_limit := token_limit(body):
+            max_tokens = min(client_limit, max_tokens)
+        fields: Json = {"model": model, "max_tokens": max_tokens}
         temperature = settings.student_temperature
         if temperature is None:
             temperature = body.get("temperature")
@@ -127,23 +135,27 @@ class Cascade:
 
 
 def _violated_field(body: Json, message: Json) -> str | None:
-    called = [call["function"]["name"] for call in message.get("tool_calls") or ()]
-    if not _obeys_tool_choice(body.get("tool_choice"), called):
+    """Name the field of the request `body` that `message` disobeys, if there is one."""
+    tool_names = [call["function"]["name"] for call in message.get("tool_calls") or ()]
+    if not _obeys_tool_choice(body.get("tool_choice"), tool_names):
         return "tool_choice"
-    if body.get("parallel_tool_calls") is False and len(called) > 1:
+    if body.get("parallel_tool_calls") is False and len(tool_names) > 1:
         return "parallel_tool_calls"
-    if output_format(body) == "json_object" and not called and not _is_object(message["content"]):
+    must_be_json = output_format(body) == "json_object" and not tool_names
+    if must_be_json and not _is_json_object(message["content"]):
         return "response_format"
     return None
 
 
-def _obeys_tool_choice(choice: Json | str | None, called: list[str]) -> bool:
+def _obeys_tool_choice(choice: Json | str | None, tool_names: list[str]) -> bool:
     if isinstance(choice, dict):
-        return called == [choice.get("function", choice).get("name")]
-    return {"none": not called, "required": bool(called)}.get(choice or "auto", True)
+        required_name = choice.get("function", choice).get("name")
+        return tool_names == [required_name]
+    obeys_by_choice = {"none": not tool_names, "required": bool(tool_names)}
+    return obeys_by_choice.get(choice or "auto", True)
 
 
-def _is_object(text: str | None) -> bool:
+def _is_json_object(text: str | None) -> bool:
     try:
         return isinstance(loads(text or ""), dict)
     except ValueError:

@@ -1,4 +1,4 @@
-"""What the gateway is handed. It knows no dialect and no price itself."""
+"""The interfaces that the gateway is given, because it knows no dialect and no price itself."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,7 +24,7 @@ class ReplyCheck:
     confidence: float | None = None
     """The log-probability of the least likely token of its action."""
     stuck: bool = False
-    """It repeats a call that has failed."""
+    """Whether the reply repeats a call that has failed."""
 
 
 class StudentRequest(Protocol):
@@ -36,11 +36,11 @@ class StudentRequest(Protocol):
 
     @property
     def request(self) -> Json:
-        """`messages` and `tools` without what the student absorbed, and any constraint."""
+        """The `messages`, `tools` and any constraint, without the prompt that training dropped."""
 
     @property
     def run_key(self) -> str:
-        """The same for every step of a run."""
+        """A key that is the same for every step of a run."""
 
     @property
     def setback(self) -> str | None:
@@ -48,24 +48,29 @@ class StudentRequest(Protocol):
 
     @property
     def second_guesses(self) -> int:
-        """How many next-best replies to try for one that is stuck. 0 if none can be."""
+        """How many next-best replies to try if the reply is stuck. It is 0 if none can be tried."""
 
     def check(self, reply: Reply) -> ReplyCheck:
         """Apply the escalation rules to the student's reply."""
 
     def agrees(self, student: Json, teacher: Json) -> bool:
-        """Whether the two messages make the same calls, or give the same answer."""
+        """Return whether the two messages make the same calls, or give the same answer."""
 
 
 class Student(Protocol):
+    """A tuned model, with the prompts that it was trained on."""
+
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The name under which the student is served."""
 
     def prepare(self, chat: Json) -> StudentRequest | None:
-        """None if the request's prompt or tools are not those that the student was trained on."""
+        """Rewrite a request for this student. Returns None if its prompt or tools are unknown."""
 
 
 class StudentLoader(Protocol):
+    """Turns the model folders of a route into students."""
+
     def __call__(
         self, models: Sequence[Path], replicas: Sequence[str], *, must_be_up: bool
     ) -> list[Student]:
@@ -73,21 +78,27 @@ class StudentLoader(Protocol):
 
 
 class Host(Protocol):
+    """Serves students for a route that names no replica."""
+
     def pin(self, model: Path) -> Path:
-        """A copy of a model folder that no later training will change."""
+        """Return the path of a copy of a model folder that no later training will change."""
 
     def serve(self, models: Sequence[Path], in_use: Sequence[str]) -> str:
-        """The base URL of a server that runs them, started without stopping those `in_use`."""
+        """Return the base URL of a server that runs `models`. Servers `in_use` keep running."""
 
 
 class Cache(Protocol):
-    """It stores only a hash of `scope`. Both methods may block."""
+    """A store of the teacher's replies. It keeps only a hash of `scope`. Both methods may block."""
 
-    def get(self, scope: object, chat: Json) -> tuple[Json, str] | None: ...
+    def get(self, scope: object, chat: Json) -> tuple[Json, str] | None:
+        """Return the stored message and how it matched, or None if nothing matches."""
 
-    def put(self, scope: object, chat: Json, reply: Json) -> None: ...
+    def put(self, scope: object, chat: Json, reply: Json) -> None:
+        """Store `reply` as the message that answers `chat`."""
 
 
 class Price(Protocol):
+    """Prices the teacher's replies."""
+
     def __call__(self, model: str, usage: Usage) -> float | None:
-        """US dollars, or None for a model without a known price."""
+        """Return the cost in US dollars, or None for a model without a known price."""

@@ -1,57 +1,73 @@
-"""One request on its way through the gateway."""
+"""Holds one request and its reply on their way through the gateway."""
 
 import time
 from dataclasses import dataclass, field
+from typing import Literal
 
 from starlette.types import Send
 
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.recording import body_field
+from reactune_serve.protocols.table import PROTOCOLS
 
-Headers = list[tuple[bytes, bytes]]
+RawHeaders = list[tuple[bytes, bytes]]
+Ending = Literal["complete", "error", "upstream_broke", "client_hung_up"]
+
 SESSION_HEADER = "x-reactune-session"
 
 
 @dataclass
 class Exchange:
+    """A client's request, what has happened to it so far, and the means to reply."""
+
     method: str
     path: str
+    """The route, which always starts with `/v1/`."""
     query: str
     headers: list[tuple[str, str]]
-    """Passed on, and never stored."""
-    raw: bytes
+    """The request's headers. They are passed on, and never stored."""
+    raw_body: bytes
     body: Json
+    """The parsed body. It is empty unless this is a model call."""
     session: str | None
-    keys: list[str]
+    secret_keys: list[str]
+    """The API keys that must not appear in anything that is stored."""
     send: Send
     started: float = field(default_factory=time.perf_counter)
-    served_by: str = "teacher"
+    served_by: Literal["teacher", "student", "cache"] = "teacher"
     student: str | None = None
+    """The name of the student that was tried, even if the teacher then answered."""
     confidence: float | None = None
     escalation: Json | None = None
     status: int | None = None
     response: bytearray = field(default_factory=bytearray)
-    ended: str | None = None
-    """complete, error, upstream_broke or client_hung_up; None while it is open."""
+    ended: Ending | None = None
+    """How the exchange ended. It is None while the exchange is open."""
 
-    async def start(self, headers: Headers) -> None:
-        own = [(b"x-reactune-served-by", self.served_by.encode())]
+    @property
+    def is_model_call(self) -> bool:
+        """Whether the request asks a model for a reply, in one of the known protocols."""
+        return self.method == "POST" and self.path in PROTOCOLS
+
+    async def send_headers(self, headers: RawHeaders) -> None:
+        """Start the reply with `headers`, and with ours that say who answered and why."""
+        headers = [*headers, (b"x-reactune-served-by", self.served_by.encode())]
         if self.escalation:
-            own.append((b"x-reactune-escalation", self.escalation["reason"].encode()))
-        await self.send(
-            {"type": "http.response.start", "status": self.status, "headers": headers + own}
-        )
+            headers.append((b"x-reactune-escalation", self.escalation["reason"].encode()))
+        await self.send({"type": "http.response.start", "status": self.status, "headers": headers})
 
-    async def write(self, chunk: bytes, *, last: bool = False) -> None:
+    async def send_chunk(self, chunk: bytes, *, last: bool = False) -> None:
+        """Send part of the reply's body. The `last` part ends the reply."""
         await self.send({"type": "http.response.body", "body": chunk, "more_body": not last})
 
-    async def answer(self, headers: Headers) -> None:
-        """Send `response` in one piece."""
-        await self.start([*headers, (b"content-length", b"%d" % len(self.response))])
-        await self.write(bytes(self.response), last=True)
+    async def send_whole(self, headers: RawHeaders) -> None:
+        """Send the headers and all of `response` at once."""
+        await self.send_headers([*headers, (b"content-length", b"%d" % len(self.response))])
+        await self.send_chunk(bytes(self.response), last=True)
 
-    def record(self) -> Json:
-        known = {
+    def to_record(self) -> Json:
+        """Return the fields that the recording keeps. Those without a value are left out."""
+        fields = {
             "path": self.path,
             "status": self.status,
             "ended": self.ended,
@@ -62,5 +78,5 @@ class Exchange:
             "confidence": self.confidence if self.served_by == "student" else None,
             "escalation": self.escalation,
         }
-        bodies = body_field("request", self.raw) | body_field("response", bytes(self.response))
-        return {key: value for key, value in known.items() if value is not None} | bodies
+        bodies = body_field("request", self.raw_body) | body_field("response", bytes(self.response))
+        return {key: value for key, value in fields.items() if value is not None} | bodies

@@ -1,4 +1,4 @@
-"""The gateway's counters, for Prometheus and for its own page."""
+"""Keeps the gateway's counters, for Prometheus and for the live page."""
 
 from collections import defaultdict, deque
 from statistics import quantiles
@@ -8,11 +8,14 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.usage import Usage
 
-_BUCKETS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
-_RECENT = 1000
+_LATENCY_BUCKETS_S = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+_RECENT_LATENCIES = 1000
+"""How many of the latest requests the percentiles on the live page cover."""
 
 
 class Metrics:
+    """The counters of one gateway, in a Prometheus registry of their own."""
+
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
 
@@ -33,21 +36,23 @@ class Metrics:
         self.alerts = counter("alerts", "Spend alerts.")
         self.in_flight = gauge("in_flight", "Open requests.")
         self.spend = gauge("period_spend_usd", "Spend on the teacher in this period.")
-        self._seconds = Histogram(
+        self._latency = Histogram(
             "reactune_latency_seconds",
             "From request to last chunk.",
             ["served_by"],
-            buckets=_BUCKETS,
+            buckets=_LATENCY_BUCKETS_S,
             registry=self.registry,
         )
-        self._recent: dict[str, deque[float]] = defaultdict(lambda: deque(maxlen=_RECENT))
+        self._recent_latencies: dict[str, deque[float]] = defaultdict(
+            lambda: deque(maxlen=_RECENT_LATENCIES)
+        )
 
     def count_exchange(self, served_by: str, ended: str, seconds: float) -> None:
         """Count a request that has ended. Only a complete one counts towards the latency."""
         self.requests.labels(served_by, ended).inc()
         if ended == "complete":
-            self._seconds.labels(served_by).observe(seconds)
-            self._recent[served_by].append(seconds)
+            self._latency.labels(served_by).observe(seconds)
+            self._recent_latencies[served_by].append(seconds)
 
     def count_usage(self, served_by: str, usage: Usage, *, estimated: bool) -> None:
         """Count tokens. They are `estimated` if the server reported none."""
@@ -62,27 +67,36 @@ class Metrics:
             self.cost.labels(_basis(estimated)).inc(usd)
 
     def snapshot(self) -> Json:
-        """Each counter as a number, or as objects nested by its labels."""
-        found: Json = {}
+        """Return the latencies, and each counter as a number or as objects nested by label."""
+        figures: Json = {}
         for family in self.registry.collect():
-            name = family.name.removeprefix("reactune_")
             if family.type == "histogram":
                 continue
-            found[name] = {}
+            name = family.name.removeprefix("reactune_")
+            figures[name] = {}
             for sample in family.samples:
                 if not sample.name.endswith("_created"):
-                    *path, last = name, *sample.labels.values()
-                    place = found
-                    for key in path:
-                        place = place.setdefault(key, {})
-                    place[last] = sample.value
-        return found | {"latency_s": {who: _spread(s) for who, s in self._recent.items()}}
+                    _set_nested(figures, [name, *sample.labels.values()], sample.value)
+        figures["latency_s"] = {
+            served_by: _percentiles(seconds)
+            for served_by, seconds in self._recent_latencies.items()
+        }
+        return figures
 
 
 def _basis(estimated: bool) -> str:
     return "estimated" if estimated else "reported"
 
 
-def _spread(seconds: deque[float]) -> Json:
-    cuts = quantiles(seconds, n=20, method="inclusive") if len(seconds) > 1 else [seconds[0]] * 19
+def _set_nested(tree: Json, keys: list[str], value: float) -> None:
+    *parent_keys, last_key = keys
+    for key in parent_keys:
+        tree = tree.setdefault(key, {})
+    tree[last_key] = value
+
+
+def _percentiles(seconds: deque[float]) -> Json:
+    if len(seconds) == 1:  # `quantiles` needs two values.
+        return {"p50": seconds[0], "p95": seconds[0]}
+    cuts = quantiles(seconds, n=20, method="inclusive")  # At 5%, 10%, and so on up to 95%.
     return {"p50": cuts[9], "p95": cuts[18]}

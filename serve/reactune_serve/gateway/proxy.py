@@ -1,6 +1,7 @@
-"""The model routes: checks a request, hands it to the gateway, and notices a client that leaves."""
+"""Serves the model routes: checks a request, passes it to the gateway, and notices a hang-up."""
 
 import asyncio
+import codecs
 import re
 
 from starlette.datastructures import Headers
@@ -12,70 +13,93 @@ from reactune_serve.gateway.access import Access, secret_keys
 from reactune_serve.gateway.core import Gateway
 from reactune_serve.gateway.exchange import SESSION_HEADER, Exchange
 from reactune_serve.gateway.refusals import RefusalError
-from reactune_serve.protocols.requests import PATHS
+from reactune_serve.protocols.table import PROTOCOLS
 
-# With the operator's key in use, clients do not get the whole account: files, batches, tuning.
-_SHARED = re.compile(
-    r"POST /v1/(chat/completions|completions|responses|embeddings)|GET /v1/models.*"
-)
+_MODEL_LISTING_PATH = re.compile(r"/v1/models.*")
 _BODY_TIMEOUT_S = 120
+_BYTES_PER_MB = 2**20
 
 
 class Proxy:
+    """The ASGI application for every route that may be passed on to a model."""
+
     def __init__(self, gateway: Gateway, access: Access) -> None:
-        self._gateway, self._access, self._open = gateway, access, 0
-        gateway.metrics.in_flight.set_function(lambda: self._open)
+        self._gateway = gateway
+        self._access = access
+        self._open_requests = 0
+        gateway.metrics.in_flight.set_function(lambda: self._open_requests)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Serve one request, unless its key is wrong or too many requests are open."""
         request = Request(scope, receive)
         self._access.admit(request.headers)
-        if self._open >= self._gateway.settings.max_concurrency:
+        if self._open_requests >= self._gateway.settings.max_concurrency:
             raise RefusalError(503, "too_many_requests", "Over gateway.max_concurrency. Try again.")
-        self._open += 1
+        self._open_requests += 1
         try:
-            exchange = await self._read(request, send)
-            work = asyncio.create_task(self._gateway.handle(exchange))
-            leaving = asyncio.ensure_future(receive())  # After the body, only a disconnect comes.
-            try:
-                await asyncio.wait([work, leaving], return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                leaving.cancel()
-                if not work.done():
-                    work.cancel()
-                    await asyncio.wait([work])
-            if not work.cancelled():
-                work.result()
+            exchange = await self._read_exchange(request, send)
+            await self._handle_until_disconnect(exchange, receive)
         except ClientDisconnect:
             pass
         finally:
-            self._open -= 1
+            self._open_requests -= 1
 
-    async def _read(self, request: Request, send: Send) -> Exchange:
-        teachers_key, scope_path = self._gateway.teacher.key, request.scope["path"]
-        path = "/v1/" + str(request.path_params.get("path", scope_path)).strip("/")
-        allowed = teachers_key is None or _SHARED.fullmatch(f"{request.method} {path}")
-        if ".." in path.split("/") or not allowed:
+    async def _handle_until_disconnect(self, exchange: Exchange, receive: Receive) -> None:
+        """Let the gateway answer, but cancel its work if the client hangs up first."""
+        handling = asyncio.create_task(self._gateway.handle(exchange))
+        # The body has been read, so the only message that can still come is a disconnect.
+        disconnect = asyncio.ensure_future(receive())
+        try:
+            await asyncio.wait([handling, disconnect], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            disconnect.cancel()
+            if not handling.done():
+                handling.cancel()
+                await asyncio.wait([handling])
+        if not handling.cancelled():
+            handling.result()  # This raises any refusal.
+
+    async def _read_exchange(self, request: Request, send: Send) -> Exchange:
+        path = "/v1/" + str(request.path_params.get("path", request.scope["path"])).strip("/")
+        if not self._may_pass_on(request.method, path):
             raise RefusalError(404, "unknown_route", "The gateway does not pass this route on.")
-        raw = await read_body(request, int(self._gateway.settings.max_body_mb * 2**20))
-        return Exchange(
+        raw_body = await read_body(request, int(self._gateway.settings.max_body_mb * _BYTES_PER_MB))
+        teacher_key = self._gateway.teacher.key or ""
+        exchange = Exchange(
             method=request.method,
             path=path,
             query=request.scope["query_string"].decode("latin-1"),
             headers=request.headers.items(),
-            raw=raw,
-            body=json_object(raw) if path in PATHS and request.method == "POST" else {},
+            raw_body=raw_body,
+            body={},
             session=request.path_params.get("session") or session_of(request.headers),
-            keys=[*secret_keys(request.headers), *self._access.keys, teachers_key or ""],
+            secret_keys=[*secret_keys(request.headers), *self._access.keys, teacher_key],
             send=send,
         )
+        if exchange.is_model_call:
+            exchange.body = parse_json_object(raw_body)
+        return exchange
+
+    def _may_pass_on(self, method: str, path: str) -> bool:
+        if ".." in path.split("/"):
+            return False
+        if self._gateway.teacher.key is None:  # The client's own key goes to the teacher.
+            return True
+        # With the operator's key, clients must not get the whole account: files, batches, tuning.
+        if method == "POST":
+            return path in PROTOCOLS or path == "/v1/embeddings"
+        return method == "GET" and bool(_MODEL_LISTING_PATH.fullmatch(path))
 
 
 def session_of(headers: Headers) -> str | None:
-    sent = headers.get(SESSION_HEADER, "").encode("latin-1")
-    return sent.decode(errors="replace") or None
+    """Return the session that a request's header names, if it names one."""
+    # Starlette decodes headers as Latin-1, but clients send UTF-8.
+    raw_value = headers.get(SESSION_HEADER, "").encode("latin-1")
+    return raw_value.decode(errors="replace") or None
 
 
 async def read_body(request: Request, limit: int) -> bytes:
+    """Read a request's body. Refuses one that is over `limit` bytes or arrives too slowly."""
     body = bytearray()
     try:
         async with asyncio.timeout(_BODY_TIMEOUT_S):
@@ -88,14 +112,17 @@ async def read_body(request: Request, limit: int) -> bytes:
     return bytes(body)
 
 
-def json_object(raw: bytes) -> Json:
+def parse_json_object(raw_body: bytes) -> Json:
+    """Parse a request's body. Refuses anything but a JSON object of a reasonable depth."""
     try:
-        body = loads(raw.removeprefix(b"\xef\xbb\xbf"))
+        body = loads(raw_body.removeprefix(codecs.BOM_UTF8))
+    except UnicodeError:
+        raise RefusalError(400, "invalid_json", "The body is not UTF-8.") from None
     except (ValueError, RecursionError) as error:
-        problem = "UTF-8" if isinstance(error, UnicodeError) else f"valid JSON ({error})"
-        raise RefusalError(400, "invalid_json", f"The body is not {problem}.") from None
+        raise RefusalError(400, "invalid_json", f"The body is not valid JSON ({error}).") from None
     if not isinstance(body, dict):
         raise RefusalError(400, "invalid_json", "The body must be a JSON object.")
-    if raw.count(b"{") + raw.count(b"[") > MAX_NESTING and too_deep(body):
+    # Counting brackets is quick, and shows for most bodies that they cannot be too deep.
+    if raw_body.count(b"{") + raw_body.count(b"[") > MAX_NESTING and too_deep(body):
         raise RefusalError(400, "invalid_json", f"The body is nested more than {MAX_NESTING} deep.")
     return body

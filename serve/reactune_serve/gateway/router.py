@@ -1,4 +1,4 @@
-"""Holds the route in force, and changes it without a restart."""
+"""Holds the active route, and changes it without a restart."""
 
 import asyncio
 import hashlib
@@ -9,9 +9,9 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.gateway.contracts import Host, Student, StudentLoader
-from reactune_serve.gateway.state import Route, State, save
+from reactune_serve.gateway.state import Route, State, write_state
 
-_KEPT_ROUTES = 20
+_MAX_EARLIER_ROUTES = 20
 
 
 @dataclass(frozen=True)
@@ -23,73 +23,86 @@ class ActiveRoute:
     urls: tuple[str, ...]
 
     def in_canary(self, run_key: str) -> bool:
-        """By hash, so that a restart changes no run's side and a larger share only adds runs."""
+        """Return whether a run belongs to the student's share.
+
+        A hash decides, so a restart moves no run, and a larger share only adds runs.
+        """
         digest = hashlib.sha256(run_key.encode()).digest()
         return int.from_bytes(digest[:8]) < self.route.share * 2**64
 
 
 class Router:
+    """Switches between routes, and saves them in `folder` so that they outlive a restart."""
+
     def __init__(
         self, folder: Path, state: State, load_students: StudentLoader, host: Host
     ) -> None:
-        self.folder, self.state = folder, state
-        self._load_students, self._host = load_students, host
-        self._switching, self._saving = asyncio.Lock(), asyncio.Lock()
-        self._saved, self._unsaved = "", False
-        self.active = ActiveRoute(Route(), [], ())
-        state.routes[-1] = self._pinned(state.routes[-1])
+        self.folder = folder
+        self.state = state
+        self._load_students = load_students
+        self._host = host
+        self._switch_lock = asyncio.Lock()
+        self._save_lock = asyncio.Lock()
+        self._saved_json = ""
+        self._last_save_failed = False
+        self.active = ActiveRoute(Route(), [], ())  # `_open` reads the route that it replaces.
+        state.routes[-1] = self._pin_models(state.routes[-1])
         self.active = self._open(state.routes[-1])
 
     async def switch(self, changes: Json) -> None:
-        """Requests in flight end on the route on which they began."""
-        async with self._switching:
+        """Apply `changes` to the active route. Open requests finish on the old route."""
+        async with self._switch_lock:
             route = Route.model_validate(self.active.route.model_dump() | changes)
-            route = await asyncio.to_thread(self._pinned, route)
+            route = await asyncio.to_thread(self._pin_models, route)
             # A folder may have been trained again, so naming it always opens it again.
-            if (
-                self.active.students
-                and route.mode != "teacher"
-                and not changes.keys() & {"models", "replicas"}
-            ):
+            names_students = "models" in changes or "replicas" in changes
+            if self.active.students and route.mode != "teacher" and not names_students:
                 self.active = replace(self.active, route=route)
             else:
                 self.active = await asyncio.to_thread(self._open, route, must_be_up=True)
             if route != self.state.routes[-1]:
-                self.state.routes = [*self.state.routes[-_KEPT_ROUTES:], route]
+                self.state.routes = [*self.state.routes[-_MAX_EARLIER_ROUTES:], route]
 
     async def roll_back(self) -> None:
-        async with self._switching:
+        """Return to the route before the last switch. Raises `InputError` if there is none."""
+        async with self._switch_lock:
             if len(self.state.routes) < 2:
                 raise InputError("There is no earlier route to go back to.")
             self.active = await asyncio.to_thread(self._open, self.state.routes[-2])
             self.state.routes.pop()
 
     async def save(self) -> bool:
-        """False if the disk refused. That must stop neither a request nor a switch."""
-        async with self._saving:
+        """Write the state if it has changed. Returns False if the disk refused.
+
+        It does not raise then, because that must stop neither a request nor a switch.
+        """
+        async with self._save_lock:
             state_json = self.state.model_dump_json(indent=2)
             try:
-                if state_json != self._saved:
-                    await asyncio.to_thread(save, self.folder, state_json)
+                if state_json != self._saved_json:
+                    await asyncio.to_thread(write_state, self.folder, state_json)
             except OSError as error:
-                if not self._unsaved:
+                if not self._last_save_failed:
                     note(f"gateway: a restart would forget the route and the spend ({error}).")
-                self._unsaved = True
+                self._last_save_failed = True
                 return False
-            self._saved, self._unsaved = state_json, False
+            self._saved_json = state_json
+            self._last_save_failed = False
             return True
 
-    def _pinned(self, route: Route) -> Route:
-        """So that going back to a route goes back to its weights. A replica holds its own."""
-        models = route.models if route.replicas else tuple(map(self._host.pin, route.models))
-        return route.model_copy(update={"models": models})
+    def _pin_models(self, route: Route) -> Route:
+        """Point a route at copies of its models, so that a rollback gets the same weights."""
+        if route.replicas:  # A replica holds its own weights.
+            return route
+        pinned_models = tuple(self._host.pin(model) for model in route.models)
+        return route.model_copy(update={"models": pinned_models})
 
     def _open(self, route: Route, *, must_be_up: bool = False) -> ActiveRoute:
-        if route.mode == "teacher":  # The way back must not depend on any student.
+        """Load a route's students, and start a server for them if it names no replica."""
+        if route.mode == "teacher":  # Going back to the teacher must work when no student does.
             return ActiveRoute(route, [], ())
         if not route.models:
             raise InputError(f"The {route.mode} mode needs a student. Give --model MODEL_FOLDER.")
         urls = route.replicas or (self._host.serve(route.models, self.active.urls),)
-        return ActiveRoute(
-            route, self._load_students(route.models, urls, must_be_up=must_be_up), urls
-        )
+        students = self._load_students(route.models, urls, must_be_up=must_be_up)
+        return ActiveRoute(route, students, urls)

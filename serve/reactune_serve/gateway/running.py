@@ -25,60 +25,67 @@ from reactune_serve.gateway.teacher import Teacher
 _SAVE_EVERY_S = 1
 # Longer than a client keeps a connection idle, so that the client is the one to close it.
 _KEEP_ALIVE_S = 620
+# Shorter than the five seconds that servers usually keep an idle connection, so that we drop it.
+_UPSTREAM_KEEP_ALIVE_S = 4
+_CONNECT_TIMEOUT_S = 10
+_FILES_PER_REQUEST = 2  # The client's socket, and the one to the model.
+_SPARE_FILES = 256
 
 
 @dataclass(frozen=True)
 class Setup:
+    """Everything that a gateway needs to start."""
+
     settings: GatewaySettings
     router: Router
     access: Access
     price: Price
     upstream: str
+    """The teacher's base URL."""
     upstream_key: str | None
+    """The key to send to the teacher. With None, each client's own key is passed on."""
     cache: Cache | None = None
 
 
 @dataclass(frozen=True)
 class RunningGateway:
+    """A gateway that is serving on `base_url`."""
+
     base_url: str
     _stopped: threading.Event
 
     def wait(self) -> None:
-        """Block for as long as the gateway runs."""
+        """Block for as long as the gateway runs, and raise `ReactuneError` if it stops."""
         self._stopped.wait()
         raise ReactuneError("The server stopped. The cause is above.")
 
 
 @contextmanager
 def run_gateway(setup: Setup, listener: socket.socket) -> Iterator[RunningGateway]:
-    _allow_open_files(2 * setup.settings.max_concurrency + 256)
-    running = RunningGateway(
-        base_url_of(setup.settings.host, listener.getsockname()[1]), threading.Event()
-    )
-    stopping = threading.Event()
+    """Serve on `listener` while the block runs. Open requests then get `shutdown_s` to finish."""
+    _allow_open_files(_FILES_PER_REQUEST * setup.settings.max_concurrency + _SPARE_FILES)
+    base_url = base_url_of(setup.settings.host, listener.getsockname()[1])
+    stopping, stopped = threading.Event(), threading.Event()
 
     def serve() -> None:
         try:
             uvloop.run(_serve(setup, listener, stopping))
         finally:
-            running._stopped.set()
+            stopped.set()
 
     threading.Thread(target=serve, name="gateway", daemon=True).start()
     try:
-        yield running  # The socket is listening already, so an early request only waits.
+        # The socket is listening already, so an early request only waits.
+        yield RunningGateway(base_url, stopped)
     finally:
         stopping.set()
-        running._stopped.wait()
+        stopped.wait()
 
 
 async def _serve(setup: Setup, listener: socket.socket, stopping: threading.Event) -> None:
+    """Serve until `stopping` is set, and save the route and the spend meanwhile."""
     settings = setup.settings
-    async with aiohttp.ClientSession(
-        # Idle connections are dropped before a server with the usual five seconds drops them.
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
-        timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=settings.upstream_timeout_s),
-        cookie_jar=aiohttp.DummyCookieJar(),
-    ) as http:
+    async with _http_session(settings.upstream_timeout_s) as http:
         teacher = Teacher(http, setup.upstream, setup.upstream_key)
         gateway = Gateway(settings, setup.router, setup.price, http, teacher, setup.cache)
         config = uvicorn.Config(
@@ -104,9 +111,20 @@ async def _serve(setup: Setup, listener: socket.socket, stopping: threading.Even
         serving.result()
 
 
+def _http_session(read_timeout_s: float) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_UPSTREAM_KEEP_ALIVE_S),
+        timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_TIMEOUT_S, sock_read=read_timeout_s),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    )
+
+
 def _allow_open_files(count: int) -> None:
+    """Raise this process's limit on open files to `count`, as far as the system allows."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft != resource.RLIM_INFINITY and soft < count:
-        with suppress(ValueError, OSError):
-            wanted = count if hard == resource.RLIM_INFINITY else min(count, hard)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+    if soft == resource.RLIM_INFINITY or soft >= count:
+        return
+    if hard != resource.RLIM_INFINITY:
+        count = min(count, hard)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))

@@ -1,4 +1,4 @@
-"""How the gateway runs."""
+"""Defines the `gateway` section of the config."""
 
 import re
 from pathlib import Path
@@ -10,73 +10,83 @@ from reactune_serve.base.urls import BaseUrl
 
 Mode = Literal["teacher", "shadow", "canary", "cascade", "student"]
 Period = Literal["day", "month", "total"]
-_ONE_OR_MANY = BeforeValidator(lambda value: value if isinstance(value, list) else [value])
-_VARIABLE = r"^[A-Z_][A-Z0-9_]*$"
+_VARIABLE_NAME = r"^[A-Z_][A-Z0-9_]*$"
+
+
+def _as_list(value: object) -> object:
+    if isinstance(value, list):
+        return value
+    return [value]
+
+
+_ONE_OR_MANY = BeforeValidator(_as_list)
 
 
 class GatewaySettings(BaseModel):
+    """The settings of the gateway, including the rules of its cascade."""
+
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     upstream: BaseUrl | None = None
-    """The teacher's base URL. Unset: `teacher.base_url`."""
+    """The teacher's base URL. If it is unset, `teacher.base_url` is used."""
     host: str = "127.0.0.1"
-    """The address to bind. Any but loopback needs a key."""
+    """The address to listen on. Any address but loopback needs a key in `keys_env`."""
     port: int = Field(default=8080, ge=0, le=65535)
-    """0 takes a free one."""
+    """The port to listen on. With 0, a free port is chosen."""
     record: Path | None = None
-    """The folder for the recording and the gateway's state. Unset: `runs/NAME/traffic`."""
+    """The folder for the recording and the gateway's state. The default is `runs/NAME/traffic`."""
     recording: bool = True
-    """Write exchanges to that folder."""
+    """Write each request and its reply to the `record` folder."""
     mode: Mode = "teacher"
-    """Who answers."""
+    """Who answers: `teacher`, `shadow`, `canary`, `cascade` or `student`."""
     share: float = Field(default=0.1, ge=0, le=1)
-    """In canary mode: the share of runs that the student gets."""
+    """The share of runs that go to the student in `canary` mode."""
     models: Annotated[list[Path], _ONE_OR_MANY] = []
-    """Model folders. A request goes to the first that knows its prompt."""
+    """The students' model folders. A request goes to the first student that knows its prompt."""
     replicas: Annotated[list[BaseUrl], _ONE_OR_MANY] = []
-    """Servers that run `models`. Unset: the gateway starts one."""
+    """The base URLs of servers that run `models`. If there are none, the gateway starts one."""
     verify: bool = True
     """Check each replica against the model folder before it gets a request."""
     any_prompt: bool = False
     """Send a changed prompt to a student that was trained with its prompt kept."""
     min_logprob: float | None = Field(default=-1.5, le=0)
-    """Escalate a step whose action holds a less likely token. Set, it overrides calibration."""
+    """Escalate if an action token's log-probability is lower. If set, it overrides calibration."""
     risky_tools: Annotated[list[str], _ONE_OR_MANY] = []
-    """Escalate a step that calls one of these."""
+    """Escalate a step that calls one of these tools."""
     escalate_after: str | None = None
     """Also escalate the step after a tool result in which this regular expression is found."""
     student_timeout_s: float = Field(default=30, gt=0)
-    """Escalate a step that takes longer."""
+    """Escalate a step if the student takes longer than this many seconds."""
     student_max_tokens: int = Field(default=512, ge=1)
-    """Tokens in a student's reply, unless the client asks for fewer."""
+    """The most tokens in a student's reply. A client may ask for fewer."""
     student_temperature: float | None = Field(default=0, ge=0)
-    """null takes the client's."""
-    keys_env: str = Field(default="REACTUNE_GATEWAY_KEYS", pattern=_VARIABLE)
-    """The variable that holds the keys that clients must send, separated by commas."""
-    admin_key_env: str = Field(default="REACTUNE_ADMIN_KEY", pattern=_VARIABLE)
-    """The variable that holds the key for switching. If it is empty, a client's key will do."""
+    """The student's temperature. With null, the client's temperature is used."""
+    keys_env: str = Field(default="REACTUNE_GATEWAY_KEYS", pattern=_VARIABLE_NAME)
+    """The environment variable that holds the keys that clients must send, separated by commas."""
+    admin_key_env: str = Field(default="REACTUNE_ADMIN_KEY", pattern=_VARIABLE_NAME)
+    """The environment variable with the key for switching. If it is empty, any client may."""
     max_body_mb: float = Field(default=32, gt=0)
-    """The largest request."""
+    """The size of the largest request that is accepted, in megabytes."""
     max_concurrency: int = Field(default=1024, ge=1)
-    """Requests in flight. One more gets a 503."""
+    """The most requests that may be open at once. Any more get status 503."""
     upstream_timeout_s: float = Field(default=600, gt=0)
-    """How long the teacher may stay silent."""
+    """How many seconds the teacher may send nothing before the request fails."""
     shutdown_s: int = Field(default=30, ge=0)
-    """How long open requests may take to finish once the gateway is told to stop."""
+    """How many seconds open requests get to finish once the gateway is told to stop."""
     alert_usd: Annotated[list[PositiveFloat], _ONE_OR_MANY] = []
-    """Raise an alert when the period's spend on the teacher passes each of these."""
+    """Raise an alert when the period's spend on the teacher passes each of these dollar amounts."""
     alert_url: BaseUrl | None = None
-    """Alerts are also posted here as JSON."""
+    """A URL to which each alert is also posted, as JSON."""
     cap_usd: float | None = Field(default=None, ge=0)
-    """Refuse requests for the teacher once the period's spend reaches this."""
+    """Refuse requests for the teacher once the period's spend reaches this many dollars."""
     period: Period = "day"
-    """When the spend starts again from zero, in UTC."""
+    """The period over which spend is counted: `day` or `month` in UTC, or `total`."""
 
     @field_validator("escalate_after")
     @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
+    def _check_pattern(cls, pattern: str | None) -> str | None:
         try:
             re.compile(pattern or "")
         except re.error as error:
-            raise ValueError(f"this is no regular expression ({error})") from None
+            raise ValueError(f"this is not a regular expression ({error})") from None
         return pattern

@@ -1,4 +1,4 @@
-"""What must outlive a restart: who answers, who did before, and the period's spend."""
+"""Stores what must outlive a restart: the current and earlier routes, and the period's spend."""
 
 from pathlib import Path
 from typing import Literal
@@ -7,43 +7,55 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from reactune_serve.base.atomic import write_text
 from reactune_serve.base.urls import BaseUrl
-from reactune_serve.base.versioned import (
-    read_versioned,
-)
+from reactune_serve.base.versioned import read_versioned
 from reactune_serve.gateway.settings import Mode
 
 FILE = "gateway-state.json"
 
 
 class Route(BaseModel):
+    """Who answers the gateway's requests."""
+
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     mode: Mode = "teacher"
+    """How requests are divided between the teacher and the students."""
     share: float = Field(default=0.1, ge=0, le=1)
-    """The student's share of runs in a canary."""
+    """The share of runs that go to the student in `canary` mode."""
     models: tuple[Path, ...] = ()
+    """The students' model folders."""
     replicas: tuple[BaseUrl, ...] = ()
-    """Empty stands for a server that the gateway starts."""
+    """The servers that run the students. If there are none, the gateway starts one."""
 
 
 class Spend(BaseModel):
+    """What the teacher has cost in one period."""
+
     period: str = ""
+    """The day or the month in UTC, or `total`."""
     usd: float = 0
+    """The spend in US dollars."""
     estimated_usd: float = 0
     """The part of `usd` for which the teacher reported no usage."""
 
 
 class State(BaseModel):
+    """What the gateway remembers across a restart."""
+
     version: Literal[1] = 1
     configured: Route
-    """What the config asked for at the last start."""
+    """The route that the config asked for at the last start."""
     routes: list[Route]
-    """Oldest first. The last is in force."""
+    """The routes that were used, with the oldest first. The last one is active."""
     spend: Spend = Spend()
+    """The spend of the latest period."""
 
     @classmethod
     def load(cls, folder: Path, configured: Route) -> "State":
-        """A switch stays in force across restarts, until the configured route itself changes."""
+        """Read the state in `folder`, or make a new one that starts on the `configured` route.
+
+        A switch stays active across restarts, until the configured route itself changes.
+        """
         if not (folder / FILE).exists():
             return cls(configured=configured, routes=[configured])
         fix = "Delete it to start from the configured mode and a spend of zero."
@@ -53,5 +65,6 @@ class State(BaseModel):
         return state
 
 
-def save(folder: Path, state_json: str) -> None:
+def write_state(folder: Path, state_json: str) -> None:
+    """Replace the state file in `folder`. Only its owner can read it."""
     write_text(folder / FILE, state_json + "\n", mode=0o600)

@@ -1,6 +1,8 @@
-"""A model's next-best replies: its own up to a close call, then the token that it nearly chose.
+"""Gets a model's next-best replies, for when its first reply repeats a call that has failed.
 
-A small model that is decoded greedily often answers an error with the same call. This needs vLLM.
+A small model that is decoded greedily often answers an error with the same call. A next-best
+reply copies the first one up to a token where the model nearly chose another, takes that other
+token, and lets the model continue from there. This needs vLLM.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -10,7 +12,9 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.replies import Reply
 
 SCORED: Json = {"logprobs": True, "top_logprobs": 2}
-"""What a request needs for its reply to have rivals."""
+"""The fields that make a server report the second likeliest token at each position."""
+
+_REPLACEMENT_CHARACTER = "\ufffd"
 
 
 async def second_guess(
@@ -20,15 +24,17 @@ async def second_guess(
     ask: Callable[[Json], Awaitable[Reply]],
     is_sound: Callable[[Reply], bool],
 ) -> Reply:
-    """The first sound one of `count` next-best replies, else `first`.
+    """Try `count` next-best replies. Returns the first that `is_sound` accepts, or else `first`.
 
-    Its scores are those of what follows the close call, since that token is unlikely by design.
+    The log-probabilities of a next-best reply cover only what follows the changed token, because
+    that token is unlikely by design.
     """
     for opening in openings(first.logprobs, first.top_logprobs, count):
-        rest = await ask(continuing(request, opening))
-        content = opening + (rest.message.get("content") or "")
-        if is_sound(other := replace(rest, message=rest.message | {"content": content})):
-            return other
+        continuation = await ask(continuing(request, opening))
+        content = opening + (continuation.message.get("content") or "")
+        candidate = replace(continuation, message=continuation.message | {"content": content})
+        if is_sound(candidate):
+            return candidate
     return first
 
 
@@ -37,22 +43,31 @@ def openings(
     top_logprobs: Sequence[tuple[str, float] | None],
     count: int,
 ) -> list[str]:
-    """The starts of `count` other replies, the likeliest first."""
-    found, said = [], ""
-    for (token, score), rival in zip(tokens, top_logprobs, strict=False):
-        whole = rival and "\ufffd" not in said + rival[0]  # A token may be half of a character.
-        if rival and whole and rival[0].strip() and "<|" not in rival[0]:
-            found.append((score - rival[1], said + rival[0]))
-        said += token
-    return [opening for _, opening in sorted(found)[:count]]
+    """Return the starts of up to `count` other replies, with the likeliest first."""
+    candidates: list[tuple[float, str]] = []
+    prefix = ""
+    for (token, logprob), alternative in zip(tokens, top_logprobs, strict=False):
+        if alternative:
+            other_token, other_logprob = alternative
+            if _can_continue_from(prefix, other_token):
+                candidates.append((logprob - other_logprob, prefix + other_token))
+        prefix += token
+    return [opening for _, opening in sorted(candidates)[:count]]
 
 
 def continuing(request: Json, opening: str) -> Json:
-    """The request for what follows `opening`."""
+    """Return a request that asks the model to continue a reply that starts with `opening`."""
     messages = [*request["messages"], {"role": "assistant", "content": opening}]
-    plain = {key: value for key, value in request.items() if key != "top_logprobs"}
-    return plain | {
+    fields = {key: value for key, value in request.items() if key != "top_logprobs"}
+    return fields | {
         "messages": messages,
         "continue_final_message": True,
         "add_generation_prompt": False,
     }
+
+
+def _can_continue_from(prefix: str, token: str) -> bool:
+    if _REPLACEMENT_CHARACTER in prefix + token:  # A token may be half of a character.
+        return False
+    is_blank, is_control_token = not token.strip(), "<|" in token
+    return not is_blank and not is_control_token

@@ -1,4 +1,4 @@
-"""The tokens that a request used."""
+"""Reads and adds up the tokens that requests used."""
 
 from collections.abc import Iterable
 
@@ -13,18 +13,20 @@ class Usage(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     prompt_tokens: int
+    """The number of tokens that were sent to the model."""
     completion_tokens: int
+    """The number of tokens that the model wrote."""
     cached_tokens: int = 0
-    """The part of the prompt that the provider had cached."""
+    """How many of the prompt's tokens the provider had cached."""
 
     @property
     def total_tokens(self) -> int:
-        """The prompt and the reply together."""
+        """The number of tokens in the prompt and the reply together."""
         return self.prompt_tokens + self.completion_tokens
 
 
 def read_usage(usage: Json) -> Usage | None:
-    """Read the `usage` field of a reply. None if it holds no believable counts."""
+    """Read the `usage` field of a reply. Returns None if it holds no believable counts."""
     prompt = usage.get("prompt_tokens", usage.get("input_tokens"))
     completion = usage.get("completion_tokens", usage.get("output_tokens"))
     if type(prompt) is not int or type(completion) is not int or prompt <= 0 or completion < 0:
@@ -36,7 +38,7 @@ def read_usage(usage: Json) -> Usage | None:
 
 
 def total_usage(usages: Iterable[Usage | None]) -> Usage | None:
-    """The sum, or None if any part is unknown."""
+    """Add up several usages. Returns None if any of them is unknown."""
     total = Usage(prompt_tokens=0, completion_tokens=0)
     for usage in usages:
         if usage is None:

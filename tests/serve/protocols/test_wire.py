@@ -4,8 +4,8 @@ import reactune
 from provider import delta
 from reactune.prompts.clients import Client
 from reactune.prompts.scratchpads import scratchpad_start
-from reactune_serve.gateway.spending import estimate
 from reactune_serve.protocols.replies import read_reply
+from reactune_serve.protocols.tokens import estimate
 
 
 def part(name=None, arguments="", **fields):
