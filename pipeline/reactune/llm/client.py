@@ -1,13 +1,9 @@
 """A client for any OpenAI-compatible chat endpoint, and the only layer that retries."""
 
-import asyncio
 import json
-import random
 import re
-import time
-from collections.abc import Callable
 from dataclasses import replace
-from email.utils import parsedate_to_datetime
+from functools import partial
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -15,6 +11,7 @@ import httpx2
 
 from reactune.dialects.base import message_text
 from reactune.llm.quirks import Quirks
+from reactune.llm.retries import OnRetry, TransientError, parse_retry_after, with_retries
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import read_key, scrub
@@ -25,6 +22,7 @@ from reactune_serve.protocols.usage import Usage, total_usage
 TASK_HEADER = "X-Reactune-Task"
 
 _MAX_ADAPTATIONS = 8
+_TRANSIENT_STATUSES = (408, 409, 429)  # Every 5xx is retried too.
 _QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credit)|exceeded your current quota|credit balance|arrear"
     r"|billing[_ ]hard|余额不足|欠费",
@@ -103,7 +101,7 @@ class Endpoint:
         return [self.base_url, await self.model_name(), self._key]
 
     async def complete(
-        self, request: Json, task_id: str = "", on_retry: Callable[[float], None] = lambda _: None
+        self, request: Json, task_id: str = "", on_retry: OnRetry = lambda _: None
     ) -> Reply:
         """Send a chat request. `on_retry` is told the seconds that each failed try cost."""
         request = {"model": await self.model_name(), **request}
@@ -140,44 +138,43 @@ class Endpoint:
         return replace(reply, message=message, request=body)
 
     async def _send(
-        self,
-        method: str,
-        path: str,
-        body: Json | None,
-        headers: Json,
-        on_retry: Callable[[float], None],
+        self, method: str, path: str, body: Json | None, headers: Json, on_retry: OnRetry
     ) -> httpx2.Response:
-        """Return a success or a rejection of the request itself; retry or raise the rest."""
-        for attempt in range(self._retries + 1):
-            started = time.monotonic()
-            wait = min(0.5 * 2**attempt * random.uniform(0.75, 1.25), self._max_wait_s)
-            failure: Exception
-            try:
-                url = self.base_url + path
-                response = await self._http.request(method, url, json=body, headers=headers)
-            except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-                failure = EndpointError(
-                    f"Cannot reach {self.base_url} ({error or 'timed out'}). "
-                    "Check that the server is running and that the base URL is right."
-                )
-            except httpx2.HTTPError as error:
-                failure = RequestError(scrub(f"{type(error).__name__}: {error}"))
-            else:
-                self._raise_if_hopeless(response)
-                if response.status_code < 500 and response.status_code not in (408, 409, 429):
-                    return response
-                failure = RequestError(f"HTTP {response.status_code}: {_error(response)[1]}")
-                wait = _retry_after(response) or wait
-                if wait > self._max_wait_s:
-                    other = ", or raise teacher.max_wait_s" if self._section == "teacher" else ""
-                    raise EndpointError(
-                        f"{self.base_url} asks for a wait of {wait:.0f} seconds. "
-                        f"Run again after that{other}."
-                    )
-            if attempt < self._retries:
-                on_retry(time.monotonic() - started + wait)
-                await asyncio.sleep(wait)
-        raise failure
+        """Return a success, or a rejection of the request itself. Retry or raise anything else."""
+        attempt = partial(self._send_once, method, path, body, headers)
+        return await with_retries(attempt, self._retries, self._max_wait_s, on_retry)
+
+    async def _send_once(
+        self, method: str, path: str, body: Json | None, headers: Json
+    ) -> httpx2.Response:
+        """Make one attempt. Raise `TransientError` if another attempt may succeed."""
+        url = self.base_url + path
+        try:
+            response = await self._http.request(method, url, json=body, headers=headers)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            message = (
+                f"Cannot reach {self.base_url} ({error or 'timed out'}). "
+                "Check that the server is running and that the base URL is right."
+            )
+            raise TransientError(EndpointError(message)) from None
+        except httpx2.HTTPError as error:
+            message = scrub(f"{type(error).__name__}: {error}")
+            raise TransientError(RequestError(message)) from None
+        self._raise_if_hopeless(response)
+        if response.status_code < 500 and response.status_code not in _TRANSIENT_STATUSES:
+            return response
+        failure = RequestError(f"HTTP {response.status_code}: {_error(response)[1]}")
+        raise TransientError(failure, self._requested_wait(response))
+
+    def _requested_wait(self, response: httpx2.Response) -> float | None:
+        """Return the seconds in `Retry-After`. Raise `EndpointError` if that is too long."""
+        seconds = parse_retry_after(response.headers.get("retry-after", ""))
+        if not seconds or seconds <= self._max_wait_s:
+            return seconds
+        fix = "Run again after that"
+        if self._section == "teacher":
+            fix += ", or raise teacher.max_wait_s"
+        raise EndpointError(f"{self.base_url} asks for a wait of {seconds:.0f} seconds. {fix}.")
 
     def _raise_if_hopeless(self, response: httpx2.Response) -> None:
         status = response.status_code
@@ -223,13 +220,3 @@ def _error(response: httpx2.Response) -> tuple[str | None, str]:
     fields = error if isinstance(error, dict) else {"message": error}
     text = str(fields.get("message") or scrub(response.text))
     return fields.get("param"), " ".join(text.split())[:300]
-
-
-def _retry_after(response: httpx2.Response) -> float | None:
-    header = response.headers.get("retry-after", "").strip()
-    if re.fullmatch(r"\d+(\.\d+)?", header):
-        return float(header)
-    try:
-        return max(0.0, parsedate_to_datetime(header).timestamp() - time.time())
-    except ValueError:
-        return None

@@ -61,10 +61,10 @@ def test_missing_usage_is_unknown(teacher):
 
 def test_retry_after_is_honoured(teacher):
     teacher.script = [failure(429, "Slow down.", {"Retry-After": "1.5"})]
-    on_retry = []
-    assert complete(teacher, on_retry=on_retry.append, max_wait_s=2).usage
-    assert len(on_retry) == 1
-    assert on_retry[0] >= 1.5
+    seconds_lost = []
+    assert complete(teacher, on_retry=seconds_lost.append, max_wait_s=2).usage
+    assert len(seconds_lost) == 1
+    assert seconds_lost[0] >= 1.5
 
 
 def test_passing_failures_are_retried_a_bounded_number_of_times(teacher):
