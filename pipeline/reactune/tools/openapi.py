@@ -6,8 +6,6 @@ from collections.abc import Collection, Iterator
 from functools import cache
 from itertools import count
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
 
 import yaml
 
@@ -16,6 +14,7 @@ from reactune.dialects.messages import UNREADABLE
 from reactune.dialects.schemas import read_tools
 from reactune.store.text import read_text
 from reactune.tools.http import HttpTool, Place
+from reactune.tools.references import expand_references
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
@@ -23,10 +22,8 @@ from reactune_serve.base.secrets import read_key
 
 _METHODS = ("get", "post", "put", "patch", "delete")
 _SAFE_PATH = re.compile(r"(?:/(?!\.\.?(?:/|$))[^/?#\\%]*)+")
-_NOISE = ("title", "example", "examples", "xml", "discriminator", "externalDocs", "nullable")
 _OF_A_PARAMETER = ("name", "in", "required", "collectionFormat", "allowEmptyValue")
 _SEPARATORS = {"csv": ",", "ssv": " ", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
-_MAX_REFERENCES = 4
 
 
 class _UnsupportedError(ValueError):
@@ -90,9 +87,9 @@ def _tool(name: str, service: OpenApiSettings, document: Json, route: str, metho
     item = document["paths"][route]
     operation = item[method]
     given = [*item.get("parameters", ()), *operation.get("parameters", ())]
-    parameters = {(p["in"], p["name"]): p for p in _resolved(given, document)}
+    parameters = {(p["in"], p["name"]): p for p in expand_references(given, document)}
     properties, places, required = Json(), dict[str, Place](), list[str]()
-    body = _resolved(operation.get("requestBody", {}), document)
+    body = expand_references(operation.get("requestBody", {}), document)
     for (where, key), each in parameters.items():
         is_key = service.api_key_env and key.lower() == service.api_key_header.lower()
         if where == "header" and each.get("required") and not is_key:
@@ -157,39 +154,3 @@ def _separator(parameter: Json) -> str | None:
         return _SEPARATORS.get(parameter.get("collectionFormat", "csv"))
     style = parameter.get("style", "form")
     return None if parameter.get("explode", style == "form") else _SEPARATORS.get(style, ",")
-
-
-def _resolved(value: Any, document: Json, inside: tuple[str, ...] = ()) -> Any:
-    """With the file's own references written out. Nothing is fetched."""
-    if isinstance(value, list):
-        return [_resolved(item, document, inside) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if isinstance(reference := value.get("$ref"), str):
-        if not reference.startswith("#/"):
-            raise ValueError(f"{reference} is outside the file")
-        if reference in inside or len(inside) >= _MAX_REFERENCES:
-            return {}
-        target: Any = document
-        for key in unquote(reference[2:]).split("/"):
-            target = target[key.replace("~1", "/").replace("~0", "~")]
-        rest = {key: item for key, item in value.items() if key != "$ref"}
-        return _resolved(target | rest, document, (*inside, reference))
-    plain = {
-        key: {name: _resolved(field, document, inside) for name, field in item.items()}
-        if key == "properties"
-        else _resolved(item, document, inside)
-        for key, item in value.items()
-        if key not in _NOISE
-    }
-    if value.get("nullable") and isinstance(plain.get("type"), str):
-        plain["type"] = [plain["type"], "null"]
-    for part in plain.pop("allOf", ()):  # How a class extends another.
-        fields = part.get("properties", {}) | plain.get("properties", {})
-        required = [*part.get("required", ()), *plain.get("required", ())]
-        plain = (
-            part
-            | plain
-            | ({"properties": fields, "required": [*dict.fromkeys(required)]} if fields else {})
-        )
-    return plain
