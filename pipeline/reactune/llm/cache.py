@@ -1,4 +1,9 @@
-"""The cache itself: replies in SQLite, by a hash of everything that shaped them."""
+"""Stores a model's replies in SQLite, under a hash of everything that shaped them.
+
+Steps are cached, not answers. So tools still run, and a new tool result makes a new request.
+
+With `cache.vector`, a request also matches one that differs only in the wording of its question.
+"""
 
 import hashlib
 import json
@@ -30,58 +35,64 @@ create table if not exists replies (
 create index if not exists replies_by_topic on replies (topic);
 create index if not exists replies_by_age on replies (at)
 """
-_LONGEST_QUESTION, _CANDIDATES, _TIDY_EVERY = 500, 8, 100
+_MAX_QUESTION_CHARS = 500
+_MAX_CANDIDATES = 8
+_WRITES_PER_EVICTION = 100
 
 
-class _Request(NamedTuple):
+class _Lookup(NamedTuple):
+    """The values by which a request is stored and found."""
+
     key: str
-    topic: str | None
-    """Equal for requests that differ only in their question's wording."""
+    topic: str | None = None
+    """A hash that is equal for requests that differ only in the wording of their question."""
+    question: str = ""
+
+
+class _Entry(NamedTuple):
+    """A stored reply, as JSON text, with the key and the question of its request."""
+
+    key: str
     question: str
+    reply: str
 
 
 class ReplyCache:
-    """`scope` is whatever else must be the same: the endpoint, the API key, the other fields."""
+    """Stores and finds replies to chat requests. Threads may share it.
+
+    `scope` is everything besides the messages and tools that must be equal for a match: the
+    endpoint, the API key and the request's other fields.
+    """
 
     def __init__(self, settings: CacheSettings, path: Path) -> None:
-        self._settings, self._lock, self._writes = settings, threading.Lock(), 0
+        self._settings = settings
+        self._lock = threading.Lock()
+        self._writes = 0
         self._database = open_database(path, _SCHEMA)
         if settings.vector:
-            embed(settings.model, [""], queries=True)  # No request should wait for the model.
+            embed(settings.model, [""], queries=True)  # No request should wait for it to load.
 
     def get(self, scope: object, chat: Json) -> tuple[Json, str] | None:
-        """The reply, and whether it matched as `exact` or by `vector`."""
-        asked, since = self._read(scope, chat), time.time() - self._settings.ttl_s
-        rows = []
-        with self._guarded() as database:
-            rows = database.execute(
-                "select key, question, reply from replies where (key = ? or topic = ?) and at > ?"
-                " order by key = ? desc, at desc limit ?",
-                (asked.key, asked.topic, since, asked.key, _CANDIDATES),
-            ).fetchall()
-        if rows and rows[0][0] == asked.key:
-            return json.loads(rows[0][2]), "exact"
-        ignored = self._settings.ignore
-        rows = [
-            row for row in rows if readings(row[1], ignored) & readings(asked.question, ignored)
-        ]
-        if not rows:
-            return None
-        texts = [asked.question, *(row[1] for row in rows)]
-        vectors = embed(self._settings.model, texts, queries=True)
-        cosines = vectors[1:] @ vectors[0]
-        close = cosines.max() >= self._settings.similarity
-        return (json.loads(rows[int(cosines.argmax())][2]), "vector") if close else None
+        """Return the stored reply and how it matched, `exact` or `vector`, or None on a miss."""
+        lookup = self._make_lookup(scope, chat)
+        candidates = self._find_candidates(lookup)
+        if candidates and candidates[0].key == lookup.key:
+            return json.loads(candidates[0].reply), "exact"
+        if entry := self._closest_rewording(lookup.question, candidates):
+            return json.loads(entry.reply), "vector"
+        return None
 
     def put(self, scope: object, chat: Json, reply: Json) -> None:
-        asked, text = self._read(scope, chat), json.dumps(reply)
-        if scrub(text + asked.question) != text + asked.question:
-            return  # No key reaches the disk.
-        with self._guarded() as database:
-            database.execute(
-                "insert or replace into replies values (?, ?, ?, ?, ?)", (*asked, text, time.time())
-            )
-            if not self._writes % _TIDY_EVERY:
+        """Store a reply, unless it or its question holds an API key."""
+        lookup = self._make_lookup(scope, chat)
+        reply_text = json.dumps(reply)
+        stored_text = reply_text + lookup.question
+        if scrub(stored_text) != stored_text:
+            return
+        with self._transaction() as database:
+            row = (*lookup, reply_text, time.time())
+            database.execute("insert or replace into replies values (?, ?, ?, ?, ?)", row)
+            if self._writes % _WRITES_PER_EVICTION == 0:
                 database.execute(
                     "delete from replies where at < ? or key in"
                     " (select key from replies order by at desc limit -1 offset ?)",
@@ -90,37 +101,73 @@ class ReplyCache:
             self._writes += 1
 
     @contextmanager
-    def _guarded(self) -> Iterator[sqlite3.Connection]:
-        """A cache that fails, as on a full disk, only misses."""
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        """Lock the database and hide its errors: a failure, such as a full disk, is only a miss."""
         with self._lock, suppress(sqlite3.Error, UnicodeError), self._database:
             yield self._database
 
-    def _read(self, scope: object, chat: Json) -> _Request:
+    def _find_candidates(self, lookup: _Lookup) -> list[_Entry]:
+        """Return the unexpired entries: the exact match first, then the newest of the topic."""
+        oldest = time.time() - self._settings.ttl_s
+        rows = []
+        with self._transaction() as database:
+            rows = database.execute(
+                "select key, question, reply from replies where (key = ? or topic = ?) and at > ?"
+                " order by key = ? desc, at desc limit ?",
+                (lookup.key, lookup.topic, oldest, lookup.key, _MAX_CANDIDATES),
+            ).fetchall()
+        return [_Entry(*row) for row in rows]
+
+    def _closest_rewording(self, question: str, candidates: list[_Entry]) -> _Entry | None:
+        """Return the entry with the same terms whose embedding is closest, if close enough."""
+        ignored = self._settings.ignore
+        rewordings = [
+            entry
+            for entry in candidates
+            if readings(entry.question, ignored) & readings(question, ignored)
+        ]
+        if not rewordings:
+            return None
+        texts = [question, *(entry.question for entry in rewordings)]
+        vectors = embed(self._settings.model, texts, queries=True)
+        cosines = vectors[1:] @ vectors[0]
+        if cosines.max() >= self._settings.similarity:
+            return rewordings[int(cosines.argmax())]
+        return None
+
+    def _make_lookup(self, scope: object, chat: Json) -> _Lookup:
+        """Hash a request. It has a topic only if the vector cache can match its question."""
         messages = with_numbered_calls(chat["messages"])
         key = _digest([scope, chat["tools"], messages])
-        at = _question_at(messages) if self._settings.vector else None
-        if at is None:
-            return _Request(key, None, "")
-        text = messages[at]["content"]
-        start = find_head(messages[:at], text)[0]
+        if not self._settings.vector:
+            return _Lookup(key)
+        position = _find_question(messages)
+        if position is None:
+            return _Lookup(key)
+        # One message may hold the prompt, then the question, then the steps so far.
+        text = messages[position]["content"]
+        start = find_head(messages[:position], text)[0]
         end = start + scratchpad_start(text[start:])
-        if end - start > _LONGEST_QUESTION:
-            return _Request(key, None, "")
-        terms = sorted(min(readings(text[start:end], self._settings.ignore)))
-        rest = [*messages[:at], text[:start], text[end:], *messages[at + 1 :]]
+        if end - start > _MAX_QUESTION_CHARS:
+            return _Lookup(key)
+        question = text[start:end]
+        terms = sorted(min(readings(question, self._settings.ignore)))
+        rest = [*messages[:position], text[:start], text[end:], *messages[position + 1 :]]
         topic = _digest([scope, chat["tools"], rest, terms]) if terms else None
-        return _Request(key, topic, text[start:end].strip())
+        return _Lookup(key, topic, question.strip())
 
 
-def _question_at(messages: list[Json]) -> int | None:
-    """The user's last message that is no tool's result."""
+def _find_question(messages: list[Json]) -> int | None:
+    """Return the position of the last user message that is not a tool's result."""
     dialect = detect_dialect(messages)
-    for at in reversed(range(len(messages))):
-        before = messages[at - 1] if at and messages[at - 1]["role"] == "assistant" else None
-        if messages[at]["role"] == "user" and (
-            not before or finishing(dialect.parse(before, None)).answer is not None
-        ):
-            return at
+    for position in reversed(range(len(messages))):
+        if messages[position]["role"] != "user":
+            continue
+        if position == 0 or messages[position - 1]["role"] != "assistant":
+            return position
+        previous_step = finishing(dialect.parse(messages[position - 1], None))
+        if previous_step.answer is not None:
+            return position
     return None
 
 

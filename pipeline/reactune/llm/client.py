@@ -1,10 +1,10 @@
-"""A client for any OpenAI-compatible chat endpoint, and the only layer that retries."""
+"""A client for any OpenAI-compatible chat endpoint. No layer above it retries a request."""
 
 import json
 import re
 from dataclasses import replace
 from functools import partial
-from typing import Any, Self
+from typing import Self
 from urllib.parse import quote
 
 import httpx2
@@ -22,21 +22,27 @@ from reactune_serve.protocols.usage import Usage, total_usage
 TASK_HEADER = "X-Reactune-Task"
 
 _MAX_ADAPTATIONS = 8
+_MAX_ERROR_CHARS = 300
+_CONNECT_TIMEOUT_S = 10
+_KEEPALIVE_S = 2
 _TRANSIENT_STATUSES = (408, 409, 429)  # Every 5xx is retried too.
-_QUOTA = re.compile(
+_OUT_OF_QUOTA = re.compile(
     r"insufficient[_ ](quota|balance|credit)|exceeded your current quota|credit balance|arrear"
     r"|billing[_ ]hard|余额不足|欠费",
     re.IGNORECASE,
 )
-_CONTEXT = re.compile(r"context[_ ](length|window)|maximum model length|prompt is too long", re.I)
+_CONTEXT_FULL = re.compile(
+    r"context[_ ](length|window)|maximum model length|prompt is too long", re.IGNORECASE
+)
+_API_KEY = re.compile("api[ _]key", re.IGNORECASE)
 
 
 class EndpointError(InputError):
-    """No request can succeed until the user mends something."""
+    """No request can succeed until the user fixes something, such as the key or the URL."""
 
 
 class RequestError(Exception):
-    """This request failed; others may not."""
+    """This request failed, but other requests may succeed."""
 
 
 class RejectedError(RequestError):
@@ -48,7 +54,11 @@ class ContextFullError(RejectedError):
 
 
 class Endpoint:
-    """One model behind a base URL. Use it as an async context manager."""
+    """Sends chat requests to one model at a base URL. Use it as an async context manager.
+
+    `thinking` declares a reasoning model, which is never sent `stop`. `section` is the part of the
+    config that error messages tell the user to fix.
+    """
 
     def __init__(
         self,
@@ -63,17 +73,20 @@ class Endpoint:
         transport: httpx2.AsyncBaseTransport | None = None,
         section: str = "teacher",
     ) -> None:
-        """`section` is where a message tells the user to mend the config."""
         self._section = section
         self.base_url = base_url.rstrip("/").removesuffix("/chat/completions")
         self.model = model
-        self._key_env, self._retries, self._max_wait_s = api_key_env, retries, max_wait_s
+        self._retries = retries
+        self._max_wait_s = max_wait_s
+        self._key_env = api_key_env
         self._key = read_key(api_key_env) if api_key_env else None
-        self._quirks = Quirks(dropped={"stop"} if thinking else set())
+        self._quirks = Quirks()
+        if thinking:
+            self._quirks.dropped.add("stop")
         self._http = httpx2.AsyncClient(
             headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=httpx2.Timeout(request_timeout_s, connect=10),
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
+            timeout=httpx2.Timeout(request_timeout_s, connect=_CONNECT_TIMEOUT_S),
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=_KEEPALIVE_S),
             trust_env=not is_loopback_url(base_url),
             transport=transport,
         )
@@ -85,56 +98,63 @@ class Endpoint:
         await self._http.aclose()
 
     async def model_name(self) -> str:
-        """The model that was named, else the only one that the endpoint lists."""
+        """Return the model's name. If none was set, use the only model that the endpoint lists."""
         if self.model is None:
             response = await self._send("GET", "/models", None, {}, lambda _: None)
-            listed = _json(response).get("data") or []
-            if len(listed) != 1:
+            models = _read_json(response).get("data") or []
+            if len(models) != 1:
                 raise EndpointError(
-                    f"Set {self._section}.model: {self.base_url} lists {len(listed)} models."
+                    f"Set {self._section}.model: {self.base_url} lists {len(models)} models."
                 )
-            self.model = str(listed[0]["id"])
+            self.model = str(models[0]["id"])
         return self.model
 
     async def identity(self) -> list[str | None]:
-        """Who answers, and who asks. It holds the key, so only its hash may be stored."""
+        """Return the URL, the model and the API key. Because of the key, store only its hash."""
         return [self.base_url, await self.model_name(), self._key]
 
     async def complete(
         self, request: Json, task_id: str = "", on_retry: OnRetry = lambda _: None
     ) -> Reply:
-        """Send a chat request. `on_retry` is told the seconds that each failed try cost."""
+        """Send a chat request and return the reply, which holds the request as it was sent.
+
+        If the server rejects a parameter, the request is adapted and sent again. `on_retry` gets
+        the seconds that each failed attempt and its wait cost.
+        """
         request = {"model": await self.model_name(), **request}
-        wasted: list[Usage | None] = []
+        headers = {TASK_HEADER: quote(task_id)} if task_id else {}
+        discarded_usage: list[Usage | None] = []
         for _ in range(_MAX_ADAPTATIONS):
             body = self._quirks.apply(request)
-            headers = {TASK_HEADER: quote(task_id)} if task_id else {}
             response = await self._send("POST", "/chat/completions", body, headers, on_retry)
             if response.is_success:
-                reply = self._read(body, response)
-                stopped_in_thought = "stop" in body and "stop" in self._quirks.dropped
-                if stopped_in_thought and not _said_something(reply.message):
-                    wasted.append(reply.usage)
+                reply = self._read_reply(body, response)
+                may_have_stopped_in_reasoning = "stop" in body and "stop" in self._quirks.dropped
+                if may_have_stopped_in_reasoning and not _has_output(reply.message):
+                    discarded_usage.append(reply.usage)
                     continue
-                return replace(reply, usage=total_usage([*wasted, reply.usage]))
-            param, text = _error(response)
-            if _CONTEXT.search(response.text):
+                return replace(reply, usage=total_usage([*discarded_usage, reply.usage]))
+            text = _error_text(response)
+            if _CONTEXT_FULL.search(response.text):
                 raise ContextFullError(text)
-            self._quirks.learn_from_rejection(body, param, text)
-            if self._quirks.apply(request) == body:
+            self._quirks.learn_from_rejection(body, _error_fields(response).get("param"), text)
+            if self._quirks.apply(request) == body:  # There is nothing new to try.
                 break
-        raise RejectedError(f"HTTP {response.status_code}: {_error(response)[1]}")
+        raise RejectedError(f"HTTP {response.status_code}: {_error_text(response)}")
 
-    def _read(self, body: Json, response: httpx2.Response) -> Reply:
-        payload = _json(response)
+    def _read_reply(self, body: Json, response: httpx2.Response) -> Reply:
+        """Read a successful response to `body`, and learn from it whether the model reasons."""
+        payload = _read_json(response)
         try:
             choice = payload["choices"][0]
-            message, usage = dict(choice["message"]), dict(payload.get("usage") or {})
-            read = read_reply(payload)
+            message = dict(choice["message"])
+            usage = dict(payload.get("usage") or {})
+            reply = read_reply(payload)
         except (LookupError, TypeError, ValueError):
-            raise RequestError(f"the reply is no chat completion: {_error(response)[1]}") from None
+            text = _error_text(response)
+            raise RequestError(f"the reply is no chat completion: {text}") from None
         self._quirks.learn_from_reply(message, usage)
-        reply = read or Reply(message, choice.get("finish_reason"))
+        reply = reply or Reply(message, choice.get("finish_reason"))
         return replace(reply, message=message, request=body)
 
     async def _send(
@@ -160,10 +180,10 @@ class Endpoint:
         except httpx2.HTTPError as error:
             message = scrub(f"{type(error).__name__}: {error}")
             raise TransientError(RequestError(message)) from None
-        self._raise_if_hopeless(response)
+        self._raise_if_fatal(response)
         if response.status_code < 500 and response.status_code not in _TRANSIENT_STATUSES:
             return response
-        failure = RequestError(f"HTTP {response.status_code}: {_error(response)[1]}")
+        failure = RequestError(f"HTTP {response.status_code}: {_error_text(response)}")
         raise TransientError(failure, self._requested_wait(response))
 
     def _requested_wait(self, response: httpx2.Response) -> float | None:
@@ -176,47 +196,64 @@ class Endpoint:
             fix += ", or raise teacher.max_wait_s"
         raise EndpointError(f"{self.base_url} asks for a wait of {seconds:.0f} seconds. {fix}.")
 
-    def _raise_if_hopeless(self, response: httpx2.Response) -> None:
-        status = response.status_code
+    def _raise_if_fatal(self, response: httpx2.Response) -> None:
+        """Raise `EndpointError` if the response shows that every request will fail."""
         if response.is_success:
             return
-        text = _error(response)[1]
-        if status == 402 or (status < 500 and _QUOTA.search(response.text)):
+        status = response.status_code
+        text = _error_text(response)
+        if status == 402 or (status < 500 and _OUT_OF_QUOTA.search(response.text)):
             fix = "The quota is used up. Add credit and run again."
-        elif status in (401, 403) or (status == 400 and re.search("api[ _]key", text, re.I)):
-            variable = f"${self._key_env}" if self._key_env else "the variable in api_key_env"
-            fix = (
-                f"Check the API key in {variable}."
-                if self._key
-                else f"Put an API key in {variable}."
-            )
+        elif status in (401, 403) or (status == 400 and _API_KEY.search(text)):
+            fix = self._key_advice()
         elif status in (404, 405) or response.is_redirect:
             fix = "Check the model's name, and the base URL, which usually ends in /v1."
         else:
             return
         raise EndpointError(f"{self.base_url} answered HTTP {status} ({text}). {fix}")
 
+    def _key_advice(self) -> str:
+        variable = f"${self._key_env}" if self._key_env else "the variable in api_key_env"
+        if self._key:
+            return f"Check the API key in {variable}."
+        return f"Put an API key in {variable}."
 
-def _said_something(message: Json) -> bool:
+
+def _has_output(message: Json) -> bool:
+    """Return whether a message has a call, or text that does not end inside its reasoning."""
+    if message.get("tool_calls"):
+        return True
     text = message_text(message)
-    unclosed = "<think>" in text and "</think>" not in text
-    return bool(message.get("tool_calls") or (text.strip() and not unclosed))
+    if "<think>" in text and "</think>" not in text:
+        return False
+    return bool(text.strip())
 
 
-def _json(response: httpx2.Response) -> Json:
+def _read_json(response: httpx2.Response) -> Json:
+    """Return the response's JSON object without any API key, or `{}` if it has no object."""
     try:
         payload = json.loads(scrub(response.text))
-        # Half of a surrogate pair, from a reply cut inside an emoji, could not be stored.
+        # A reply cut inside an emoji has half of a surrogate pair, which could not be stored.
         payload = json.loads(json.dumps(payload, ensure_ascii=False).encode(errors="replace"))
     except ValueError:
         return {}
-    payload = payload[0] if isinstance(payload, list) and payload else payload
-    return payload if isinstance(payload, dict) else {}
+    if isinstance(payload, list) and payload:  # Some providers wrap the object in a list.
+        payload = payload[0]
+    if isinstance(payload, dict):
+        return payload
+    return {}
 
 
-def _error(response: httpx2.Response) -> tuple[str | None, str]:
-    payload = _json(response)
-    error: Any = payload.get("error", payload)
-    fields = error if isinstance(error, dict) else {"message": error}
-    text = str(fields.get("message") or scrub(response.text))
-    return fields.get("param"), " ".join(text.split())[:300]
+def _error_fields(response: httpx2.Response) -> Json:
+    """Return the fields of an error response, such as `message` and `param`."""
+    payload = _read_json(response)
+    error = payload.get("error", payload)
+    if isinstance(error, dict):
+        return error
+    return {"message": error}
+
+
+def _error_text(response: httpx2.Response) -> str:
+    """Return an error response's message as one short line."""
+    text = str(_error_fields(response).get("message") or scrub(response.text))
+    return " ".join(text.split())[:_MAX_ERROR_CHARS]

@@ -1,4 +1,4 @@
-"""The teacher's prices: the user's own, or those that the genai-prices package ships."""
+"""Prices the teacher's tokens, at the user's own prices or those of the genai-prices package."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,17 +19,17 @@ class PriceList:
 
     settings: CostSettings
     base_url: str | None
-    """Where the teacher is. A known provider there has its own list prices."""
+    """The teacher's URL. If it belongs to a known provider, that provider's prices apply."""
     teacher_model: str | None
 
     @classmethod
     def of(cls, config: Config) -> "PriceList":
-        """The prices of the teacher that Reactune's own loop asks."""
+        """Return the prices of the teacher that Reactune's own loop uses."""
         url = config.teacher.base_url or config.gateway.upstream
         return cls(config.cost, url, config.teacher.model)
 
     def teacher_usd(self, model: str, usage: Usage) -> float:
-        """The cost of a teacher's reply. Raises `NoPriceError` if it has no known price."""
+        """Return the cost of a teacher's reply. Raise `NoPriceError` if it has no known price."""
         name = self.settings.priced_as or model
         price = self.usd(name, usage)
         if price is None:
@@ -37,7 +37,7 @@ class PriceList:
         return price
 
     def usd(self, model: str, usage: Usage) -> float | None:
-        """The cost of any model's reply, or None if it has no known price."""
+        """Return the cost of any model's reply, or None if it has no known price."""
         if self.settings.teacher_usd:
             return _at_own_prices(self.settings.teacher_usd, usage)
         import genai_prices  # Its data takes a while to load.
@@ -57,7 +57,9 @@ class PriceList:
 
 
 def _at_own_prices(per_million: list[float], usage: Usage) -> float:
-    prompt, reply, *rest = per_million
-    cached = rest[0] if rest else prompt
-    fresh = usage.prompt_tokens - usage.cached_tokens
-    return (fresh * prompt + usage.cached_tokens * cached + usage.completion_tokens * reply) / 1e6
+    """Apply prices for a million prompt, reply and, optionally, cached prompt tokens."""
+    prompt_price, reply_price, *optional = per_million
+    cached_price = optional[0] if optional else prompt_price
+    uncached_tokens = usage.prompt_tokens - usage.cached_tokens
+    prompt_cost = uncached_tokens * prompt_price + usage.cached_tokens * cached_price
+    return (prompt_cost + usage.completion_tokens * reply_price) / 1e6

@@ -1,6 +1,6 @@
-"""What one endpoint has shown that it rejects or needs.
+"""Adapts requests to the parameters and fields that one endpoint rejects or needs.
 
-Lists of model names go stale with every release, so each of these is learnt from a response.
+Lists of model names go stale with every release, so each quirk is learnt from a response.
 """
 
 import re
@@ -15,12 +15,16 @@ _PROVIDER_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")
 
 @dataclass
 class Quirks:
+    """Remembers how requests must change for one endpoint to accept them."""
+
     dropped: set[str] = field(default_factory=set)
+    """The parameters that are left out of every request."""
     renames_max_tokens: bool = False
     wants_reasoning: bool | None = None
-    """Whether every assistant message must carry `reasoning_content`, or none may."""
+    """True if every assistant message needs `reasoning_content`, and False if none may have it."""
 
     def apply(self, request: Json) -> Json:
+        """Return a copy of `request` with all known changes made."""
         body = dict(request)
         if self.renames_max_tokens and "max_tokens" in body:
             body["max_completion_tokens"] = body.pop("max_tokens")
@@ -28,29 +32,29 @@ class Quirks:
             body["messages"] = [self._with_reasoning(message) for message in body["messages"]]
         return {key: value for key, value in body.items() if key not in self.dropped}
 
-    def learn_from_rejection(self, sent: Json, param: str | None, message: str) -> None:
-        if "reasoning_content" in message:
-            said = [m for m in sent["messages"] if m["role"] == "assistant"]
-            self.wants_reasoning = not all("reasoning_content" in m for m in said)
+    def learn_from_rejection(self, body: Json, param: str | None, error_text: str) -> None:
+        """Learn from the error that `body` got. `param` is the parameter that the server blamed."""
+        if "reasoning_content" in error_text:
+            # Try the opposite of what was rejected.
+            replies = [message for message in body["messages"] if message["role"] == "assistant"]
+            self.wants_reasoning = not all("reasoning_content" in reply for reply in replies)
             return
-        named = [
-            key for key in _OPTIONAL if key in sent and re.search(rf"\b{key}\b", message, re.I)
-        ]
-        rejected = param if param in _OPTIONAL and param in sent else next(iter(named), None)
+        rejected = _rejected_parameter(body, param, error_text)
         if rejected == "max_tokens":
             self.renames_max_tokens = True
         elif rejected:
             self.dropped.add(rejected)
 
     def learn_from_reply(self, message: Json, usage: Json) -> None:
+        """Stop sending `stop` once a reply shows reasoning: it would match inside the reasoning."""
         details = usage.get("completion_tokens_details") or {}
-        stated = message.get("reasoning") or message.get("reasoning_content")
         if (
-            stated
+            message.get("reasoning")
+            or message.get("reasoning_content")
             or details.get("reasoning_tokens")
             or re.search("</?think>", message_text(message))
         ):
-            self.dropped.add("stop")  # It would fire inside the reasoning.
+            self.dropped.add("stop")
 
     def _with_reasoning(self, message: Json) -> Json:
         if message["role"] != "assistant":
@@ -61,11 +65,25 @@ class Quirks:
 
 
 def with_provider_fields(message: Json, reply: Json) -> Json:
-    """Add to a history message the opaque fields that its provider wants back."""
-    merged = message | {key: reply[key] for key in _PROVIDER_FIELDS if reply.get(key)}
+    """Return a history message with the opaque fields of `reply` that its provider wants back."""
+    merged = message | _provider_fields(reply)
     if "tool_calls" in message and isinstance(reply.get("tool_calls"), list):
         merged["tool_calls"] = [
-            ours | {key: theirs[key] for key in _PROVIDER_FIELDS if theirs.get(key)}
-            for ours, theirs in zip(message["tool_calls"], reply["tool_calls"], strict=True)
+            call | _provider_fields(original)
+            for call, original in zip(message["tool_calls"], reply["tool_calls"], strict=True)
         ]
     return merged
+
+
+def _provider_fields(original: Json) -> Json:
+    return {key: original[key] for key in _PROVIDER_FIELDS if original.get(key)}
+
+
+def _rejected_parameter(body: Json, param: str | None, error_text: str) -> str | None:
+    """Return the optional parameter of `body` that the error names, in `param` or in its text."""
+    if param in _OPTIONAL and param in body:
+        return param
+    for key in _OPTIONAL:
+        if key in body and re.search(rf"\b{key}\b", error_text, re.IGNORECASE):
+            return key
+    return None

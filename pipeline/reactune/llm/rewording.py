@@ -1,4 +1,4 @@
-"""What must be the same in two questions for one to be a rewording of the other.
+"""Reduces a question to the terms that a rewording of it must share.
 
 Embeddings put two companies, or "highest" and "lowest", closer together than many true rewordings.
 So the words that carry meaning must all be there, and in an order that keeps their roles.
@@ -6,12 +6,13 @@ So the words that carry meaning must all be there, and in an order that keeps th
 
 import re
 from collections.abc import Collection
+from itertools import chain
 
 from reactune.core.words import CJK, has_chinese, normalized
 
 Terms = tuple[str, ...]
 
-# Only at a clause's edge, since in its middle any of these may be a name or a quotation.
+# Polite phrases are removed only at a clause's edge. In the middle, one may be a name or a quote.
 _COURTESY = re.compile(
     r"^(?:(?:(?:can|could|would|will) you|do you (?:happen to )?know|i(?:'d| would) like to know"
     r"|i (?:want|need) to know|i(?:'m| am| was) (?:wondering|curious)|let me know|please|kindly"
@@ -21,9 +22,9 @@ _COURTESY = re.compile(
     r"|^(?:thank you|thanks|hello|hey|hi|quick question|谢谢|你好)$"
 )
 _YES_OR_NO = re.compile(r"^(?:is|are|do|does|has|have)\b")
-_IS = re.compile(r"\b(what|who|where|when|how|that|it)'s\b")
+_CONTRACTED_IS = re.compile(r"\b(what|who|where|when|how|that|it)'s\b")
 _FILLER = frozenset("a an the is are be do does has have of for that which what".split())  # noqa: SIM905
-_SAME = {
+_SYNONYMS = {
     "was": r"\b(?:were|had|did)\b",
     "how many": r"\bnumber of\b",
     "highest": r"\b(?:largest|biggest|greatest|maximum)\b",
@@ -42,30 +43,53 @@ _MAX_CLAUSES = 6
 
 
 def readings(question: str, ignored: Collection[str] = ()) -> set[Terms]:
-    """The question's terms. In a single sentence, once for each clause that could stand first."""
+    """Return the question's terms, in each order that keeps its meaning.
+
+    Two questions may be rewordings if they share a reading. The clauses of a single sentence can
+    rotate, so it has a reading for each clause that could come first. Phrases in `ignored` are
+    left out.
+    """
     text = normalized("NFKC", question).replace("’", "'")
-    parts = (_COMMA.split(sentence) for sentence in _SENTENCE_END.split(text))
-    sentences = [[terms for c in part if (terms := _terms(c, ignored))] for part in parts]
-    clauses = [clause for sentence in sentences for clause in sentence]
-    movable = sum(map(bool, sentences)) == 1 and len(clauses) <= _MAX_CLAUSES
-    turns = range(len(clauses) if movable else 1)
-    return {tuple(t for clause in clauses[n:] + clauses[:n] for t in clause) for n in turns}
+    clauses: list[list[str]] = []
+    sentence_count = 0
+    for sentence in _SENTENCE_END.split(text):
+        terms_by_clause = [_clause_terms(clause, ignored) for clause in _COMMA.split(sentence)]
+        if any(terms_by_clause):
+            sentence_count += 1
+            clauses += [terms for terms in terms_by_clause if terms]
+    if sentence_count != 1 or len(clauses) > _MAX_CLAUSES:
+        return {tuple(chain(*clauses))}
+    return {tuple(chain(*clauses[first:], *clauses[:first])) for first in range(len(clauses))}
 
 
-def _terms(clause: str, ignored: Collection[str]) -> list[str]:
-    """Past the first letter, a capital marks a name, such as "Group A" or "IT"."""
-    clause = " ".join(clause.split())
-    clause = re.sub(r"^(?:[A-Z](?=[a-z])|I(?=[ ']))", lambda first: first[0].lower(), clause)
-    clause = _COURTESY.sub("", _IS.sub(r"\1 is", clause))
-    if not clause.endswith("的"):
-        clause = "".join(clause.rsplit("的", 1))  # An earlier one may be part of a name.
-    for word, others in _SAME.items():
-        clause = re.sub(others, word, clause)
-    for phrase in sorted(ignored, key=len, reverse=True):
-        edge = r"\b" if phrase.isascii() else ""
-        clause = re.sub(f"{edge}{re.escape(phrase)}{edge}", " ", clause)
+def _clause_terms(clause: str, ignored: Collection[str]) -> list[str]:
+    """Return the words of a clause that carry meaning. A yes-or-no question starts with "?"."""
+    clause = _normalize_clause(clause, ignored)
     tokens = _TOKEN.findall(clause)
-    filler = () if has_chinese(clause) else _FILLER
-    # At the end, "a" is a value, and "of" says what is asked.
-    kept = [token for token in tokens[:-1] if token not in filler] + tokens[-1:]
-    return ["?"] * bool(_YES_OR_NO.match(clause)) + [token.casefold() for token in kept]
+    if not has_chinese(clause):
+        # The last word always stays. There, "a" is a value, and "of" says what is asked.
+        tokens = [token for token in tokens[:-1] if token not in _FILLER] + tokens[-1:]
+    terms = [token.casefold() for token in tokens]
+    if _YES_OR_NO.match(clause):
+        return ["?", *terms]
+    return terms
+
+
+def _normalize_clause(clause: str, ignored: Collection[str]) -> str:
+    """Remove polite and ignored phrases, and replace each synonym with one standard word."""
+    clause = " ".join(clause.split())
+    # Only the first letter is lowered. A later capital marks a name, such as "Group A" or "IT".
+    clause = re.sub(r"^(?:[A-Z](?=[a-z])|I(?=[ ']))", lambda first: first[0].lower(), clause)
+    clause = _CONTRACTED_IS.sub(r"\1 is", clause)
+    clause = _COURTESY.sub("", clause)
+    if not clause.endswith("的"):
+        # Only the last 的 is dropped. An earlier one may be part of a name.
+        clause = "".join(clause.rsplit("的", 1))
+    for word, synonyms in _SYNONYMS.items():
+        clause = re.sub(synonyms, word, clause)
+    for phrase in sorted(ignored, key=len, reverse=True):
+        pattern = re.escape(phrase)
+        if phrase.isascii():  # Chinese has no word boundaries.
+            pattern = rf"\b{pattern}\b"
+        clause = re.sub(pattern, " ", clause)
+    return clause
