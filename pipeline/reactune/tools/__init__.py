@@ -1,1 +1,1 @@
-"""What an agent can call: functions, HTTP endpoints, MCP servers, a person and its own sub-runs."""
+"""The tools that an agent can call: functions, HTTP, MCP, a person and its own sub-runs."""

@@ -1,4 +1,4 @@
-"""What every tool has: a schema, a timeout and a cap on its output."""
+"""The base class of all tools. It gives each a schema, a timeout and a cap on its output."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -13,66 +13,79 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import scrub
 from reactune_serve.model.control_tokens import unescape
 
-_LONGEST_KEY = 1024
+_MAX_KEY_CHARS = 1024
 
 
 class WaitingError(Exception):
-    """The call has no result yet: a person must answer, or the run be resumed."""
+    """The call has no result yet: a person must answer, or the run must be resumed."""
 
 
 class ToolContext(Protocol):
-    """The run in progress, as a tool sees it. The agent loop provides this."""
+    """Gives a tool access to the run in progress. The agent loop provides it."""
 
     @property
     def task(self) -> Task:
-        """The task that the run is working on."""
+        """Return the task that the run is working on."""
 
     @property
     def run(self) -> Trajectory:
-        """The run so far."""
+        """Return the run so far."""
 
     @property
     def settings(self) -> AgentSettings:
-        """The agent's limits, such as how long a result may be."""
+        """Return the agent's limits, such as how long a result may be."""
 
     @property
     def nested(self) -> bool:
-        """Whether another run's tool started this run."""
+        """Return whether another run's tool started this run."""
 
     @property
     def can_wait(self) -> bool:
-        """Whether the run can pause until a person answers."""
+        """Return whether the run can pause until a person answers."""
 
     async def run_subtask(self, task: Task, watch: Callable[[Trajectory], None]) -> Trajectory:
         """Run `task` with the same agent, model and budget. `watch` sees it after each step."""
 
 
 class Tool(ABC):
-    """A call's arguments fit `spec` by the time that it arrives: the dialect has checked them."""
+    """Something that an agent can call. A subclass sets `spec` and implements `invoke`."""
 
     spec: ToolSpec
     timed = True
-    """False if only the run's own time limit applies."""
+    """False if `agent.tool_timeout_s` does not apply, and only the run's own time limit does."""
 
     @abstractmethod
-    async def invoke(self, arguments: Json, call: Call, context: ToolContext) -> str: ...
+    async def invoke(self, arguments: Json, call: Call, context: ToolContext) -> str:
+        """Do the work and return the result. The dialect has checked `arguments` against `spec`."""
 
     async def run(self, call: Call, context: ToolContext) -> None:
-        """Fill in the call's observation. A failure is an observation too."""
+        """Invoke the tool, and store its result or its error as the call's observation.
+
+        If the tool raises `WaitingError`, the call is left without an observation.
+        """
         settings = context.settings
-        limit = asyncio.timeout(settings.tool_timeout_s if self.timed else None)
+        timeout = asyncio.timeout(settings.tool_timeout_s if self.timed else None)
         try:
-            async with limit:
+            async with timeout:
                 text = await self.invoke(unescape(call.arguments), call, context)
         except WaitingError:
             return
         except Exception as error:
             if isinstance(error, ReactuneError) and not self.timed:
-                raise  # A sub-run's endpoint is the run's own.
-            late = f"{call.tool} gave no result within {settings.tool_timeout_s:g} seconds"
-            text = f"Error: {late if limit.expired() else str(error) or type(error).__name__}"
+                raise  # A sub-run uses the run's own endpoint, so the run cannot go on either.
+            reason = str(error) or type(error).__name__
+            if timeout.expired():
+                reason = f"{call.tool} gave no result within {settings.tool_timeout_s:g} seconds"
+            text = f"Error: {reason}"
             call.failed = True
-        cap = settings.max_tool_chars
-        kept = scrub(text[: cap + _LONGEST_KEY].encode(errors="replace").decode())
-        cut = f"\n[cut at {cap:,} characters]" if len(text) > cap else ""
-        call.observation = kept[:cap] + cut
+        call.observation = _to_observation(text, settings.max_tool_chars)
+
+
+def _to_observation(text: str, max_chars: int) -> str:
+    """Return `text` as valid Unicode, without API keys, and cut to `max_chars`."""
+    # Scrub beyond the cut, so that a key which lies across it is still recognised.
+    start = text[: max_chars + _MAX_KEY_CHARS].encode(errors="replace").decode()
+    observation = scrub(start)[:max_chars]
+    if len(text) > max_chars:
+        observation += f"\n[cut at {max_chars:,} characters]"
+    return observation

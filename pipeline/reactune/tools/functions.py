@@ -1,11 +1,11 @@
-"""Typed Python functions as tools."""
+"""Turns typed Python functions into tools."""
 
 import inspect
 from collections.abc import Callable
 from typing import Any, get_type_hints
 
 import docstring_parser
-from pydantic import ConfigDict, Field, PydanticUserError, create_model
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 from pydantic_core import to_jsonable_python
 
 from reactune.core.json_values import as_text
@@ -16,9 +16,11 @@ from reactune.tools.threads import in_thread
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 
+_NAMED_KINDS = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
 
 class FunctionTool(Tool):
-    """A function, sync or async. Its signature gives the schema and its docstring the text.
+    """Calls a function, sync or async. Its signature is the schema, and its docstring the text.
 
     A parameter annotated `Task` or `Trajectory` is hidden from the model, and receives the task
     or the run so far.
@@ -26,46 +28,73 @@ class FunctionTool(Tool):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        doc = docstring_parser.parse(inspect.getdoc(function) or "")
-        described = {param.arg_name: param.description for param in doc.params}
+        docstring = docstring_parser.parse(inspect.getdoc(function) or "")
         name = function.__name__
-        fields: dict[str, Any] = {}
-        self._hidden: dict[str, str] = {}
         try:
-            hints = get_type_hints(function, include_extras=True)
-            for key, parameter in inspect.signature(function).parameters.items():
-                if key not in hints or parameter.kind.name.startswith(("VAR", "POSITIONAL_ONLY")):
-                    raise TypeError(f"{key} must be a named parameter with a type, like {key}: str")
-                if hints[key] is Task or hints[key] is Trajectory:
-                    self._hidden[key] = "task" if hints[key] is Task else "run"
-                    continue
-                default = ... if parameter.default is parameter.empty else parameter.default
-                text: Json = {"description": described[key]} if described.get(key) else {}
-                # The alias lets a parameter have a name that pydantic keeps for itself.
-                fields[f"p{len(fields)}"] = hints[key], Field(default, alias=key, **text)
-            self._arguments = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-            schema = self._arguments.model_json_schema()
+            self._arguments_model, self._hidden = _read_signature(function, docstring)
+            schema = self._arguments_model.model_json_schema()
         except (TypeError, NameError, PydanticUserError) as error:
-            code = getattr(function, "__code__", None)
-            place = f"{code.co_filename}:{code.co_firstlineno}: " if code else ""
             reason = str(error).partition("\n")[0]
-            raise InputError(f"{place}{name} cannot be a tool: {reason}") from None
-        for titled in (schema, *schema["properties"].values()):
-            titled.pop("title", None)
-        description = " ".join((doc.description or "").split())
+            message = f"{name} cannot be a tool: {reason}"
+            if code := getattr(function, "__code__", None):
+                message = f"{code.co_filename}:{code.co_firstlineno}: {message}"
+            raise InputError(message) from None
+        for part in (schema, *schema["properties"].values()):
+            part.pop("title", None)
+        description = " ".join((docstring.description or "").split())
         self.spec = ToolSpec(name=name, description=description, parameters=schema)
 
     async def invoke(self, arguments: Json, call: Call, context: ToolContext) -> str:
-        checked = self._arguments.model_validate(arguments)
-        fields = self._arguments.model_fields.items()
-        keywords = {str(field.alias): getattr(checked, key) for key, field in fields}
-        keywords |= {key: getattr(context, part) for key, part in self._hidden.items()}
+        """Call the function in a thread. A result that is not a string is returned as JSON."""
+        validated = self._arguments_model.model_validate(arguments)
+        fields = self._arguments_model.model_fields
+        keywords = {str(field.alias): getattr(validated, key) for key, field in fields.items()}
+        for name, attribute in self._hidden.items():
+            keywords[name] = getattr(context, attribute)
         result = await in_thread(lambda: self._function(**keywords))
-        result = await result if inspect.isawaitable(result) else result
+        if inspect.isawaitable(result):
+            result = await result
         if isinstance(result, str):
             return result
         return str(await in_thread(lambda: as_text(to_jsonable_python(result, fallback=str))))
 
 
-def as_tool(given: Tool | Callable[..., Any]) -> Tool:
-    return given if isinstance(given, Tool) else FunctionTool(given)
+def as_tool(tool: Tool | Callable[..., Any]) -> Tool:
+    """Return a `Tool` as it is, and wrap a function in a `FunctionTool`."""
+    if isinstance(tool, Tool):
+        return tool
+    return FunctionTool(tool)
+
+
+def _read_signature(
+    function: Callable[..., Any], docstring: docstring_parser.Docstring
+) -> tuple[type[BaseModel], dict[str, str]]:
+    """Return a pydantic model of the visible parameters, and the hidden parameters.
+
+    Each hidden parameter maps to the attribute of `ToolContext` that fills it.
+    """
+    descriptions = {param.arg_name: param.description for param in docstring.params}
+    hints = get_type_hints(function, include_extras=True)
+    fields: dict[str, Any] = {}
+    hidden: dict[str, str] = {}
+    for name, parameter in inspect.signature(function).parameters.items():
+        if name not in hints or parameter.kind not in _NAMED_KINDS:
+            raise TypeError(f"{name} must be a named parameter with a type, like {name}: str")
+        if hints[name] is Task:
+            hidden[name] = "task"
+        elif hints[name] is Trajectory:
+            hidden[name] = "run"
+        else:
+            fields[f"p{len(fields)}"] = hints[name], _make_field(parameter, descriptions.get(name))
+    model = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+    return model, hidden
+
+
+def _make_field(parameter: inspect.Parameter, description: str | None) -> Any:
+    # The real name is an alias, so that a parameter can have a name that pydantic reserves.
+    options: Json = {"alias": parameter.name}
+    if description:
+        options["description"] = description
+    if parameter.default is parameter.empty:
+        return Field(..., **options)
+    return Field(parameter.default, **options)

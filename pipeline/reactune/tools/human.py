@@ -9,6 +9,8 @@ NAME = "AskHumanHelpTool"
 
 
 class AskHuman(Tool):
+    """Lets the model ask the user a question."""
+
     spec = ToolSpec(
         name=NAME,
         description="Ask the user for something that only they can tell you.",
@@ -20,13 +22,15 @@ class AskHuman(Tool):
     )
 
     async def invoke(self, arguments: Json, call: Call, context: ToolContext) -> str:
-        """A task's `replies` are used up in order before anyone is asked."""
-        given = context.task.data.get("replies") or []
-        replies = given if isinstance(given, list) else [given]
-        asked = [each for each in context.run.calls if each.tool == NAME]
-        number = next(number for number, each in enumerate(asked) if each is call)
-        if number < len(replies):
-            return as_text(replies[number])
+        """Return the task's next prepared reply. If none is left, pause the run for a person."""
+        replies = context.task.data.get("replies") or []
+        if not isinstance(replies, list):
+            replies = [replies]
+        questions = [other for other in context.run.calls if other.tool == NAME]
+        # Compare by identity, because two calls may ask the same question.
+        position = next(index for index, question in enumerate(questions) if question is call)
+        if position < len(replies):
+            return as_text(replies[position])
         if context.can_wait:
             raise WaitingError
         raise LookupError("nobody is there to answer")

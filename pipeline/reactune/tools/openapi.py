@@ -2,9 +2,8 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cache
-from itertools import count
 from pathlib import Path
 
 import yaml
@@ -13,7 +12,8 @@ from reactune.config.agent import OpenApiSettings
 from reactune.dialects.messages import UNREADABLE
 from reactune.dialects.schemas import read_tools
 from reactune.store.text import read_text
-from reactune.tools.http import HttpTool, Place
+from reactune.tools.http import PATH_PARAMETER, HttpTool, Place
+from reactune.tools.openapi_arguments import Argument, UnsupportedError, read_arguments
 from reactune.tools.references import expand_references
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
@@ -22,34 +22,36 @@ from reactune_serve.base.secrets import read_key
 
 _METHODS = ("get", "post", "put", "patch", "delete")
 _SAFE_PATH = re.compile(r"(?:/(?!\.\.?(?:/|$))[^/?#\\%]*)+")
-_OF_A_PARAMETER = ("name", "in", "required", "collectionFormat", "allowEmptyValue")
-_SEPARATORS = {"csv": ",", "ssv": " ", "pipes": "|", "spaceDelimited": " ", "pipeDelimited": "|"}
+_MAX_STEM_CHARS = 60  # This leaves room for a suffix such as _2.
 
-
-class _UnsupportedError(ValueError):
-    """The operation is sound, but no tool can call it."""
+_note_once = cache(note)
 
 
 def openapi_tools(service: OpenApiSettings, folder: Path) -> list[HttpTool]:
+    """Return a tool for each operation of a service, or for those in `service.operations`.
+
+    An operation that no tool can call is skipped with a note, unless the user listed it. A
+    relative `service.file` is looked for in `folder`.
+    """
     path = folder / service.file.expanduser()
-    document, tools, missing = _load(path), dict[str, HttpTool](), set(service.operations)
+    document = _load_document(path)
     if service.api_key_env:
-        read_key(service.api_key_env)  # From now on it is kept out of all that is stored.
-    for route, item in document["paths"].items():
-        for method in (method for method in _METHODS if isinstance(item, dict) and method in item):
-            try:
-                given = str(item[method].get("operationId", ""))
-                name = _name(given, method, route, tools)
-                if not service.operations or {given, name} & {*service.operations}:
-                    tools[name] = _tool(name, service, document, route, method)
-                    missing -= {given, name}
-            except UNREADABLE as error:
-                problem = f"{path}: {method.upper()} {route} cannot be a tool ({error})."
-                if service.operations or not isinstance(error, _UnsupportedError):
-                    raise InputError(
-                        f"{problem} Fix it, or list the others in `operations`."
-                    ) from None
-                _note_once(f"{problem} Skipped.")
+        read_key(service.api_key_env)  # Once it is read, the key is kept out of all that is stored.
+    selected = set(service.operations)
+    missing = set(selected)
+    tools: dict[str, HttpTool] = {}
+    for route, method in _list_operations(document):
+        try:
+            operation_id = str(document["paths"][route][method].get("operationId", ""))
+            name = _choose_name(operation_id, method, route, taken=tools)
+            if not selected or operation_id in selected or name in selected:
+                tools[name] = _make_tool(name, service, document, route, method)
+                missing -= {operation_id, name}
+        except UNREADABLE as error:
+            problem = f"{path}: {method.upper()} {route} cannot be a tool ({error})."
+            if selected or not isinstance(error, UnsupportedError):
+                raise InputError(f"{problem} Fix it, or list the others in `operations`.") from None
+            _note_once(f"{problem} Skipped.")
     if missing:
         raise InputError(f"{path} has no operation {min(missing)}. Use its operationId.")
     if not tools:
@@ -57,100 +59,104 @@ def openapi_tools(service: OpenApiSettings, folder: Path) -> list[HttpTool]:
     return list(tools.values())
 
 
-def _name(given: str, method: str, route: str, taken: Collection[str]) -> str:
-    """Providers take up to 64 ASCII letters, digits, hyphens and underscores."""
-    text = given if given and given.isascii() else f"{method} {route}"
-    stem = re.sub(r"[^A-Za-z0-9-]+", "_", text).strip("_")[:60]
-    return next(name for n in count(1) if (name := f"{stem}_{n}" if n > 1 else stem) not in taken)
-
-
-_note_once = cache(note)
-
-
-def _load(path: Path) -> Json:
+def _load_document(path: Path) -> Json:
     text = read_text(path)
     try:
         loaded = json.loads(text) if text.lstrip().startswith("{") else yaml.safe_load(text)
-        document = json.loads(json.dumps(loaded, default=str))  # YAML has dates.
+        document = json.loads(json.dumps(loaded, default=str))  # This turns YAML's dates into text.
     except (ValueError, yaml.YAMLError, RecursionError, TypeError) as error:
-        mark = getattr(error, "problem_mark", None)
-        line = mark.line + 1 if mark else getattr(error, "lineno", 1)
+        line = getattr(error, "lineno", 1)
+        if yaml_mark := getattr(error, "problem_mark", None):
+            line = yaml_mark.line + 1
         raise InputError(f"{path}:{line}: this is not valid JSON or YAML. Fix that line.") from None
     if not isinstance(document, dict) or not isinstance(document.get("paths"), dict):
         raise InputError(f"{path}:1: this has no `paths`. Give the service's OpenAPI file.")
     return document
 
 
-def _tool(name: str, service: OpenApiSettings, document: Json, route: str, method: str) -> HttpTool:
+def _list_operations(document: Json) -> Iterator[tuple[str, str]]:
+    """Yield the route and the method of each operation."""
+    for route, path_item in document["paths"].items():
+        if isinstance(path_item, dict):
+            yield from ((route, method) for method in _METHODS if method in path_item)
+
+
+def _choose_name(operation_id: str, method: str, route: str, taken: Collection[str]) -> str:
+    """Return a free name that providers accept: up to 64 ASCII letters, digits, - and _."""
+    text = operation_id
+    if not text or not text.isascii():
+        text = f"{method} {route}"
+    stem = re.sub(r"[^A-Za-z0-9-]+", "_", text).strip("_")[:_MAX_STEM_CHARS]
+    name, number = stem, 1
+    while name in taken:
+        number += 1
+        name = f"{stem}_{number}"
+    return name
+
+
+def _make_tool(
+    name: str, service: OpenApiSettings, document: Json, route: str, method: str
+) -> HttpTool:
     if not _SAFE_PATH.fullmatch(route):
         raise ValueError("its path could lead away from the base URL")
-    item = document["paths"][route]
-    operation = item[method]
-    given = [*item.get("parameters", ()), *operation.get("parameters", ())]
-    parameters = {(p["in"], p["name"]): p for p in expand_references(given, document)}
-    properties, places, required = Json(), dict[str, Place](), list[str]()
+    path_item = document["paths"][route]
+    operation = path_item[method]
+    parameters = _read_parameters(path_item, operation, document)
     body = expand_references(operation.get("requestBody", {}), document)
-    for (where, key), each in parameters.items():
-        is_key = service.api_key_env and key.lower() == service.api_key_header.lower()
-        if where == "header" and each.get("required") and not is_key:
-            raise _UnsupportedError(f"it needs the header {key}; a key goes in api_key_header")
-    for place, schema, needed in _arguments([*parameters.values()], body):
-        argument = (
-            f"{place.part}_{place.name}" if place.name in properties else place.name or "body"
-        )
-        properties[argument], places[argument] = schema, place
-        required += [argument] if needed else []
-    if unfilled := {*re.findall(r"\{([^{}]+)\}", route)} - {each.name for each in places.values()}:
+    _refuse_required_headers(parameters, service)
+    schema, places = _build_schema(read_arguments(parameters, body))
+    unfilled = set(PATH_PARAMETER.findall(route)) - {place.name for place in places.values()}
+    if unfilled:
         raise ValueError(f"no parameter fills {{{min(unfilled)}}}")
-    schema = {"type": "object", "properties": properties, "required": required}
-    media = next((kind for kind in body.get("content", ()) if "json" in kind), None)
-    texts = dict.fromkeys(filter(None, map(operation.get, ("summary", "description"))))
+    media_type = next((kind for kind in body.get("content", ()) if "json" in kind), None)
     (spec,) = read_tools(
-        [
-            {
-                "name": name,
-                "description": " ".join(" ".join(texts).split()),
-                "parameters": schema | {"additionalProperties": False},
-            }
-        ]
+        [{"name": name, "description": _describe(operation), "parameters": schema}]
     )
-    return HttpTool(spec, service, method.upper(), route, places, media)
+    return HttpTool(spec, service, method.upper(), route, places, media_type)
 
 
-def _arguments(parameters: list[Json], body: Json) -> Iterator[tuple[Place, Json, bool]]:
-    """Each argument's place and schema, and whether it is required. Never a header."""
-    for each in parameters:
-        place = {"formData": "form"}.get(each["in"], each["in"])
-        schema = each.get("schema") or {k: each[k] for k in each if k not in _OF_A_PARAMETER}
-        if place == "body":
-            body = each | {"content": {"application/json": each}}
-        elif schema.get("type") == "file":
-            raise _UnsupportedError("it takes a file")
-        elif place == "query" and "properties" in schema:  # Spring's Pageable and its like.
-            pattern = f"{each['name']}[{{}}]" if each.get("style") == "deepObject" else "{}"
-            for name, field in schema["properties"].items():
-                yield Place(place, pattern.format(name)), field, name in schema.get("required", ())
-        elif place in ("path", "query", "form"):
-            text = {"description": each["description"]} if each.get("description") else {}
-            needed = place == "path" or bool(each.get("required"))
-            yield Place(place, each["name"], _separator(each)), schema | text, needed
-    if not body.get("content"):
-        return
-    kind = next((k for k in body["content"] if re.search(r"json|urlencoded|\*/\*", k)), None)
-    if kind is None:
-        raise _UnsupportedError("its body is neither JSON nor a form")
-    schema = body["content"][kind].get("schema", {})
-    if "properties" not in schema:
-        yield Place("body", ""), schema, bool(body.get("required"))
-    for name, field in schema.get("properties", {}).items():
-        if not field.get("readOnly"):
-            place = "form" if "urlencoded" in kind else "json"
-            yield Place(place, name), field, name in schema.get("required", ())
+def _read_parameters(path_item: Json, operation: Json, document: Json) -> list[Json]:
+    """Return the parameters of a path and its operation. The operation's replace the path's."""
+    declared = [*path_item.get("parameters", ()), *operation.get("parameters", ())]
+    expanded = expand_references(declared, document)
+    unique = {(parameter["in"], parameter["name"]): parameter for parameter in expanded}
+    return list(unique.values())
 
 
-def _separator(parameter: Json) -> str | None:
-    """What joins a list's items. None repeats the parameter."""
-    if "schema" not in parameter:
-        return _SEPARATORS.get(parameter.get("collectionFormat", "csv"))
-    style = parameter.get("style", "form")
-    return None if parameter.get("explode", style == "form") else _SEPARATORS.get(style, ",")
+def _refuse_required_headers(parameters: Iterable[Json], service: OpenApiSettings) -> None:
+    """Raise `UnsupportedError` if a header is required, other than the one for the API key."""
+    for parameter in parameters:
+        name = parameter["name"]
+        is_api_key = service.api_key_env and name.lower() == service.api_key_header.lower()
+        if parameter["in"] == "header" and parameter.get("required") and not is_api_key:
+            raise UnsupportedError(f"it needs the header {name}; a key goes in api_key_header")
+
+
+def _build_schema(arguments: Iterable[Argument]) -> tuple[Json, dict[str, Place]]:
+    """Return the tool's JSON schema, and the place in the request of each of its properties."""
+    properties: Json = {}
+    places: dict[str, Place] = {}
+    required: list[str] = []
+    for argument in arguments:
+        place = argument.place
+        name = place.name or "body"
+        if place.name in properties:  # The path and the body may both have an `id`.
+            name = f"{place.part}_{place.name}"
+        properties[name] = argument.schema
+        places[name] = place
+        if argument.required:
+            required.append(name)
+    schema = {
+        "type": "object",
+        "properties": properties,
+        "required": required,
+        "additionalProperties": False,
+    }
+    return schema, places
+
+
+def _describe(operation: Json) -> str:
+    """Join the summary and the description on one line. If they are equal, use only one."""
+    texts = [operation[key] for key in ("summary", "description") if operation.get(key)]
+    joined = " ".join(dict.fromkeys(texts))
+    return " ".join(joined.split())

@@ -4,55 +4,106 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import combinations
 
-from reactune.core.trajectory import ToolSpec, Trajectory
+from reactune.core.trajectory import Step, ToolSpec, Trajectory
 from reactune.core.words import terms
 from reactune.dialects import Dialect
 from reactune.dialects.conversation import preamble
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.tokens import estimate
 
-_ALIKE, _OFTEN, _ENOUGH_CALLS, _COSTLY_TOKENS = 0.75, 0.1, 5, 400
+_SIMILAR_TERM_SHARE = 0.75
+_MAX_MISUSE_SHARE = 0.1
+_MIN_CALLS_FOR_SHARE = 5
+_MAX_PROMPT_TOKENS = 400
 
 
 def review(tools: Sequence[ToolSpec], dialect: Dialect, runs: Iterable[Trajectory]) -> list[Json]:
-    """For each tool: its estimated tokens in every request, its calls, and its `problems`."""
-    calls, misused = _use(tools, runs)
-    alike = [pair for pair in combinations(tools, 2) if _look_alike(*pair)]
+    """Return a record for each tool, with `name`, `tokens`, `calls`, `misused` and `problems`.
+
+    `tokens` estimates what the tool adds to every request. A call is misused if it failed, or if
+    its arguments did not fit the schema.
+    """
+    call_counts, misuse_counts = _count_calls(tools, runs)
+    similar = _find_similar(tools)
     reviews = []
     for tool in tools:
-        twice, once = (estimate(preamble(dialect, "", [tool] * n)) for n in (2, 1))
-        fields = tool.parameters.get("properties", {}).items()
-        bare = [name for name, field in fields if not (field is True or field.get("description"))]
-        name, problems = tool.name, [] if tool.description else ["It has no description."]
-        problems += [f"Describe its parameters: {', '.join(bare)}."] if bare else []
-        others = [b.name if a is tool else a.name for a, b in alike if name in (a.name, b.name)]
-        problems += [f"It reads like {other}. Say when to use which." for other in others]
-        if twice - once > _COSTLY_TOKENS:
+        name, tokens = tool.name, _prompt_tokens(tool, dialect)
+        calls, misused = call_counts[name], misuse_counts[name]
+        problems = _missing_descriptions(tool)
+        problems += [f"It reads like {other}. Say when to use which." for other in similar[name]]
+        if tokens > _MAX_PROMPT_TOKENS:
             problems.append("It adds many tokens to every request. Shorten it.")
-        if calls[name] >= _ENOUGH_CALLS and misused[name] > _OFTEN * calls[name]:
-            problems.append(f"{misused[name] / calls[name]:.0%} of its calls went wrong.")
-        figures = {"tokens": twice - once, "calls": calls[name], "misused": misused[name]}
+        if calls >= _MIN_CALLS_FOR_SHARE and misused > _MAX_MISUSE_SHARE * calls:
+            problems.append(f"{misused / calls:.0%} of its calls went wrong.")
+        figures = {"tokens": tokens, "calls": calls, "misused": misused}
         reviews.append({"name": name, **figures, "problems": problems})
     return reviews
 
 
-def _use(
+def _prompt_tokens(tool: ToolSpec, dialect: Dialect) -> int:
+    """Estimate one tool's tokens. The subtraction removes the text that any prompt has."""
+    return estimate(preamble(dialect, "", [tool, tool])) - estimate(preamble(dialect, "", [tool]))
+
+
+def _missing_descriptions(tool: ToolSpec) -> list[str]:
+    problems = []
+    if not tool.description:
+        problems.append("It has no description.")
+    fields = tool.parameters.get("properties", {})
+    undescribed = [
+        name for name, field in fields.items() if field is not True and not field.get("description")
+    ]
+    if undescribed:
+        problems.append(f"Describe its parameters: {', '.join(undescribed)}.")
+    return problems
+
+
+def _count_calls(
     tools: Sequence[ToolSpec], runs: Iterable[Trajectory]
 ) -> tuple[Counter[str], Counter[str]]:
-    """A call is misused if it failed, or if its arguments did not even fit."""
+    """Count all calls, and the misused calls, by tool name."""
     calls, misused = Counter[str](), Counter[str]()
-    longest_first = sorted((tool.name for tool in tools), key=len, reverse=True)
-    for step in (step for run in runs for step in run.steps):
-        calls.update(call.tool for call in step.calls)
-        misused.update(call.tool for call in step.calls if call.failed)
-        if (fault := step.malformed) and fault.cause == "invalid_arguments":
-            named = [n for text in (fault.detail, fault.text) for n in longest_first if n in text]
-            calls.update(named[:1])
-            misused.update(named[:1])
+    # Longest first, because one name may contain another.
+    names = sorted((tool.name for tool in tools), key=len, reverse=True)
+    for run in runs:
+        for step in run.steps:
+            calls.update(call.tool for call in step.calls)
+            misused.update(call.tool for call in step.calls if call.failed)
+            if name := _tool_with_invalid_arguments(step, names):
+                calls[name] += 1
+                misused[name] += 1
     return calls, misused
 
 
-def _look_alike(a: ToolSpec, b: ToolSpec) -> bool:
-    ours, theirs = terms(a.description), terms(b.description)
-    names = {tool.name.lower().replace("_", "").rstrip("s") for tool in (a, b)}
-    return len(names) == 1 or bool(ours and len(ours & theirs) >= _ALIKE * len(ours | theirs))
+def _tool_with_invalid_arguments(step: Step, names: Sequence[str]) -> str | None:
+    """Return the tool that a step tried to call with invalid arguments, found in its text."""
+    if not step.malformed or step.malformed.cause != "invalid_arguments":
+        return None
+    for text in (step.malformed.detail, step.malformed.text):
+        for name in names:
+            if name in text:
+                return name
+    return None
+
+
+def _find_similar(tools: Sequence[ToolSpec]) -> dict[str, list[str]]:
+    """Map each tool's name to the names of the tools that a model could confuse it with."""
+    similar: dict[str, list[str]] = {tool.name: [] for tool in tools}
+    for first, second in combinations(tools, 2):
+        if _are_similar(first, second):
+            similar[first.name].append(second.name)
+            similar[second.name].append(first.name)
+    return similar
+
+
+def _are_similar(first: ToolSpec, second: ToolSpec) -> bool:
+    if _name_stem(first.name) == _name_stem(second.name):
+        return True
+    first_terms, second_terms = terms(first.description), terms(second.description)
+    if not first_terms:
+        return False
+    return len(first_terms & second_terms) >= _SIMILAR_TERM_SHARE * len(first_terms | second_terms)
+
+
+def _name_stem(name: str) -> str:
+    return name.lower().replace("_", "").rstrip("s")

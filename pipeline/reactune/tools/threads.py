@@ -1,4 +1,4 @@
-"""Runs a user's blocking code beside the event loop."""
+"""Runs a user's blocking code without blocking the event loop."""
 
 import asyncio
 import threading
@@ -8,7 +8,10 @@ from typing import Any
 
 
 def in_thread(work: Callable[[], Any]) -> "asyncio.Future[Any]":
-    """Like `asyncio.to_thread`, but work that hangs does not keep the process alive."""
+    """Start `work` in a new thread, and return a future for its result.
+
+    Unlike with `asyncio.to_thread`, work that hangs does not keep the process alive.
+    """
     future: Future[Any] = Future()
 
     def run() -> None:

@@ -14,70 +14,88 @@ from reactune_serve.base.errors import InputError
 SUFFIXES = (".md", ".markdown", ".txt", ".pdf", ".jsonl")
 
 _HEADING = re.compile(r"(#{1,6}) +(.*)")
-# Each piece ends at a sentence, or else at a line.
-_LONGEST_TITLE = 300
-_PIECE = re.compile(r".*?(?:[.!?] +|[。！？；]|\n+|\Z)", re.DOTALL)
+_SENTENCE_OR_LINE = re.compile(r".*?(?:[.!?] +|[。！？；]|\n+|\Z)", re.DOTALL)
+_MAX_TITLE_CHARS = 300
 
 
 class Passage(NamedTuple):
+    """Holds a piece of a document, which a search finds as one result."""
+
     title: str
     text: str
     place: str
-    """The line or the page, as in `:12` or `, page 3`."""
+    """The line or the page, written to follow the file's name: `:12` or `, page 3`."""
 
 
 def read_passages(path: Path, size: int) -> list[Passage]:
-    read = {".pdf": _pages, ".jsonl": _records, ".txt": _text}.get(suffix_of(path), _sections)
+    """Read a file as passages of at most `size` characters.
+
+    A Chinese character counts as two, so that a passage still fits an embedding model.
+    """
+    readers = {".pdf": _read_pdf, ".jsonl": _read_jsonl, ".txt": _read_plain_text}
+    read = readers.get(suffix_of(path), _read_markdown)
     return [
-        Passage(part.title[:_LONGEST_TITLE], text, part.place)
+        Passage(part.title[:_MAX_TITLE_CHARS], text, part.place)
         for part in read(path)
-        for text in _cut(part.text, size)
+        for text in _split_text(part.text, size)
     ]
 
 
-def _cut(text: str, size: int) -> Iterator[str]:
-    """A Chinese character counts double, so that a passage still fits an embedding model."""
-    size, held = max(size * len(text) // max(len(text.encode("gb18030", "replace")), 1), 1), ""
-    for piece in _PIECE.findall(text):
-        for at in range(0, len(piece), size):
-            if len(held) + len(part := piece[at : at + size]) > size:
-                yield from filter(None, [held.strip()])
-                held = ""
-            held += part
-    if held.strip():
-        yield held.strip()
+def _split_text(text: str, size: int) -> list[str]:
+    """Split `text` at the ends of sentences or lines. Only a very long one is cut inside."""
+    width = len(text.encode("gb18030", "replace"))  # This encoding gives Chinese two bytes.
+    max_chars = max(size * len(text) // max(width, 1), 1)
+    chunks = [""]
+    for sentence in _SENTENCE_OR_LINE.findall(text):
+        for start in range(0, len(sentence), max_chars):
+            piece = sentence[start : start + max_chars]
+            if len(chunks[-1]) + len(piece) > max_chars:
+                chunks.append("")
+            chunks[-1] += piece
+    return [chunk.strip() for chunk in chunks if chunk.strip()]
 
 
-def _text(path: Path) -> Iterator[Passage]:
+def _read_plain_text(path: Path) -> Iterator[Passage]:
     yield Passage(path.stem, read_text(path), "")
 
 
-def _sections(path: Path) -> Iterator[Passage]:
-    titles, lines, start, fenced = dict[int, str](), list[str](), 1, False
-    for number, line in enumerate([*read_text(path).split("\n"), None], start=1):
-        fenced ^= bool(line and line.lstrip().startswith("```"))
-        heading = _HEADING.match(line) if line and not fenced else None
-        if line is not None and not heading:
+def _read_markdown(path: Path) -> Iterator[Passage]:
+    """Yield each section. Its title is its own heading, after the headings above it."""
+    headings: dict[int, str] = {}
+    lines: list[str] = []
+    start = 1
+    in_code_block = False
+
+    def current_section() -> Passage:
+        title = " > ".join(headings.values()) or path.stem
+        return Passage(title, "\n".join(lines), f":{start}")
+
+    for number, line in enumerate(read_text(path).split("\n"), start=1):
+        if line.lstrip().startswith("```"):
+            in_code_block = not in_code_block
+        heading = _HEADING.match(line)
+        if in_code_block or not heading:
             lines.append(line)
             continue
-        yield Passage(" > ".join(titles.values()) or path.stem, "\n".join(lines), f":{start}")
-        if heading:
-            level = len(heading[1])
-            titles = {n: t for n, t in titles.items() if n < level} | {
-                level: heading[2].strip("# ")[:_LONGEST_TITLE]
-            }
-            lines, start = [], number
+        yield current_section()
+        level = len(heading[1])
+        headings = {outer: text for outer, text in headings.items() if outer < level}
+        headings[level] = heading[2].strip("# ")[:_MAX_TITLE_CHARS]
+        lines, start = [], number
+    yield current_section()
 
 
-def _records(path: Path) -> Iterator[Passage]:
+def _read_jsonl(path: Path) -> Iterator[Passage]:
+    """Yield each record's text field, or the whole record as JSON if it has none."""
     for line, record in read_records(path):
         fields = record if isinstance(record, dict) else {"text": record}
-        texts = (fields.get(key) for key in ("text", "content", "body"))
-        text = next((text for text in texts if isinstance(text, str)), None)
+        candidates = (fields.get(key) for key in ("text", "content", "body"))
+        text = next((value for value in candidates if isinstance(value, str)), None)
         yield Passage(str(fields.get("title") or path.stem), text or dump(record), f":{line}")
 
 
-def _pages(path: Path) -> list[Passage]:
+def _read_pdf(path: Path) -> Iterator[Passage]:
+    """Yield each page."""
     import pypdf
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)
@@ -87,7 +105,5 @@ def _pages(path: Path) -> list[Passage]:
         raise InputError(f"{path} cannot be read as PDF ({error}). Export it again.") from None
     if not any(map(str.strip, texts)):
         raise InputError(f"{path} holds no text, as with a scan. Run OCR on it first.")
-    return [
-        Passage(path.stem, text.encode(errors="replace").decode(), f", page {number}")
-        for number, text in enumerate(texts, start=1)
-    ]
+    for number, text in enumerate(texts, start=1):
+        yield Passage(path.stem, text.encode(errors="replace").decode(), f", page {number}")

@@ -1,5 +1,6 @@
 """Finds passages by their words and their meaning together."""
 
+import sqlite3
 from collections.abc import Callable
 from contextlib import closing
 from functools import lru_cache
@@ -9,79 +10,118 @@ from reactune.config.agent import KnowledgeSettings
 from reactune.config.schema import Config
 from reactune.core.words import COMMON
 from reactune.llm.embeddings import embed
-from reactune.tools.knowledge.index import index, index_path, open_index, searchable
+from reactune.tools.knowledge.index import index_path, open_index, search_terms, update_index
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 
-_MAX_TERMS, _CANDIDATES, _TITLE_WEIGHT = 200, 200, 3.0
+_Ranking = list[tuple[int, float]]
+"""The ids of passages with their scores, best first."""
+
+_MAX_TERMS = 200
+_MAX_CANDIDATES = 200
+_TITLE_WEIGHT = 3.0
+_MIN_SCORE_RANGE = 1e-12
 
 
 def search(config: Config, query: str) -> list[Json]:
-    """The best `knowledge.top_k` passages, each with `title`, `text`, `source` and `score`."""
-    index(config)
+    """Update the index, and return the `knowledge.top_k` passages that best fit `query`.
+
+    Each has `title`, `text`, `source` and `score`.
+    """
+    update_index(config.knowledge)
     return find(config.knowledge, query)
 
 
 def find(settings: KnowledgeSettings, query: str) -> list[Json]:
-    wanted = [term for term in dict.fromkeys(searchable(query)) if term not in COMMON][:_MAX_TERMS]
+    """Return the best passages as `search` does, but without updating the index first."""
+    meaning_weight = settings.meaning_weight if settings.model else 0
     with closing(open_index(settings)) as database:
-        by_words = database.execute(
-            "select rowid, -bm25(terms, ?, 1) as score from terms where terms match ?"
-            " order by score desc limit ?",
-            (_TITLE_WEIGHT, " OR ".join(f'"{term}"' for term in wanted or [""]), _CANDIDATES),
-        ).fetchall()
-        share = settings.meaning_weight if settings.model else 0
-        scores = {row: (1 - share) * score for row, score in _scaled(by_words).items()}
-        if share:
-            for row, score in _scaled(_by_meaning(settings, query)).items():
-                scores[row] = scores.get(row, 0) + share * score
-        found = []
+        word_scores = _scale(_rank_by_words(database, query))
+        scores = {row: (1 - meaning_weight) * score for row, score in word_scores.items()}
+        if meaning_weight:
+            for row, score in _scale(_rank_by_meaning(settings, query)).items():
+                scores[row] = scores.get(row, 0) + meaning_weight * score
+        passages = []
         for row in sorted(scores, key=lambda row: -scores[row])[: settings.top_k]:
             title, text, source = database.execute(
                 "select title, text, file || place from passages where id = ?", (row,)
             ).fetchone()
-            found.append({"title": title, "text": text, "source": source, "score": scores[row]})
-    return found
+            passages.append({"title": title, "text": text, "source": source, "score": scores[row]})
+    return passages
 
 
-def searcher(settings: KnowledgeSettings) -> Callable[[str], str]:
+def make_search_tool(settings: KnowledgeSettings) -> Callable[[str], str]:
+    """Return the function `search_knowledge`, which gives the best passages as one text."""
+
+    # The model sees this function's name and docstring.
     def search_knowledge(query: str) -> str:
         """Search the documents, and get the passages that fit best.
 
         Args:
             query: a question or a few words
         """
-        passages = (f"[{p['source']}] {p['title']}: {p['text']}" for p in find(settings, query))
-        return "\n\n".join(passages) or "No results."
+        texts = [
+            f"[{passage['source']}] {passage['title']}: {passage['text']}"
+            for passage in find(settings, query)
+        ]
+        return "\n\n".join(texts) or "No results."
 
     return search_knowledge
 
 
-def get_ready(config: Config) -> None:
-    """Update the index and load the model, so that no call's time limit pays for either."""
-    if changed := index(config)["changed"]:
+def warm_up(settings: KnowledgeSettings) -> None:
+    """Update the index and load the model now, so that neither uses up a tool call's time."""
+    if changed := update_index(settings)["changed"]:
         note(f"index: read {changed:,} new or changed files.")
-    find(config.knowledge, "")
+    find(settings, "")
 
 
-def _scaled(ranked: list[tuple[int, float]]) -> dict[int, float]:
-    """The best is 1. BM25 and cosines have no common scale but that of their own candidates."""
-    top = ranked[0][1] if ranked else 0
-    floor = ranked[-1][1] if len(ranked) == _CANDIDATES else 0
-    return {row: (score - floor) / max(top - floor, 1e-12) for row, score in ranked}
+def _scale(ranking: _Ranking) -> dict[int, float]:
+    """Scale a ranking so that its best score is 1, and its last is 0 if the ranking is full.
+
+    BM25 scores and cosines have no common scale, so each is measured against its own candidates.
+    """
+    if not ranking:
+        return {}
+    best = ranking[0][1]
+    floor = 0.0
+    if len(ranking) == _MAX_CANDIDATES:
+        floor = ranking[-1][1]
+    score_range = max(best - floor, _MIN_SCORE_RANGE)
+    return {row: (score - floor) / score_range for row, score in ranking}
 
 
-def _by_meaning(settings: KnowledgeSettings, query: str) -> list[tuple[int, float]]:
+def _rank_by_words(database: sqlite3.Connection, query: str) -> _Ranking:
+    """Rank passages by BM25."""
+    terms = [term for term in dict.fromkeys(search_terms(query)) if term not in COMMON]
+    if not terms:
+        terms = [""]  # SQLite refuses an empty query, but accepts an empty phrase.
+    any_term = " OR ".join(f'"{term}"' for term in terms[:_MAX_TERMS])
+    return database.execute(
+        "select rowid, -bm25(terms, ?, 1) as score from terms where terms match ?"
+        " order by score desc limit ?",
+        (_TITLE_WEIGHT, any_term, _MAX_CANDIDATES),
+    ).fetchall()
+
+
+def _rank_by_meaning(settings: KnowledgeSettings, query: str) -> _Ranking:
+    """Rank passages by the cosine between their embedding and the query's."""
     with closing(open_index(settings)) as database:
-        state = tuple(database.execute("select name, stamp from files"))
-        state += database.execute("select count(*) from vectors").fetchone()
-    rows, matrix = _vectors(settings.model_dump_json(), (index_path(settings).absolute(), state))
+        files = tuple(database.execute("select name, stamp from files"))
+        (vector_count,) = database.execute("select count(*) from vectors").fetchone()
+    version = (index_path(settings).absolute(), files, vector_count)
+    rows, matrix = _load_vectors(settings.model_dump_json(), version)
     cosines = matrix @ embed(str(settings.model), [query], queries=True)[0]
-    return [(rows[at], float(cosines[at])) for at in (-cosines).argsort()[:_CANDIDATES]]
+    best_positions = (-cosines).argsort()[:_MAX_CANDIDATES]
+    return [(rows[position], float(cosines[position])) for position in best_positions]
 
 
 @lru_cache(maxsize=2)
-def _vectors(settings_json: str, _state: object) -> tuple[tuple[int, ...], Any]:
+def _load_vectors(settings_json: str, _version: object) -> tuple[tuple[int, ...], Any]:
+    """Return the ids of all passages, and a matrix of their vectors.
+
+    `_version` is only a cache key: when the index changes, the vectors are loaded again.
+    """
     import numpy
 
     with closing(open_index(KnowledgeSettings.model_validate_json(settings_json))) as database:
