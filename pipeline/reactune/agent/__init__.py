@@ -1,1 +1,1 @@
-"""The agent loop, its tools and its model client."""
+"""The agent loop, with its policies, budgets, checkers and escalation rules."""

@@ -1,4 +1,4 @@
-"""Decide whether an answer is right. Numbers are compared as numbers, Chinese by character."""
+"""The built-in checkers. They compare numbers as numbers, and Chinese by character."""
 
 import math
 import re
@@ -10,59 +10,87 @@ from reactune.core.words import CJK, normalized
 from reactune.store.tasks import Task
 
 Checker = Callable[[str, Task], bool | None]
-"""Takes the answer and its task. None means that it cannot tell, and the run is unverified."""
+"""Says whether an answer to a task is right. None means unknown, and the run is unverified."""
 
-# A dash is a sign only before a number that no letter or digit precedes, so 6-1 is no negative.
+# A dash is a minus sign only if no letter or digit comes before it, so 6-1 has no negative number.
 _NUMBER = r"(?:(?<![a-z\d])-)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
 _TOKEN = re.compile(rf"({_NUMBER})|[{CJK}]|[^\W\d_{CJK}]+[+#]*")
 _ARTICLES = {"a", "an", "the"}
 
 
 def tokens(text: str) -> list[str]:
-    found = [
-        f"{Decimal(match[1].replace(',', '')):f}" if match[1] else match[0]
-        for match in _TOKEN.finditer(_fold(text))
-    ]
-    found = [token.rstrip("0").rstrip(".") if "." in token else token for token in found]
-    # "A" can be the whole answer, and so can a symbol.
-    return [t for t in found if t not in _ARTICLES] or found or _fold(text).split()
+    """Split `text` into lower-case words, numbers and Chinese characters, without articles."""
+    folded = _fold(text)
+    all_tokens = [_normalize_token(match) for match in _TOKEN.finditer(folded)]
+    if not all_tokens:  # The whole answer may be a symbol.
+        return folded.split()
+    without_articles = [token for token in all_tokens if token not in _ARTICLES]
+    return without_articles or all_tokens  # The whole answer may be "A".
 
 
 def numbers(text: str) -> list[float]:
+    """Return the numbers in `text`, in order."""
     return [float(number.replace(",", "")) for number in re.findall(_NUMBER, _fold(text))]
 
 
 def token_f1(answer: str, expected: str) -> float:
-    given, wanted = Counter(tokens(answer)), Counter(tokens(expected))
-    shared = (given & wanted).total()
-    return 2 * shared / (given.total() + wanted.total()) if shared else 0.0
+    """Return the F1 score of the tokens that two texts share, from 0 to 1."""
+    answer_counts = Counter(tokens(answer))
+    expected_counts = Counter(tokens(expected))
+    shared = (answer_counts & expected_counts).total()
+    if not shared:
+        return 0.0
+    return 2 * shared / (answer_counts.total() + expected_counts.total())
 
 
 def exact(answer: str, task: Task) -> bool | None:
-    """The same words and numbers, whatever the case, punctuation and articles."""
-    return None if task.answer is None else tokens(answer) == tokens(task.answer)
+    """Check for the same words and numbers. Case, punctuation and articles are ignored."""
+    if task.answer is None:
+        return None
+    return tokens(answer) == tokens(task.answer)
 
 
 def numeric(tolerance: float = 1e-6) -> Checker:
-    """The answer's last number, leaving aside those that it repeats from the question."""
+    """Return a checker that compares the answer's last number, within a relative `tolerance`.
+
+    It skips numbers that the answer only repeats from the question.
+    """
 
     def check(answer: str, task: Task) -> bool | None:
-        wanted, given = numbers(task.answer or ""), numbers(answer)
-        if not wanted:
+        expected_numbers = numbers(task.answer or "")
+        if not expected_numbers:
             return None
-        asked = set(numbers(task.question)) - {wanted[-1]}
-        given = [number for number in given if number not in asked]
-        return bool(given) and math.isclose(given[-1], wanted[-1], rel_tol=tolerance)
+        expected = expected_numbers[-1]
+        from_question = set(numbers(task.question)) - {expected}
+        candidates = [number for number in numbers(answer) if number not in from_question]
+        if not candidates:
+            return False
+        return math.isclose(candidates[-1], expected, rel_tol=tolerance)
 
     return check
 
 
 def f1(threshold: float = 0.8) -> Checker:
+    """Return a checker that passes an answer whose token F1 reaches `threshold`."""
+
     def check(answer: str, task: Task) -> bool | None:
-        return None if task.answer is None else token_f1(answer, task.answer) >= threshold
+        if task.answer is None:
+            return None
+        return token_f1(answer, task.answer) >= threshold
 
     return check
 
 
 def _fold(text: str) -> str:
+    """Remove differences of case, character width and the form of the minus sign."""
     return normalized("NFKC", text).casefold().replace("−", "-")
+
+
+def _normalize_token(match: re.Match[str]) -> str:
+    """Return a word as it is, and a number in one form: 1,488.210 becomes 1488.21."""
+    if not match[1]:
+        return match[0]
+    number = f"{Decimal(match[1].replace(',', '')):f}"
+    if "." in number:
+        return number.rstrip("0").rstrip(".")
+    return number

@@ -1,4 +1,8 @@
-"""Decides whether a student's step may reach the client. Each reason is an escalation's name."""
+"""Decides whether a student's step may reach the client, or the teacher must write it.
+
+`setback` applies before the student is asked, and `fault` after it has replied. Each returns the
+reason code of the escalation, or None if there is no reason to escalate.
+"""
 
 import json
 import re
@@ -18,29 +22,38 @@ from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.model.control_tokens import unescape
 from reactune_serve.protocols.replies import Reply
 
-_EMPTY = re.compile(
+_NOTHING_FOUND = re.compile(
     r"\W*(?:(?:none|null|nil|n/a)\W*$|$"
     r"|no (?:\w+ ){0,3}(?:results?|match|rows?|records?|data)\b"
     r"|(?:not|nothing) found|could not find|未找到|没有找到|无结果|暂无|查无)",
     re.IGNORECASE,
 )
-_EMPTY_FIELD = re.compile(r'\{\s*"\w+":\s*(?:\[\s*\]|\{\s*\}|null|"")\s*\}$')
-_ACTION = re.compile(r"Action|Final Answer|tool_names|<tool_call>")
-_CLASSIC_CALL = re.compile(r"^[ \t]*Action:([^\n]*+)\s*\nAction Input:(.*)", re.M | re.S)
+_NOTHING_FOUND_CHARS = 200  # Only the start of a result is matched.
+_ONE_EMPTY_FIELD = re.compile(r'\{\s*"\w+":\s*(?:\[\s*\]|\{\s*\}|null|"")\s*\}$')
+_ACTION_START = re.compile(r"Action|Final Answer|tool_names|<tool_call>")
+_CLASSIC_CALL = re.compile(
+    r"^[ \t]*Action:(?P<tool>[^\n]*+)\s*\nAction Input:(?P<input>.*)", re.MULTILINE | re.DOTALL
+)
+_CALL_ID_DIGITS = 24
 
 
 def setback(turns: Sequence[UserTurn | Step], settings: GatewaySettings) -> str | None:
-    """A small model rarely recovers by itself, so the step after a setback is the teacher's."""
-    last = turns[-1] if turns else None
+    """Return a reason to escalate if the last step failed or found nothing.
+
+    A small model rarely recovers by itself, so the teacher writes the next step.
+    """
+    if not turns:
+        return None
+    last = turns[-1]
     if not isinstance(last, Step):
         return None
     results = [call.observation.strip() for call in last.calls if call.observation is not None]
     if last.malformed or any(call.failed for call in last.calls) or any(map(is_error, results)):
         return "after_tool_error"
-    users_pattern = settings.escalate_after
-    if users_pattern and any(re.search(users_pattern, result) for result in results):
+    pattern = settings.escalate_after
+    if pattern and any(re.search(pattern, result) for result in results):
         return "after_tool_error"
-    if any(_EMPTY.match(result[:200]) or _EMPTY_FIELD.match(result) for result in results):
+    if any(map(_is_empty_result, results)):
         return "after_empty_result"
     return None
 
@@ -52,9 +65,9 @@ def fault(
     turns: Sequence[UserTurn | Step],
     settings: GatewaySettings,
 ) -> str | None:
+    """Return a reason to escalate if the student's reply must not reach the client."""
     step = client.parse(unescape(reply.message), reply.cut_off)
-    cut_off = reply.cut_off
-    if not step.malformed and (cut_off or not _plainly_written(reply, step, prompt)):
+    if not step.malformed and (reply.cut_off or not _client_can_parse(reply, step, prompt)):
         return "does_not_parse"
     step.confidence = confidence(reply.logprobs)
     return step_fault(step, turns, settings)
@@ -63,89 +76,127 @@ def fault(
 def step_fault(
     step: Step, turns: Sequence[UserTurn | Step], settings: GatewaySettings
 ) -> str | None:
+    """Return a reason to escalate if a parsed step is malformed, repeated, risky or unsure."""
     if step.malformed or step.invented_observation:
-        return "breaks_schema" if breaks_schema(step) else "does_not_parse"
-    made = [_key(call) for call in _calls_of_this_turn(turns)]
-    wanted = [_key(call) for call in step.calls]
-    if len(set(wanted)) < len(wanted) or set(made) & set(wanted):
+        if breaks_schema(step):
+            return "breaks_schema"
+        return "does_not_parse"
+    earlier_calls = {_call_key(call) for call in _calls_since_user_turn(turns)}
+    new_calls = {_call_key(call) for call in step.calls}
+    if len(new_calls) < len(step.calls) or earlier_calls & new_calls:
         return "repeats_itself"
     if any(call.tool in settings.risky_tools for call in step.calls):
         return "risky_tool"
-    return "low_confidence" if unsure(step, settings.min_logprob) else None
+    if unsure(step, settings.min_logprob):
+        return "low_confidence"
+    return None
 
 
 def is_stuck(step: Step, turns: Sequence[UserTurn | Step]) -> bool:
-    """Whether it makes a call again that has failed since the user's last turn."""
-    return bool(failed_calls(turns) & {*map(_key, step.calls)})
+    """Return whether `step` repeats a call that has failed since the user's last turn."""
+    return bool(failed_calls(turns) & {_call_key(call) for call in step.calls})
 
 
 def failed_calls(turns: Sequence[UserTurn | Step]) -> set[str]:
-    return {_key(call) for call in _calls_of_this_turn(turns) if call.failed}
+    """Return a key for each call that failed since the user's last turn. Equal calls share one."""
+    return {_call_key(call) for call in _calls_since_user_turn(turns) if call.failed}
 
 
 def unsure(step: Step, min_logprob: float | None) -> bool:
+    """Return whether the step's confidence is below `min_logprob`. An unknown one counts as 0."""
     return min_logprob is not None and (step.confidence or 0) < min_logprob
 
 
+def confidence(logprobs: Sequence[tuple[str, float]]) -> float | None:
+    """Return the lowest log probability among a reply's tokens, or None if it has none.
+
+    A thought can be worded in many ways, so only the tokens from the action onwards count.
+    """
+    action = _ACTION_START.search("".join(token for token, _ in logprobs))
+    token_end = 0
+    scores = []
+    for token, score in logprobs:
+        token_end += len(token)
+        if not action or token_end > action.start():
+            scores.append(score)
+    if not scores:
+        return None
+    return round(min(scores), 4)
+
+
 def for_client(reply: Reply, client: Client) -> Json:
-    """Without `tools` in its request, a server leaves native calls as text for us to parse."""
+    """Return the student's reply as the message that the client expects.
+
+    An engine that was sent no `tools` leaves native calls in the text, so they are parsed here.
+    """
     message = unescape(reply.message)
-    plain = {"role": "assistant", "content": message_text(message)}
+    text_message: Json = {"role": "assistant", "content": message_text(message)}
     if not client.dialect.native:
-        return plain
+        return text_message
     step = client.dialect.parse(message, None)
     if not step.calls:
-        return plain | ({"tool_calls": message["tool_calls"]} if message.get("tool_calls") else {})
+        if message.get("tool_calls"):
+            text_message["tool_calls"] = message["tool_calls"]
+        return text_message
     for call in step.calls:
-        call.id = f"call_{uuid.uuid4().hex[:24]}"
+        call.id = f"call_{uuid.uuid4().hex[:_CALL_ID_DIGITS]}"
     return client.dialect.render(step, None) | {"content": step.thought or None}
 
 
 def meaning(step: Step) -> object:
-    """Equal for steps that make the same calls, or give the same words as their answer."""
-    return sorted(map(_key, step.calls)), step.answer and tokens(step.answer)
+    """Return a value that is equal for steps with the same calls and the same answer words."""
+    calls = sorted(map(_call_key, step.calls))
+    if not step.answer:
+        return calls, step.answer
+    return calls, tokens(step.answer)
 
 
-def _calls_of_this_turn(turns: Sequence[UserTurn | Step]) -> list[Call]:
-    this_turn = takewhile(lambda turn: isinstance(turn, Step), reversed(turns))
-    return [call for turn in this_turn if isinstance(turn, Step) for call in turn.calls]
+def _is_empty_result(result: str) -> bool:
+    start = result[:_NOTHING_FOUND_CHARS]
+    return bool(_NOTHING_FOUND.match(start) or _ONE_EMPTY_FIELD.match(result))
 
 
-def _key(call: Call) -> str:
+def _calls_since_user_turn(turns: Sequence[UserTurn | Step]) -> list[Call]:
+    steps = takewhile(lambda turn: isinstance(turn, Step), reversed(turns))
+    return [call for step in steps if isinstance(step, Step) for call in step.calls]
+
+
+def _call_key(call: Call) -> str:
     return json.dumps([call.tool, call.arguments], sort_keys=True)
 
 
-def confidence(logprobs: Sequence[tuple[str, float]]) -> float | None:
-    """A thought can be worded in many ways, so only the tokens from the action on count."""
-    action = _ACTION.search("".join(token for token, _ in logprobs))
-    at, scores = 0, []
-    for token, score in logprobs:
-        at += len(token)
-        if not action or at > action.start():
-            scores.append(score)
-    return round(min(scores), 4) if scores else None
-
-
-def _plainly_written(reply: Reply, step: Step, prompt: Prompt) -> bool:
-    """Our parsers forgive much that a client's does not."""
+def _client_can_parse(reply: Reply, step: Step, prompt: Prompt) -> bool:
+    """Return whether the reply keeps to the format. A client's parser is stricter than ours."""
     text = message_text(reply.message).strip()
     if prompt.dialect == "json":
         return _is_json(text.removeprefix("```json").strip("`"))
     if prompt.dialect != "react":
         return True
     if prompt.inputs == "blob":
-        blob = text.partition("```")[2].rpartition("```")[0].removeprefix("json")
-        return _is_json(blob or text[text.find("{") :])
-    call = _CLASSIC_CALL.search(text)
+        fenced = text.partition("```")[2].rpartition("```")[0].removeprefix("json")
+        return _is_json(fenced or text[text.find("{") :])
     if step.answer is not None:
-        return (
-            "Answer:" if shows_short_answer(prompt.text()) else "Final Answer:"
-        ) in text and not call
-    if not call or call[1].strip() != step.calls[0].tool or "Final Answer:" in text:
+        return _is_strict_answer(text, prompt)
+    return _is_strict_call(text, step)
+
+
+def _is_strict_answer(text: str, prompt: Prompt) -> bool:
+    """Return whether ReAct text has the answer label that the prompt shows, and no call."""
+    label = "Answer:" if shows_short_answer(prompt.text()) else "Final Answer:"
+    return label in text and not _CLASSIC_CALL.search(text)
+
+
+def _is_strict_call(text: str, step: Step) -> bool:
+    """Return whether ReAct text spells out the call that was parsed from it, and no answer."""
+    match = _CLASSIC_CALL.search(text)
+    if not match or match["tool"].strip() != step.calls[0].tool or "Final Answer:" in text:
         return False
-    given = call[2].strip()  # The tool gets this as it stands, with any stray line after it.
+    # The client's tool gets this text as it is, with any stray line after it.
+    tool_input = match["input"].strip()
     values = step.calls[0].arguments.values()
-    return _is_json(given) or not values or given.strip('"') in (*values, *map(dump, values))
+    if _is_json(tool_input) or not values:
+        return True
+    return tool_input.strip('"') in (*values, *map(dump, values))
 
 
 def _is_json(text: str) -> bool:

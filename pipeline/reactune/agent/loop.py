@@ -1,4 +1,7 @@
-"""The ReAct loop: ask the model, run its calls, show it the results, repeat."""
+"""The ReAct loop: ask the model, run its calls, show it the results, repeat.
+
+Start reading at `Agent.run`. The loop itself is `Agent._loop`.
+"""
 
 import asyncio
 import time
@@ -9,6 +12,7 @@ from typing import Protocol
 from reactune.agent.budget import Budget, BudgetTracker
 from reactune.agent.environment import Environment
 from reactune.agent.escalation import failed_calls
+from reactune.agent.history import write_history
 from reactune.config.agent import AgentSettings, BudgetSettings
 from reactune.core.trajectory import (
     Call,
@@ -21,10 +25,9 @@ from reactune.core.trajectory import (
     UserTurn,
 )
 from reactune.dialects import get_dialect
-from reactune.dialects.conversation import preamble, write_turns
-from reactune.dialects.thoughts import with_thought
+from reactune.dialects.conversation import preamble
 from reactune.llm.client import ContextFullError, RequestError
-from reactune.llm.quirks import with_provider_fields
+from reactune.llm.retries import OnRetry
 from reactune.store.tasks import Task
 from reactune.tools.functions import as_tool
 from reactune.tools.threads import in_thread
@@ -33,32 +36,30 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import scrub
 from reactune_serve.model.control_tokens import unescape
 
-OnRetry = Callable[[float], None]
-"""Hears of the seconds that a failed request and the wait after it cost."""
-
 Watch = Callable[[Trajectory], None]
-"""Sees a run after each reply and result. Only a run that is watched can wait for a person."""
+"""Is called with the run after each reply and result. Only a watched run can wait for a person."""
 
 
 class Policy(Protocol):
-    """Whoever writes the steps: one model, or a student with a teacher behind it."""
+    """Writes the steps of a run. It is one model, or a cascade of the student and the teacher."""
 
-    async def step(self, run: Trajectory, on_retry: OnRetry) -> Step: ...
+    async def step(self, run: Trajectory, on_retry: OnRetry) -> Step:
+        """Return the next step of `run`. Its calls have not run yet."""
 
 
 @dataclass
 class Agent:
-    """Everything about an agent but its model, so that any policy can play it."""
+    """Holds an agent's tools, prompt and limits. It has no model, so any policy can run it."""
 
     environment: Environment
     settings: AgentSettings = field(default_factory=AgentSettings)
     examples: Sequence[Trajectory] = ()
     send_prompt: bool = True
-    """False for a student that has absorbed the instructions and the tool prompt."""
+    """False for a student that was trained to work without the instructions and tool prompt."""
     thoughts: str = "full"
     """How much of an earlier step's thought a student was trained to see."""
     second_guesses: int = 0
-    """Next-best replies to try for a step that repeats a failed call."""
+    """How many next-best replies to try when a step repeats a failed call."""
     sampling: Json = field(default_factory=lambda: {"temperature": 0})
     budget: Budget = field(default_factory=lambda: Budget(BudgetSettings()))
 
@@ -70,47 +71,6 @@ class Agent:
         self.specs = [tool.spec for tool in tools]
         self.dialect = get_dialect(self.settings.dialect)
 
-    def opening(self) -> Json:
-        """What every request starts with: the prompt, the examples and the sampling settings."""
-        return self.request(self.settings.instructions, self.specs, ())
-
-    def request(
-        self,
-        instructions: str,
-        tools: Sequence[ToolSpec],
-        turns: Sequence[UserTurn | Step],
-        to: Role | None = None,
-    ) -> Json:
-        """The request for the step after `turns`. `to` gets its own steps' opaque fields back."""
-        request: Json = {"messages": []}
-        if self.send_prompt:
-            request = preamble(self.dialect, instructions, tools)
-        shown, calls = [*(turn for example in self.examples for turn in example.turns), *turns], 0
-        for turn in shown:
-            written = write_turns(self.dialect, [with_thought(turn, self.thoughts)], tools, calls)
-            said, *results = (each.message for each in written)
-            if isinstance(turn, Step):
-                calls += len(turn.calls)
-                if to and turn.exchange and turn.by == to:
-                    said = with_provider_fields(said, turn.exchange.reply)
-            request["messages"] += [said, *results]
-        stop = {"stop": list(self.dialect.stop)} if self.dialect.stop else {}
-        return request | {"max_tokens": self.settings.max_tokens} | stop | self.sampling
-
-    def start(self, task: Task, history: Sequence[Step] = ()) -> Trajectory:
-        run = Trajectory(
-            id=task.id,
-            task_id=task.id,
-            group=task.group,
-            instructions=self.settings.instructions,
-            tools=self.specs,
-            turns=[UserTurn(text=task.question), *(step.model_copy(deep=True) for step in history)],
-            origin=Origin(kind="model", name="", dialect=self.dialect.name),
-        )
-        for step in run.steps:
-            self._give_feedback(step)
-        return run
-
     async def run(
         self,
         policy: Policy,
@@ -120,17 +80,20 @@ class Agent:
         watch: Watch | None = None,
         parent: "RunContext | None" = None,
     ) -> Trajectory:
-        """Run one task to its end and check the answer. Only `InputError` escapes.
+        """Run one task to its end and check the answer.
 
-        `history` is steps that are already taken. They count towards the budget and no other limit.
+        A failure is recorded in the run; only `InputError` is raised. `history` holds steps that
+        were taken earlier, which count towards the budget but no other limit. A run with a
+        `parent` spends the parent's budget, and its answer is not checked.
         """
-        run, started = self.start(task, history), time.perf_counter()
+        run = self.start(task, history)
+        started = time.perf_counter()
         task_budget = parent.task_budget if parent else self.budget.for_task(run)
         context = RunContext(self, policy, task, run, task_budget, watch, nested=bool(parent))
         try:
             async with asyncio.timeout(self.settings.timeout_s) as deadline:
                 if self.environment.context:
-                    run.turns[0] = await _with_context(task.question, self.environment.context)
+                    run.turns[0] = await _add_context(task.question, self.environment.context)
                 run.stopped = await self._loop(context, deadline)
         except TimeoutError:
             run.stopped = "timeout"
@@ -146,61 +109,119 @@ class Agent:
         return run
 
     async def _loop(self, context: "RunContext", deadline: asyncio.Timeout) -> Stopped:
-        def postpone(seconds: float) -> None:
+        """Add steps to the run until it ends, and return why it ended."""
+
+        def extend_deadline(seconds: float) -> None:
+            # Time lost to an endpoint's failures does not count against the run.
             deadline.reschedule((deadline.when() or 0) + seconds)
 
-        run, format_errors, tool_errors = context.run, 0, 0
+        run = context.run
         if run.answer is not None:
             return "answer"
-        if run.steps and not await self._act(context):
-            return run.stopped or "question"
+        # A resumed run may have calls that are still without a result.
+        if run.steps and (stopped := await self._run_calls(context)):
+            return stopped
+
+        format_errors = tool_errors = 0
         for _ in range(self.settings.max_steps):
-            if context.task_budget.used >= 1 or self.budget.total.used >= 1:
-                return "budget" if context.task_budget.used >= 1 else "run_budget"
-            step = await context.policy.step(run, postpone)
+            if context.task_budget.exhausted:
+                return "budget"
+            if self.budget.total.exhausted:
+                return "run_budget"
+
+            step = await context.policy.step(run, extend_deadline)
             step.answer = unescape(step.answer)
             run.turns.append(step)
             self.budget.charge(run, context.task_budget)
-            context.report()
+            context.notify_watcher()
             if step.answer is not None:
                 return "answer"
-            format_errors += bool(step.malformed)
+
+            if step.malformed:
+                format_errors += 1
             if format_errors > self.settings.max_format_errors:
                 return "format_errors"
-            self._give_feedback(step)
-            if not await self._act(context):
-                return run.stopped or "question"
-            tool_errors += any(call.failed for call in step.calls)
-            in_vain = self.settings.give_up_on_repeat and failed_calls([step]) & failed_calls(
-                run.turns[:-1]
-            )
-            if in_vain or tool_errors > self.settings.max_tool_errors:
+            self._add_feedback(step)
+
+            if stopped := await self._run_calls(context):
+                return stopped
+            if any(call.failed for call in step.calls):
+                tool_errors += 1
+            if tool_errors > self.settings.max_tool_errors:
+                return "tool_errors"
+            if self.settings.give_up_on_repeat and _failed_again(step, run.turns[:-1]):
                 return "tool_errors"
         return "max_steps"
 
-    async def _act(self, context: "RunContext") -> bool:
-        """Run the last step's open calls. False if one has to wait."""
+    async def _run_calls(self, context: "RunContext") -> Stopped | None:
+        """Run the last step's open calls. If one stays open, return why the run must stop."""
 
-        async def act(call: Call) -> None:
+        async def run_call(call: Call) -> None:
             await self._tools[call.tool].run(call, context)
-            context.report()
+            context.notify_watcher()
 
         calls = [call for call in context.run.steps[-1].calls if call.observation is None]
-        in_order = any(call.tool in self.settings.serial_tools for call in calls)
-        for group in ([call] for call in calls) if in_order else [calls]:
-            await asyncio.gather(*map(act, group))
-            if any(call.observation is None for call in group):
-                return False
-        return True
+        batches = [calls]
+        if any(call.tool in self.settings.serial_tools for call in calls):
+            batches = [[call] for call in calls]
+        for batch in batches:
+            await asyncio.gather(*map(run_call, batch))
+            if any(call.observation is None for call in batch):
+                # A tool that stops the run sets the reason. Otherwise it waits for a person.
+                return context.run.stopped or "question"
+        return None
 
-    def _give_feedback(self, step: Step) -> None:
+    def _add_feedback(self, step: Step) -> None:
+        """Give a malformed step the error text that the model will see next."""
         if step.malformed:
             step.malformed.feedback = f"Error: {step.malformed.detail} {self.dialect.reminder}"
+
+    def start(self, task: Task, history: Sequence[Step] = ()) -> Trajectory:
+        """Return a new run that holds the task's question and a copy of `history`."""
+        run = Trajectory(
+            id=task.id,
+            task_id=task.id,
+            group=task.group,
+            instructions=self.settings.instructions,
+            tools=self.specs,
+            turns=[UserTurn(text=task.question), *(step.model_copy(deep=True) for step in history)],
+            origin=Origin(kind="model", name="", dialect=self.dialect.name),
+        )
+        for step in run.steps:
+            self._add_feedback(step)
+        return run
+
+    def request(
+        self,
+        instructions: str,
+        tools: Sequence[ToolSpec],
+        turns: Sequence[UserTurn | Step],
+        recipient: Role | None = None,
+    ) -> Json:
+        """Return the chat request for the step after `turns`.
+
+        The steps that `recipient` wrote include the opaque fields that its provider wants back.
+        """
+        request: Json = {"messages": []}
+        if self.send_prompt:
+            request = preamble(self.dialect, instructions, tools)
+        example_turns = [turn for example in self.examples for turn in example.turns]
+        request["messages"] += write_history(
+            self.dialect, [*example_turns, *turns], tools, self.thoughts, recipient
+        )
+        request["max_tokens"] = self.settings.max_tokens
+        if self.dialect.stop:
+            request["stop"] = list(self.dialect.stop)
+        return request | self.sampling
+
+    def opening(self) -> Json:
+        """Return the part that all requests share: prompt, examples and sampling settings."""
+        return self.request(self.settings.instructions, self.specs, ())
 
 
 @dataclass(frozen=True)
 class RunContext:
-    """One run in progress. Its tools see it as a `ToolContext`."""
+    """Holds the state of one run in progress. Tools see it as a `ToolContext`."""
 
     agent: Agent
     policy: Policy
@@ -212,39 +233,61 @@ class RunContext:
 
     @property
     def settings(self) -> AgentSettings:
+        """Return the agent's limits."""
         return self.agent.settings
 
     @property
     def can_wait(self) -> bool:
+        """Return whether the run can pause until a person answers."""
         return self.watch is not None and not self.nested
 
     async def run_subtask(self, task: Task, watch: Watch) -> Trajectory:
+        """Run `task` with the same agent, policy and budget."""
         return await self.agent.run(self.policy, task, watch=watch, parent=self)
 
-    def report(self) -> None:
+    def notify_watcher(self) -> None:
+        """Show the run so far to `watch`, if there is one."""
         if self.watch:
             self.watch(self.run)
 
 
-async def _with_context(question: str, context: Callable[[str], str]) -> UserTurn:
-    try:
-        return UserTurn(text=question, context=await in_thread(lambda: context(question)))
-    except Exception as error:
-        raise RequestError(scrub(f"its context failed: {type(error).__name__}: {error}")) from None
-
-
 def set_outcome(run: Trajectory, task: Task, environment: Environment) -> None:
-    """Set the run's outcome. With nothing to check against, an answer is unverified."""
+    """Set the run's outcome from why it stopped and from the checker's verdict.
+
+    A run that an outage or the command's budget stopped has no outcome. An answer that cannot be
+    checked is unverified.
+    """
     if run.stopped in ("error", "run_budget"):
         run.outcome = None
-    elif run.stopped == "question":
+        return
+    if run.stopped == "question":
         run.outcome = "unverified"
-    elif run.answer is None:
+        return
+    if run.answer is None:
         run.outcome = "failure"
+        return
+    verdict, run.error = None, None
+    try:
+        if environment.checker:
+            verdict = environment.checker(run.answer, task)
+    except Exception as error:
+        run.error = scrub(f"the checker raised {type(error).__name__}: {error}")
+    if verdict is None:
+        run.outcome = "unverified"
+    elif verdict:
+        run.outcome = "success"
     else:
-        verdict, run.error = None, None
-        try:
-            verdict = environment.checker(run.answer, task) if environment.checker else None
-        except Exception as error:
-            run.error = scrub(f"the checker raised {type(error).__name__}: {error}")
-        run.outcome = "unverified" if verdict is None else "success" if verdict else "failure"
+        run.outcome = "failure"
+
+
+def _failed_again(step: Step, earlier_turns: Sequence[UserTurn | Step]) -> bool:
+    """Return whether a call that failed in `step` had already failed before."""
+    return bool(failed_calls([step]) & failed_calls(earlier_turns))
+
+
+async def _add_context(question: str, find_context: Callable[[str], str]) -> UserTurn:
+    """Return the user's turn with the text that the environment puts before the question."""
+    try:
+        return UserTurn(text=question, context=await in_thread(lambda: find_context(question)))
+    except Exception as error:
+        raise RequestError(scrub(f"its context failed: {type(error).__name__}: {error}")) from None

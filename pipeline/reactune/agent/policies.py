@@ -1,4 +1,4 @@
-"""Who writes a run's steps: one model, or a student with the teacher behind it."""
+"""The policies that write a run's steps: one model, or a cascade of student and teacher."""
 
 import asyncio
 import time
@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from reactune.agent.escalation import confidence, failed_calls, is_stuck
-from reactune.agent.loop import Agent, OnRetry
+from reactune.agent.loop import Agent
 from reactune.core.delta import make_delta
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Exchange, Role, Step, Trajectory
 from reactune.llm.client import RejectedError, RequestError
+from reactune.llm.retries import OnRetry
 from reactune.store.tasks import Task
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.cascade import (
@@ -27,11 +28,11 @@ from reactune_serve.protocols.usage import total_usage
 
 
 class Model(Protocol):
-    """An endpoint, or a cache in front of one."""
+    """Answers chat requests. It is an endpoint, or a cache in front of one."""
 
     @property
     def model(self) -> str | None:
-        """The model's name, once it is known."""
+        """Return the model's name, once it is known."""
 
     async def complete(self, request: Json, task_id: str, on_retry: OnRetry) -> Reply:
         """Send a chat request."""
@@ -39,13 +40,13 @@ class Model(Protocol):
 
 @dataclass(frozen=True)
 class ModelPolicy:
-    """One model writes every step."""
+    """Lets one model write every step."""
 
     agent: Agent
     endpoint: Model
     role: Role = "teacher"
     memory: dict[str, Reply] | None = None
-    """If given, a task's request is sent once, however often the task is run."""
+    """If set, it keeps the replies, so that running a task again repeats no request."""
 
     async def run(self, task: Task) -> Trajectory:
         """Run one task to its end."""
@@ -54,24 +55,29 @@ class ModelPolicy:
         return run
 
     async def step(self, run: Trajectory, on_retry: OnRetry) -> Step:
-        """Ask the model for the run's next step."""
+        """Ask the model for the run's next step.
+
+        If the step repeats a failed call, try the model's next-best replies, where the agent
+        allows second guesses.
+        """
         request = self.agent.request(run.instructions, run.tools, run.turns, self.role)
-        replies, started = list[Reply](), time.perf_counter()
+        replies: list[Reply] = []
+        started = time.perf_counter()
 
         async def ask(request: Json) -> Reply:
             replies.append(await self.ask(request, run, on_retry))
             return replies[-1]
 
-        def is_sound(reply: Reply) -> bool:
+        def is_usable(reply: Reply) -> bool:
             step = self._parse(reply, run)
             return not step.malformed and not is_stuck(step, run.turns)
 
-        may_be_stuck = self.agent.second_guesses and failed_calls(run.turns)
+        may_be_stuck = self.agent.second_guesses > 0 and failed_calls(run.turns)
         if may_be_stuck:
             request |= SCORED
         reply = await ask(request)
         if may_be_stuck and is_stuck(self._parse(reply, run), run.turns):
-            reply = await second_guess(request, reply, self.agent.second_guesses, ask, is_sound)
+            reply = await second_guess(request, reply, self.agent.second_guesses, ask, is_usable)
         return self.to_step(reply, replies, run, started)
 
     async def ask(self, request: Json, run: Trajectory, on_retry: OnRetry) -> Reply:
@@ -86,16 +92,15 @@ class ModelPolicy:
         return self.memory[key]
 
     def to_step(self, chosen: Reply, replies: list[Reply], run: Trajectory, started: float) -> Step:
-        """The step that `chosen` makes. It has the usage of all `replies`, second guesses too."""
+        """Parse `chosen` as a step. Its usage is that of all `replies`, second guesses included."""
         step = self._parse(chosen, run)
         step.by = self.role
         step.usage = total_usage(reply.usage for reply in replies)
         step.confidence = confidence(chosen.logprobs)
         step.seconds = round(time.perf_counter() - started, 4)
         step.cached = chosen.cached
-        *_, last_request = Json(), *(request for request, _ in run.exchanges())
         step.exchange = Exchange(
-            request_delta=make_delta(last_request, replies[0].request),
+            request_delta=make_delta(_last_request(run), replies[0].request),
             reply=chosen.message,
             finish_reason=chosen.finish_reason,
         )
@@ -107,7 +112,7 @@ class ModelPolicy:
 
 @dataclass(frozen=True)
 class CascadePolicy:
-    """The gateway's cascade decides whether the student or the teacher writes each step."""
+    """Lets the gateway's cascade decide whether the student or the teacher writes each step."""
 
     cascade: Cascade
     student: ModelPolicy
@@ -122,14 +127,14 @@ class CascadePolicy:
         """
         run = await self.teacher.agent.run(self, task)
         for step in run.steps:
-            if outage := student_outage(step.exchange.escalation if step.exchange else None):
+            if step.exchange and (outage := student_outage(step.exchange.escalation)):
                 run.stopped, run.outcome, run.error = "error", None, outage
         return run
 
     async def step(self, run: Trajectory, on_retry: OnRetry) -> Step:
-        """The student's next step, or the teacher's with the reason for the escalation."""
+        """Return the student's next step, or the teacher's with the reason for the escalation."""
         try:
-            return await self._students_step(run, on_retry)
+            return await self._student_step(run, on_retry)
         except EscalationError as error:
             escalation = error.record
         step = await self.teacher.step(run, on_retry)
@@ -137,9 +142,11 @@ class CascadePolicy:
         step.exchange.escalation = escalation
         return step
 
-    async def _students_step(self, run: Trajectory, on_retry: OnRetry) -> Step:
+    async def _student_step(self, run: Trajectory, on_retry: OnRetry) -> Step:
+        """Return the student's step. Raise `EscalationError` if the teacher must write it."""
         body = self.student.agent.request(run.instructions, run.tools, run.turns)
-        replies, started = list[Reply](), time.perf_counter()
+        replies: list[Reply] = []
+        started = time.perf_counter()
 
         async def ask(request: Json) -> Reply:
             try:
@@ -158,7 +165,15 @@ class CascadePolicy:
 
 
 def student_outage(escalation: Json | None) -> str | None:
-    """The error for a run with this escalation, if its reason is that the student was down."""
+    """Return the run's error text if `escalation` says that the student was down."""
     if escalation and escalation["reason"] == STUDENT_DOWN:
         return f"the student was down ({escalation.get('detail')})"
     return None
+
+
+def _last_request(run: Trajectory) -> Json:
+    """Return the latest request stored in `run`, or `{}` if there is none."""
+    last: Json = {}
+    for request, _ in run.exchanges():
+        last = request
+    return last

@@ -1,4 +1,4 @@
-"""The agent as the small model plays it, before and after tuning."""
+"""Adapts an agent to the small model, before and after tuning."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -21,29 +21,38 @@ from reactune_serve.model.folder import ModelFolder
 def base_agent(
     agent: Agent, config: Config, folder: ModelFolder, shots: Sequence[Trajectory]
 ) -> Agent:
-    """The full prompt and examples, in the student's dialect."""
+    """Return the agent for the untuned model: the full prompt, in the student's dialect.
+
+    `shots` are used as examples if the agent has none of its own.
+    """
     dialect = folder.manifest.agent.dialect or config.student_dialect
-    if dialect == RECORDED:  # The requests are another agent's, and nothing here shapes them.
+    if dialect == RECORDED:  # Another agent writes the requests, so nothing here applies.
         return agent
     settings = agent.settings.model_copy(update={"dialect": dialect})
     if config.serve.constrain:
         fields = constraint(get_dialect(dialect), agent.specs)
         agent = replace(agent, sampling=agent.sampling | fields)
-    guesses = _second_guesses(config.serve)
     return replace(
-        agent, settings=settings, examples=agent.examples or shots, second_guesses=guesses
+        agent,
+        settings=settings,
+        examples=agent.examples or shots,
+        second_guesses=_allowed_second_guesses(config.serve),
     )
 
 
 def tuned_agent(agent: Agent, config: Config, folder: ModelFolder) -> Agent:
-    """What the model was trained on: no examples, and no prompt if it absorbed that."""
-    kept = (folder.manifest.agent.prompt or config.format.prompt) != "drop"
+    """Return the agent for the student, which sends requests like those it was trained on.
+
+    They have no examples, and no prompt if the student was trained without one.
+    """
+    send_prompt = (folder.manifest.agent.prompt or config.format.prompt) != "drop"
     thoughts = folder.manifest.agent.thoughts or "full"
     agent = base_agent(agent, config, folder, ())
-    return replace(agent, examples=(), send_prompt=kept, thoughts=thoughts)
+    return replace(agent, examples=(), send_prompt=send_prompt, thoughts=thoughts)
 
 
 def require_own_dialect(folder: ModelFolder) -> None:
+    """Raise `InputError` if the student was trained on another agent's requests."""
     if folder.manifest.agent.dialect == RECORDED:
         raise InputError(
             f"{folder.path} was trained on another agent's requests, so Reactune's loop cannot run "
@@ -52,10 +61,12 @@ def require_own_dialect(folder: ModelFolder) -> None:
 
 
 def student_endpoint(server: Server) -> Endpoint:
+    """Return a client for the model that `server` runs."""
     return Endpoint(server.base_url, server.model, api_key_env=STUDENT_KEY_ENV)
 
 
-def _second_guesses(settings: ServeSettings) -> int:
+def _allowed_second_guesses(settings: ServeSettings) -> int:
+    """Return how many second guesses to try. They need an engine that can continue a reply."""
     if settings.constrain or not settings.second_guesses:
         return 0
     if not choose_engine(settings).capabilities.continues_replies:
