@@ -1,1 +1,1 @@
-"""Running a teacher on tasks and keeping every run."""
+"""Runs a teacher on tasks and stores every run."""

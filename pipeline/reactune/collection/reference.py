@@ -1,7 +1,7 @@
 """The reference teacher: a script that follows each task's `gold`, behind the chat API.
 
-It stands in where no strong model is at hand. It reports no usage, and its runs are labelled, so
-that no cost or latency is ever compared with it.
+It replaces the teacher when no strong model is available. It reports no usage, and its runs are
+labelled, so that no cost or latency is ever compared with it.
 """
 
 import json
@@ -21,23 +21,25 @@ NAME = "reference teacher"
 
 
 def reference_endpoint(agent: Agent, tasks: Sequence[Task]) -> Endpoint:
+    """Return an endpoint that answers in this process, by the environment's `reference`."""
     next_step = agent.environment.reference
     if next_step is None:
         raise InputError(
             "teacher.reference needs an Environment with a `reference` function. "
             "Add one, or set teacher.base_url."
         )
-    if without := [task.id for task in tasks if task.gold is None and not task.data]:
+    ids_without_gold = [task.id for task in tasks if task.gold is None and not task.data]
+    if ids_without_gold:
         raise InputError(
-            f'Task {without[0]} has no "gold" for the reference teacher to follow. '
+            f'Task {ids_without_gold[0]} has no "gold" for the reference teacher to follow. '
             "Add it, or set teacher.base_url."
         )
-    by_id = {task.id: task for task in tasks}
-    opening = len(agent.opening()["messages"])
+    tasks_by_id = {task.id: task for task in tasks}
+    prompt_messages = len(agent.opening()["messages"])
 
-    def answer(request: httpx2.Request) -> httpx2.Response:
-        task = by_id[unquote(request.headers[TASK_HEADER])]
-        history = json.loads(request.content)["messages"][opening:]
+    def respond(request: httpx2.Request) -> httpx2.Response:
+        task = tasks_by_id[unquote(request.headers[TASK_HEADER])]
+        history = json.loads(request.content)["messages"][prompt_messages:]
         turns = read_messages(history, agent.dialect, agent.specs).turns
         try:
             step = next_step(task, [turn for turn in turns if isinstance(turn, Step)])
@@ -49,4 +51,4 @@ def reference_endpoint(agent: Agent, tasks: Sequence[Task]) -> Endpoint:
         choice = {"message": agent.dialect.render(step, agent.specs), "finish_reason": "stop"}
         return httpx2.Response(200, json={"choices": [choice]})
 
-    return Endpoint("http://localhost/v1", NAME, transport=httpx2.MockTransport(answer))
+    return Endpoint("http://localhost/v1", NAME, transport=httpx2.MockTransport(respond))

@@ -1,7 +1,8 @@
-"""Plays many runs at once and stores each as it ends, so that a kill loses no finished one."""
+"""Does many runs at once. Each is stored as it ends, so a killed command loses no finished run."""
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,55 +18,62 @@ from reactune_serve.base.progress import meter, note
 
 Job = TypeVar("Job")
 Sample = tuple[Task, int]
+"""A task, and the number of one attempt at it."""
 
-_ERRORS_IN_A_ROW = 10
+_MAX_ERRORS_IN_A_ROW = 10
 
 
 def plan(
     agent: Agent, model: str, tasks: Sequence[Task], samples: int = 1, *, sees_gold: bool = False
 ) -> dict[str, Sample]:
-    """Give each run an id from all that shapes it, so that a changed setting runs afresh."""
+    """Return the samples to run, each under the id of its run.
 
-    def seen(task: Task) -> list[object]:
-        return [task.id, task.question, task.data, *([task.gold, task.answer] if sees_gold else ())]
-
+    The id hashes everything that shapes the run, so a changed setting leads to new runs.
+    `sees_gold` is for a scripted teacher, whose runs also depend on `gold` and `answer`.
+    """
     limits = agent.settings.model_dump(
         include={"max_steps", "max_format_errors", "max_tool_errors", "max_tool_chars"}
     )
-    limits |= {"give_up_on_repeat": True} if agent.settings.give_up_on_repeat else {}
+    if agent.settings.give_up_on_repeat:
+        limits["give_up_on_repeat"] = True
     tools = [spec.model_dump() for spec in agent.specs]
-    setup = fingerprint(
-        [model, agent.opening(), tools, limits, agent.environment.context is not None]
-    )
-    return {
-        fingerprint([setup, *seen(task), sample]): (task, sample)
-        for task in tasks
-        for sample in range(samples)
-    }
+    has_context = agent.environment.context is not None
+    setup = fingerprint([model, agent.opening(), tools, limits, has_context])
+    planned = {}
+    for task in tasks:
+        inputs: list[object] = [task.id, task.question, task.data]
+        if sees_gold:
+            inputs += [task.gold, task.answer]
+        for number in range(samples):
+            planned[fingerprint([setup, *inputs, number])] = (task, number)
+    return planned
 
 
 def finished(path: Path) -> dict[str, Trajectory]:
-    """The runs in `path` by id, but for those that the infrastructure failed."""
-    return {key: run for key, run in latest(path).items() if run.outcome is not None}
+    """Return the runs in `path` by id, except those that have no outcome, as after an outage."""
+    return {run_id: run for run_id, run in read_latest(path).items() if run.outcome is not None}
 
 
-def latest(path: Path) -> dict[str, Trajectory]:
-    """The last run of each id."""
+def read_latest(path: Path) -> dict[str, Trajectory]:
+    """Return the last run of each id in `path`. A missing file has none."""
     if not path.exists():
         return {}
-    with appending(path):  # It drops the line that a kill may have torn.
+    with appending(path):  # This drops a last line that a killed command left incomplete.
         return {run.id: run for run in read_trajectories(path)}
 
 
 def player(
     run_task: Callable[[Task], Awaitable[Trajectory]],
 ) -> Callable[[Sample], Awaitable[Trajectory]]:
-    async def play(sample: Sample) -> Trajectory:
-        run = await run_task(sample[0])
-        run.sample = sample[1]
+    """Wrap `run_task` so that it takes a `Sample`, and writes the sample's number into the run."""
+
+    async def run_sample(sample: Sample) -> Trajectory:
+        task, number = sample
+        run = await run_task(task)
+        run.sample = number
         return run
 
-    return play
+    return run_sample
 
 
 async def run_planned(
@@ -77,50 +85,76 @@ async def run_planned(
     label: str | None = None,
     unfinished: Collection[str] = (),
 ) -> list[Trajectory]:
-    """Append the planned runs that `output` lacks or that are `unfinished`, and return all of them
-    in the plan's order."""
+    """Do the planned runs that `output` lacks, append them, and return all in the plan's order.
+
+    `planned` maps each run's id to the value that `play` needs to do it. A stored run is done again
+    if it has no outcome or its id is in `unfinished`. Raise `BudgetError` if the budget runs out,
+    and `EndpointError` if the endpoint keeps failing.
+    """
     label = label or origin.name
     with appending(output) as append:
         stored = {run.id: run for run in read_trajectories(output) if run.id in planned}
         budget.recall(stored.values())
-        runs = {k: r for k, r in stored.items() if r.outcome is not None and k not in unfinished}
+        runs = {
+            run_id: run
+            for run_id, run in stored.items()
+            if run.outcome is not None and run_id not in unfinished
+        }
+        outages = _OutageDetector(label, limit=min(_MAX_ERRORS_IN_A_ROW, len(planned)))
         if runs:
             note(f"{label}: {len(runs)} of {len(planned)} runs are already in {output}.")
-        right = sum(run.outcome == "success" for run in runs.values())
-        # What failed before, as a task that a content filter refuses will, shows no new outage.
-        errors_in_a_row, failed_before = 0, stored.keys() if runs else ()
+            outages.ignored_ids = stored.keys()
+        successes = sum(run.outcome == "success" for run in runs.values())
 
-        async def run_one(key: str) -> None:
-            nonlocal right, errors_in_a_row
-            if budget.total.used >= 1:
+        async def run_one(run_id: str) -> None:
+            nonlocal successes
+            if budget.total.exhausted:
                 return
-            budget.counted.add(key)
-            started, run = round(time.time(), 3), await play(planned[key])
-            run.id, run.origin, run.started = key, origin, started
+            budget.counted.add(run_id)
+            started = round(time.time(), 3)
+            run = await play(planned[run_id])
+            run.id, run.origin, run.started = run_id, origin, started
             append(run)
             if run.stopped == "run_budget":
                 return
-            runs[key] = run
-            right += run.outcome == "success"
-            progress.advance(f"{right} right")
-            if run.outcome is not None:
-                errors_in_a_row = 0
-            elif key not in failed_before:
-                errors_in_a_row += 1
-            if errors_in_a_row >= min(_ERRORS_IN_A_ROW, len(planned)):
-                raise EndpointError(f"{label} fails every request: {run.error}.")
+            runs[run_id] = run
+            if run.outcome == "success":
+                successes += 1
+            progress.advance(f"{successes} right")
+            outages.check(run)
 
         try:
             with meter(label, len(planned), len(runs)) as progress:
-                pending = [key for key in planned if key not in runs]
+                pending = [run_id for run_id in planned if run_id not in runs]
                 await concurrently(run_one, pending, origin.concurrency or 1)
         except EndpointError as error:
-            done = sum(run.outcome is not None for run in runs.values())
-            kept = f" {done} finished runs are kept in {output}; run again to resume."
-            raise EndpointError(f"{error}{kept if done else ''}") from None
+            message = str(error)
+            if kept := sum(run.outcome is not None for run in runs.values()):
+                message += f" {kept} finished runs are kept in {output}; run again to resume."
+            raise EndpointError(message) from None
     if len(runs) < len(planned):
         raise BudgetError(
             f"Stopped at {budget.total.describe()}. {len(runs)} of {len(planned)} runs are done "
             f"and kept in {output}. Raise the budget and run again to go on."
         )
-    return [runs[key] for key in planned]
+    return [runs[run_id] for run_id in planned]
+
+
+@dataclass
+class _OutageDetector:
+    """Stops the command once `limit` runs in a row have ended in an infrastructure error."""
+
+    label: str
+    limit: int
+    ignored_ids: Collection[str] = ()
+    """Runs that were tried before, while others finished. If one fails again, that shows no
+    outage: a content filter may refuse its task every time."""
+    errors_in_a_row: int = 0
+
+    def check(self, run: Trajectory) -> None:
+        if run.outcome is not None:
+            self.errors_in_a_row = 0
+        elif run.id not in self.ignored_ids:
+            self.errors_in_a_row += 1
+        if self.errors_in_a_row >= self.limit:
+            raise EndpointError(f"{self.label} fails every request: {run.error}.")

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reactune.agent.build import build_agent
+from reactune.agent.environment import Environment
 from reactune.agent.loop import Agent, set_outcome
 from reactune.agent.policies import ModelPolicy
 from reactune.collection import reference
-from reactune.collection.runner import Sample, latest, plan, run_planned
+from reactune.collection.runner import Sample, plan, read_latest, run_planned
 from reactune.config.agent import TeacherSettings
 from reactune.config.schema import Config
 from reactune.core.json_values import fingerprint
@@ -20,16 +21,20 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 
+# With several samples of a task, the runs should differ.
+_SAMPLING_TEMPERATURE = 0.7
+
 
 def collect(config: Config, output: str | Path) -> Json:
     """Run the teacher on the training tasks, appending every run to `output`.
 
-    Called again, it runs only what is missing. Returns the counts.
+    Return the counts of the outcomes. A second call runs only what is missing.
     """
-    return summarise(collect_runs(config, Path(output)))
+    return _count_outcomes(collect_runs(config, Path(output)))
 
 
 def collect_runs(config: Config, output: Path) -> list[Trajectory]:
+    """Collect as `collect` does, but return the runs themselves."""
     if config.tasks.train is None:
         raise InputError(
             "There are no tasks to collect on. Set tasks.train to a JSONL or CSV file."
@@ -40,11 +45,7 @@ def collect_runs(config: Config, output: Path) -> list[Trajectory]:
     if not replays(config.teacher):
         return run_teacher(config, agent, tasks, output, samples)
     runs = replayed(config.teacher, agent, tasks)
-    with appending(output) as append:
-        stored = {run.id for run in read_trajectories(output)}
-        for run in runs:
-            if run.id not in stored:
-                append(run)
+    _append_new(runs, output)
     solved = {run.task_id for run in runs if run.outcome == "success"}
     note(f"collect: replayed {len(runs)} recorded runs, which solve {len(solved)} tasks.")
     if config.teacher.reference:
@@ -53,7 +54,15 @@ def collect_runs(config: Config, output: Path) -> list[Trajectory]:
     return runs
 
 
-def summarise(runs: Sequence[Trajectory]) -> Json:
+def _append_new(runs: Sequence[Trajectory], output: Path) -> None:
+    with appending(output) as append:
+        stored_ids = {run.id for run in read_trajectories(output)}
+        for run in runs:
+            if run.id not in stored_ids:
+                append(run)
+
+
+def _count_outcomes(runs: Sequence[Trajectory]) -> Json:
     outcomes = [run.outcome for run in runs]
     return {
         "trajectories": len(runs),
@@ -66,37 +75,42 @@ def summarise(runs: Sequence[Trajectory]) -> Json:
 
 
 def teacher_agent(config: Config, samples: int = 1) -> Agent:
+    """Return the agent with the teacher's sampling settings, for `samples` runs of each task."""
     temperature = config.teacher.temperature
     if temperature is None:
-        temperature = 0.7 if samples > 1 else 0
+        temperature = _SAMPLING_TEMPERATURE if samples > 1 else 0
     return build_agent(config, sampling={"temperature": temperature, **config.teacher.extra})
 
 
 def has_teacher(settings: TeacherSettings) -> bool:
+    """Return whether any teacher is set: live, recorded or scripted."""
     return bool(settings.base_url or settings.replay or settings.reference)
 
 
 def replays(settings: TeacherSettings) -> bool:
+    """Return whether runs come from a recording. A live teacher takes priority."""
     return settings.replay is not None and not settings.base_url
 
 
 def replayed(settings: TeacherSettings, agent: Agent, tasks: Sequence[Task]) -> list[Trajectory]:
-    """The recorded runs of these tasks, judged by today's checker."""
+    """Return the recorded runs of these tasks, scored again by the current checker."""
     assert settings.replay
-    asked = {(task.id, task.question): task for task in tasks}
-    runs = [r for r in read_trajectories(settings.replay) if (r.task_id, r.question) in asked]
+    tasks_by_key = {(task.id, task.question): task for task in tasks}
+    recorded = read_trajectories(settings.replay)
+    runs = [run for run in recorded if (run.task_id, run.question) in tasks_by_key]
     for run in runs:
-        _update(run, asked[str(run.task_id), run.question], agent)
+        _rescore(run, tasks_by_key[str(run.task_id), run.question], agent.environment)
     return runs
 
 
-def _update(run: Trajectory, task: Task, agent: Agent) -> None:
-    """The checker, the answer and the group may have changed since a run was stored."""
-    set_outcome(run, task, agent.environment)
+def _rescore(run: Trajectory, task: Task, environment: Environment) -> None:
+    """Update a stored run: its checker, expected answer or group may have changed since."""
+    set_outcome(run, task, environment)
     run.group = task.group or run.group
 
 
 def live_endpoint(settings: TeacherSettings) -> Endpoint:
+    """Return a client for `teacher.base_url`. Raise `InputError` if that is not set."""
     if not settings.base_url:
         raise InputError("There is no teacher. Set teacher.base_url and teacher.model.")
     return Endpoint(
@@ -111,24 +125,31 @@ def live_endpoint(settings: TeacherSettings) -> Endpoint:
 
 
 def scripted(settings: TeacherSettings) -> bool:
+    """Return whether the reference teacher answers requests. A live teacher takes priority."""
     return settings.reference and not settings.base_url
 
 
 def teacher_endpoint(settings: TeacherSettings, agent: Agent, tasks: Sequence[Task]) -> Endpoint:
+    """Return the live teacher's endpoint, or that of the reference teacher for `tasks`."""
     if scripted(settings):
         return reference.reference_endpoint(agent, tasks)
     return live_endpoint(settings)
 
 
 def teacher_name(settings: TeacherSettings) -> str:
-    async def ask() -> str:
+    """Return the teacher's model name. If the settings have none, ask the endpoint."""
+
+    async def fetch_name() -> str:
         async with live_endpoint(settings) as endpoint:
             return await endpoint.model_name()
 
-    return reference.NAME if scripted(settings) else settings.model or asyncio.run(ask())
+    if scripted(settings):
+        return reference.NAME
+    return settings.model or asyncio.run(fetch_name())
 
 
 def teacher_origin(config: Config, agent: Agent, name: str) -> Origin:
+    """Return the origin that is stored with each of the teacher's runs."""
     return Origin(
         kind="reference" if scripted(config.teacher) else "model",
         name=name,
@@ -140,43 +161,56 @@ def teacher_origin(config: Config, agent: Agent, name: str) -> Origin:
 def plan_collection(
     config: Config, agent: Agent, name: str, tasks: Sequence[Task], samples: int
 ) -> dict[str, Sample]:
-    """Resolved paths stay out of the ids, so that nothing is paid for again after a move."""
-    searching = config.knowledge.model_dump(exclude={"folder", "index"}, exclude_defaults=True)
-    setup = fingerprint([name, config.environment.model_extra, searching])
+    """Return the samples for the teacher to run, each under the id of its run.
+
+    The ids include no resolved path, so that nothing is paid for again after a project moves.
+    """
+    knowledge = config.knowledge.model_dump(exclude={"folder", "index"}, exclude_defaults=True)
+    setup = fingerprint([name, config.environment.model_extra, knowledge])
     return plan(agent, setup, tasks, samples, sees_gold=scripted(config.teacher))
 
 
 def run_teacher(
     config: Config, agent: Agent, tasks: Sequence[Task], output: Path, samples: int
 ) -> list[Trajectory]:
+    """Run the teacher `samples` times on each task, and resume from the runs in `output`."""
     endpoint = teacher_endpoint(config.teacher, agent, tasks)
+    policy = ModelPolicy(agent, endpoint)
 
-    async def run() -> list[Trajectory]:
+    async def run_all() -> list[Trajectory]:
         async with endpoint:
             name = await endpoint.model_name()
             origin = teacher_origin(config, agent, name)
             planned = plan_collection(config, agent, name, tasks, samples)
-            cut_short = _cut_short(agent, output)
+            resumable = _find_resumable(agent, output)
 
-            async def play(key: str) -> Trajectory:
-                task, sample = planned[key]
-                run = await agent.run(ModelPolicy(agent, endpoint), task, cut_short.get(key, ()))
-                return run.model_copy(update={"sample": sample})
+            async def run_one(run_id: str) -> Trajectory:
+                task, number = planned[run_id]
+                run = await agent.run(policy, task, resumable.get(run_id, ()))
+                return run.model_copy(update={"sample": number})
 
-            keys = {key: key for key in planned}
-            return await run_planned(keys, play, output, origin, agent.budget, None, cut_short)
+            run_ids = {run_id: run_id for run_id in planned}
+            return await run_planned(
+                run_ids, run_one, output, origin, agent.budget, unfinished=resumable
+            )
 
-    runs = asyncio.run(run())
-    by_id = {task.id: task for task in tasks}
-    for stored in runs:
-        _update(stored, by_id[str(stored.task_id)], agent)
+    runs = asyncio.run(run_all())
+    tasks_by_id = {task.id: task for task in tasks}
+    for run in runs:
+        _rescore(run, tasks_by_id[str(run.task_id)], agent.environment)
     return runs
 
 
-def _cut_short(agent: Agent, output: Path) -> dict[str, list[Step]]:
-    """The runs that today's limits would not have stopped, each with the steps to go on from."""
-    runs, timeout_s = latest(output).values(), agent.settings.timeout_s
-    stopped = (run for run in runs if run.stopped in ("budget", "run_budget"))
-    paid_for = {run.id: run.steps for run in stopped if agent.budget.for_task(run).used < 1}
-    late = (run for run in runs if run.stopped == "timeout" and (run.seconds or 0) < timeout_s)
-    return paid_for | {run.id: [] for run in late}
+def _find_resumable(agent: Agent, output: Path) -> dict[str, list[Step]]:
+    """Find the stored runs that the current limits would not have stopped.
+
+    Return the steps to continue from, by run id. A run that a budget stopped keeps the steps that
+    were paid for. A run that timed out starts again.
+    """
+    resumable: dict[str, list[Step]] = {}
+    for run in read_latest(output).values():
+        if run.stopped in ("budget", "run_budget") and not agent.budget.for_task(run).exhausted:
+            resumable[run.id] = run.steps
+        elif run.stopped == "timeout" and (run.seconds or 0) < agent.settings.timeout_s:
+            resumable[run.id] = []
+    return resumable
