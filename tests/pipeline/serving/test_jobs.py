@@ -4,12 +4,15 @@ import json
 import os
 import pty
 import subprocess
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import httpx2
 import pytest
+from sse_starlette.sse import AppStatus
 
 import reactune
+from reactune.serving.jobs import server as job_server
 from support import REACTUNE, cli, cli_json, read_lines, solve, wait_for, write_lines
 
 HUMAN = "--set=environment.ask_human=true"
@@ -108,3 +111,43 @@ def test_keys_guard_the_runs(project, monkeypatch):
     with reactune.serve_jobs(reactune.load_config(project, ["jobs.port=0"])) as server:
         url, key = f"{server.base_url}/runs/{'0' * 16}", {"Authorization": "Bearer jobs-key-123"}
         assert [httpx2.get(url, headers=h).status_code for h in ({}, key)] == [401, 404]
+
+
+@contextmanager
+def serving_here(project):
+    config = reactune.load_config(project, ["jobs.port=0", "environment.ask_human=true"])
+    with reactune.serve_jobs(config) as server:
+        yield server.base_url
+
+
+def test_each_event_has_an_id_a_name_and_one_line_of_data(project):
+    with serving_here(project) as url, httpx2.Client(base_url=url, trust_env=False) as http:
+        run = http.post("/runs", json={"question": "How much?"}).json()["id"]
+        response = http.get(f"/runs/{run}/events", timeout=60)
+        stored = http.get(f"/runs/{run}").json()["events"]
+        resumed = http.get(f"/runs/{run}/events", headers={"Last-Event-ID": "1"})
+    frames = [
+        f"id: {number}\nevent: {event['type']}\ndata: {job_server.dump(event)}\n\n"
+        for number, event in enumerate(stored, start=1)
+    ]
+    assert response.headers["content-type"] == "text/event-stream; charset=utf-8"
+    assert (len(frames), response.text, resumed.text) == (2, "".join(frames), frames[1])
+
+
+@pytest.mark.parametrize("another_server_had_a_signal", [False, True])
+def test_a_quiet_stream_is_kept_alive_and_ends_cleanly_with_its_server(
+    project, teacher, monkeypatch, another_server_had_a_signal
+):
+    monkeypatch.setattr(AppStatus, "should_exit", another_server_had_a_signal)
+    monkeypatch.setattr(job_server, "_KEEP_ALIVE", replace(job_server._KEEP_ALIVE, interval_s=0.2))
+    teacher.reply = lambda body: teacher.gate.wait() and ""
+    with ExitStack() as server:
+        url = server.enter_context(serving_here(project))
+        with httpx2.Client(base_url=url, trust_env=False, timeout=60) as http:
+            run = http.post("/runs", json={"question": "How much?"}).json()["id"]
+            with http.stream("GET", f"/runs/{run}/events") as response:
+                lines = response.iter_lines()
+                assert [next(lines) for _ in range(8)] == [": still running", ""] * 4
+                server.close()
+                assert set(lines) <= {": still running", ""}  # A stream that is cut raises.
+    assert AppStatus.should_exit is another_server_had_a_signal

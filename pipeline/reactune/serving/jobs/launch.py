@@ -15,7 +15,9 @@ def serve_jobs(
     config: Config, workdir: str | Path | None = None, *, tuned: bool = False
 ) -> "AbstractContextManager[RunningGateway]":
     """Offer the agent over HTTP while the block runs. The result has `base_url`."""
-    require_extra("gateway", "aiohttp", "prometheus_client", "starlette", "uvicorn", "uvloop")
+    require_extra(
+        "gateway", "aiohttp", "prometheus_client", "sse_starlette", "starlette", "uvicorn", "uvloop"
+    )
     from reactune.serving.jobs.server import run_server
 
     return run_server(config, workdir, tuned)

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from reactune.agent.policies import ModelPolicy
@@ -27,13 +27,15 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
 from reactune_serve.base.urls import base_url_of
+from reactune_serve.engines.event_stream import KeepAlive, stream_events
 from reactune_serve.engines.server import listen
 from reactune_serve.gateway.access import Access
 from reactune_serve.gateway.proxy import read_body
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.running import RunningGateway
 
-_MAX_BODY, _HEARTBEAT_S = 1 << 20, 15
+_MAX_BODY = 1 << 20
+_KEEP_ALIVE = KeepAlive("still running", interval_s=15)
 
 
 class _Start(BaseModel):
@@ -151,21 +153,18 @@ class JobApi:
         """From the start, or after `Last-Event-ID`, until the run ends or waits."""
         job, last = self._job(request), request.headers.get("last-event-id", "")
 
-        async def stream() -> AsyncIterator[str]:
+        async def stream() -> AsyncIterator[dict[str, str]]:
             sent = int(last) if last.isdecimal() and len(last) < 10 else 0
             while True:
                 news, is_open = self._news, job.id in self._open
                 for event in job.events[sent:]:
                     sent += 1
-                    yield f"id: {sent}\nevent: {event['type']}\ndata: {dump(event)}\n\n"
+                    yield {"id": str(sent), "event": event["type"], "data": dump(event)}
                 if not is_open:
                     return
-                try:
-                    await asyncio.wait_for(news.wait(), _HEARTBEAT_S)
-                except TimeoutError:
-                    yield ": still running\n\n"
+                await news.wait()
 
-        return StreamingResponse(stream(), media_type="text/event-stream")
+        return stream_events(stream(), _KEEP_ALIVE)
 
     def _job(self, request: Request) -> Job:
         self._access.admit_operator(request.headers, changes=False)

@@ -12,13 +12,14 @@ from jinja2 import TemplateError
 from pydantic import ValidationError
 from starlette.applications import Starlette
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from reactune_serve.base.json_values import Json
 from reactune_serve.engines.embedded.scheduler import Generation, Scheduler
 from reactune_serve.engines.embedded.schema import ChatRequest, CompletionRequest, Sampling
 from reactune_serve.engines.embedded.tool_calls import split_tool_calls
+from reactune_serve.engines.event_stream import stream_events
 from reactune_serve.model.templates import encode, render, tool_parser
 
 
@@ -134,7 +135,7 @@ class _Api:
 
         reply = _Reply(self._name, body, generation)
         if body.stream:
-            return StreamingResponse(reply.stream(updates()), media_type="text/event-stream")
+            return stream_events(reply.stream(updates()))
         async with aclosing(updates()) as progress:
             async for _ in progress:
                 if await request.is_disconnected():
@@ -171,15 +172,16 @@ class _Reply:
             (body if self._chat else choice)["prompt_token_ids"] = generation.prompt
         return body
 
-    async def stream(self, updates: AsyncIterator[None]) -> AsyncIterator[str]:
+    async def stream(self, updates: AsyncGenerator[None]) -> AsyncIterator[str]:
         sent = 0
-        async for _ in updates:
-            text = self._generation.text
-            # Text that may turn out to be a call is held until the reply is complete.
-            if len(text) > sent and not self._calls:
-                role = {} if sent else {"role": "assistant"}
-                yield _event(self._body_of("delta", role | {"content": text[sent:]}, None))
-                sent = len(text)
+        async with aclosing(updates):  # Closing it stops the generation.
+            async for _ in updates:
+                text = self._generation.text
+                # Text that may turn out to be a call is held until the reply is complete.
+                if len(text) > sent and not self._calls:
+                    role = {} if sent else {"role": "assistant"}
+                    yield _event(self._body_of("delta", role | {"content": text[sent:]}, None))
+                    sent = len(text)
         try:
             message, finish_reason = self._ending(sent)
         except ApiError as error:
@@ -191,7 +193,7 @@ class _Reply:
         yield _event(last)
         if self._body.stream_options.include_usage:
             yield _event(last | {"choices": [], "usage": self._usage()})
-        yield "data: [DONE]\n\n"
+        yield "[DONE]"
 
     def _ending(self, sent: int) -> tuple[Json, str | None]:
         text, finish_reason = self._generation.text[sent:], self._generation.finish_reason
@@ -223,4 +225,4 @@ class _Reply:
 
 
 def _event(body: Json) -> str:
-    return f"data: {json.dumps(body, ensure_ascii=False)}\n\n"
+    return json.dumps(body, ensure_ascii=False)

@@ -26,7 +26,7 @@ class Embedded:
     @classmethod
     def find(cls, settings: ServeSettings) -> "Embedded":
         """It is the last engine to be tried, so missing packages are an error."""
-        require_extra("serve", "torch", "transformers", "starlette", "uvicorn")
+        require_extra("serve", "torch", "transformers", "sse_starlette", "starlette", "uvicorn")
         return cls()
 
     def command(self, model: Servable, max_model_len: int) -> list[str]:
