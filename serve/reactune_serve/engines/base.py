@@ -1,4 +1,4 @@
-"""What every engine provides. Other code asks an engine what it can do, never what it is called."""
+"""Defines what every engine provides. Other code checks its capabilities, never its name."""
 
 from dataclasses import dataclass
 from typing import ClassVar, Protocol
@@ -9,12 +9,12 @@ from reactune_serve.model.folder import Servable
 
 @dataclass(frozen=True)
 class Capabilities:
-    """What an engine can do besides plain chat with log-probabilities."""
+    """Lists what an engine can do besides plain chat with log-probabilities."""
 
     grammars: bool
     """It can force a reply to fit a schema, for `serve.constrain`."""
     continues_replies: bool
-    """It gives next-best tokens and goes on from a started reply, for `serve.second_guesses`."""
+    """It lists next-best tokens and continues a started reply, for `serve.second_guesses`."""
     several_adapters: bool
     """One server can run several adapters on one base model."""
     prefix_caching_setting: bool
@@ -24,7 +24,10 @@ class Capabilities:
 
 
 class Engine(Protocol):
-    """A program that serves a model at an OpenAI-compatible URL, and answers `GET /health`."""
+    """Describes a program that serves a model at an OpenAI-compatible URL.
+
+    The program must also answer `GET /health` once it is ready.
+    """
 
     name: ClassVar[str]
     """Its name in `serve.engine`, in stored runs and in the report."""
@@ -32,16 +35,16 @@ class Engine(Protocol):
 
     @classmethod
     def find(cls, settings: ServeSettings) -> "Engine | None":
-        """The engine as it is installed. None lets `serve.engine=auto` try the next one."""
+        """Return the installed engine, or None to let `serve.engine=auto` try the next one."""
 
     def command(self, model: Servable, max_model_len: int) -> list[str]:
-        """The command line that serves `model`. The caller adds `--host` and `--port`."""
+        """Return the command line that serves `model`. The caller adds `--host` and `--port`."""
 
     def environment(self) -> dict[str, str]:
-        """The environment variables to add for that command."""
+        """Return the environment variables to add for that command."""
 
     def explain_failure(self, log: str) -> str:
-        """The likely cause of a failed start, with the lines of the log that show it."""
+        """Return the likely cause of a failed start, with the lines of the log that show it."""
 
     def version(self) -> str:
-        """The engine's name and version. Raises `ReactuneError` if it cannot start."""
+        """Return the engine's name and version. Raises `ReactuneError` if it cannot start."""

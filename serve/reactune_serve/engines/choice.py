@@ -1,4 +1,4 @@
-"""The list of engines, and the choice among them."""
+"""Lists the engines, and chooses the one that will serve."""
 
 from reactune_serve.base.errors import InputError
 from reactune_serve.engines.base import Engine
@@ -7,14 +7,24 @@ from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.engines.vllm import Vllm
 
 ENGINES: dict[str, type[Engine]] = {Vllm.name: Vllm, Embedded.name: Embedded}
-"""By name. `serve.engine=auto` takes the first that is installed."""
+"""The engines by name. `serve.engine=auto` takes the first that is installed."""
 
 
 def choose_engine(settings: ServeSettings) -> Engine:
-    """The engine that will serve. Call it early: it fails if nothing can follow the settings."""
-    names = list(ENGINES) if settings.engine == "auto" else [settings.engine]
-    found = (ENGINES[name].find(settings) for name in names)
-    engine = next(filter(None, found))
+    """Return the engine that will serve.
+
+    Call it before long work, because it fails if no installed engine can follow the settings.
+    """
+    engine = _find_engine(settings)
     if settings.constrain and not engine.capabilities.grammars:
         raise InputError("serve.constrain needs vLLM. Set serve.command, or turn it off.")
     return engine
+
+
+def _find_engine(settings: ServeSettings) -> Engine:
+    for name, engine_type in ENGINES.items():
+        if settings.engine not in ("auto", name):
+            continue
+        if engine := engine_type.find(settings):
+            return engine
+    raise AssertionError("An engine that is chosen by name, or tried last, raises its own error.")

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 KnownFailure = tuple[str, str]
 """A regular expression for a line of the log, and the advice for it."""
 
-_OF_ANY_ENGINE: list[KnownFailure] = [
+_COMMON_FAILURES: list[KnownFailure] = [
     (r"address already in use", "The port is taken. Set serve.port to another."),
     (
         r"out of memory|free memory on device|no available memory|available KV cache memory \(",
@@ -17,14 +17,26 @@ _OF_ANY_ENGINE: list[KnownFailure] = [
         "The model was not found. Check its name, and log in if it is gated.",
     ),
 ]
+_EXCEPTION_LINE = re.compile(r"\w(Error|Exception): ")
+_MAX_QUOTED_LINES = 3
+_MAX_QUOTED_CHARS = 400
 
 
-def explain_failure(log: str, known: Sequence[KnownFailure] = ()) -> str:
-    """The likely cause, with the lines that show it. `known` adds one engine's own failures."""
+def explain_failure(log: str, engine_failures: Sequence[KnownFailure] = ()) -> str:
+    """Return the likely cause of a failure, with the lines of the log that show it.
+
+    `engine_failures` are tried before the failures that any engine can have. If nothing matches,
+    the last exceptions in the log are quoted, or else its last lines.
+    """
     lines = [line.strip() for line in log.splitlines() if line.strip()]
-    for pattern, advice in (*known, *_OF_ANY_ENGINE):
-        if shown := [line for line in lines if re.search(pattern, line, re.IGNORECASE)]:
-            return f"{advice}\n  {shown[-1][:400]}"
-    errors = [line for line in lines if re.search(r"\w(Error|Exception): ", line)]
-    last = (errors or lines)[-3:] or ["nothing"]
-    return "It said:\n  " + "\n  ".join(line[:400] for line in last)
+    for pattern, advice in (*engine_failures, *_COMMON_FAILURES):
+        matches = [line for line in lines if re.search(pattern, line, re.IGNORECASE)]
+        if matches:
+            return advice + _quote(matches[-1:])
+    exceptions = [line for line in lines if _EXCEPTION_LINE.search(line)]
+    relevant_lines = exceptions or lines or ["nothing"]
+    return "It said:" + _quote(relevant_lines[-_MAX_QUOTED_LINES:])
+
+
+def _quote(lines: Sequence[str]) -> str:
+    return "".join(f"\n  {line[:_MAX_QUOTED_CHARS]}" for line in lines)

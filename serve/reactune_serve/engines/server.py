@@ -19,9 +19,16 @@ from reactune_serve.engines.choice import choose_engine
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import Servable
 
+_LISTEN_BACKLOG = 2048
+_HEALTH_TIMEOUT_S = 5
+_POLL_INTERVAL_S = 0.25
+_NOTE_INTERVAL_S = 30
+
 
 @dataclass(frozen=True)
 class Server:
+    """Describes an engine's running process. Clients ask for `model` at `base_url`."""
+
     base_url: str
     model: str
     log: Path
@@ -30,16 +37,21 @@ class Server:
 
     @property
     def engine(self) -> str:
-        """The name of the engine that runs it."""
+        """Return the name of the engine that the process runs."""
         return self._engine.name
 
     def wait(self) -> None:
-        """Block for as long as the server runs."""
+        """Block for as long as the server runs, then raise an error that says why it stopped."""
         self.process.wait()
         raise self.failure("stopped")
 
     def failure(self, what: str) -> ReactuneError:
-        cause = self._engine.explain_failure(self.log.read_text(encoding="utf-8", errors="replace"))
+        """Return an error with the likely cause from the log.
+
+        `what` completes the sentence "The server ...", as in "failed to start".
+        """
+        log_text = self.log.read_text(encoding="utf-8", errors="replace")
+        cause = self._engine.explain_failure(log_text)
         return ReactuneError(f"The {self.engine} server {what}. {cause}\nIts log is {self.log}.")
 
 
@@ -48,10 +60,12 @@ def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterato
     """Serve `model` until the block ends. No process is left behind, however it ends."""
     engine = choose_engine(settings)
     port = claim_port(settings.host, settings.port)
-    length = min(settings.max_model_len, model.context_length or settings.max_model_len)
+    max_model_len = settings.max_model_len
+    if model.context_length:
+        max_model_len = min(max_model_len, model.context_length)
     if model.other_adapters and not engine.capabilities.several_adapters:
         raise InputError("Only vLLM serves several adapters at once. Set serve.command.")
-    command = engine.command(model, length)
+    command = engine.command(model, max_model_len)
     command += ["--host", settings.host, "--port", str(port)]
     url = base_url_of(settings.host, port)
     env = engine.environment()
@@ -59,22 +73,26 @@ def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterato
         env["OMP_NUM_THREADS"] = str(settings.threads)
     note(f"Starting the {engine.name} server for {model.name}; its log is {log}.")
     log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("wb") as file, supervised(command, file, env) as process:
+    with log.open("wb") as log_file, supervised(command, log_file, env) as process:
         server = Server(url, model.name, log, process, engine)
         _wait_until_ready(server, settings.startup_timeout_s)
         yield server
 
 
 def claim_port(host: str, port: int) -> int:
-    """Check that the port is free, so that another server's answers cannot pass for ours."""
-    with listen(host, port, "serve") as probe:
-        return int(probe.getsockname()[1])
+    """Check that the port is free and return it. Port 0 returns any free port.
+
+    Without the check, the answers of another server on that port could be taken for ours.
+    """
+    with listen(host, port, "serve") as listener:
+        return int(listener.getsockname()[1])
 
 
 def listen(host: str, port: int, section: str) -> socket.socket:
+    """Return a listening socket. An error tells the user to change `section` of the settings."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
+        return socket.create_server((host, port), family=family, backlog=_LISTEN_BACKLOG)
     except OSError as error:
         raise InputError(
             f"Cannot listen on {host}:{port} ({error.strerror}). "
@@ -83,19 +101,24 @@ def listen(host: str, port: int, section: str) -> socket.socket:
 
 
 def _wait_until_ready(server: Server, timeout_s: float) -> None:
-    started = noted = time.monotonic()
-    with httpx2.Client(trust_env=False, timeout=5) as http:
+    started_at = time.monotonic()
+    last_note_at = started_at
+    with httpx2.Client(trust_env=False, timeout=_HEALTH_TIMEOUT_S) as http:
         while server.process.poll() is None:
-            try:
-                if http.get(server.base_url.removesuffix("/v1") + "/health").is_success:
-                    return
-            except httpx2.HTTPError:
-                pass
+            if _is_healthy(server, http):
+                return
             now = time.monotonic()
-            if now - started > timeout_s:
+            if now - started_at > timeout_s:
                 raise server.failure(f"was not ready in {timeout_s:g} s (serve.startup_timeout_s)")
-            if now - noted > 30:
-                noted = now
-                note(f"Still starting, after {now - started:.0f} s.")
-            time.sleep(0.25)
+            if now - last_note_at > _NOTE_INTERVAL_S:
+                last_note_at = now
+                note(f"Still starting, after {now - started_at:.0f} s.")
+            time.sleep(_POLL_INTERVAL_S)
     raise server.failure("failed to start")
+
+
+def _is_healthy(server: Server, http: httpx2.Client) -> bool:
+    try:
+        return http.get(server.base_url.removesuffix("/v1") + "/health").is_success
+    except httpx2.HTTPError:
+        return False

@@ -1,4 +1,4 @@
-"""How a model is served."""
+"""Defines the `serve` section of the settings."""
 
 from typing import Literal
 
@@ -6,33 +6,35 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class ServeSettings(BaseModel):
+    """These settings choose the engine that serves a model, and say how it runs."""
+
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     engine: Literal["auto", "vllm", "embedded"] = "auto"
     """`auto` takes vLLM if `command` is set or `vllm` is on PATH, else the embedded engine."""
     command: str | None = None
-    """The `vllm` to run. It may live in another environment."""
+    """This is the `vllm` program to run. It may be installed in another environment."""
     args: list[str] = []
-    """More arguments for `vllm serve`. They come last, so they win."""
+    """These arguments are added to `vllm serve`. They come last, so they override Reactune's."""
     weights: Literal["merged", "adapter"] = "merged"
-    """Serve the merged model, or the adapter on its base."""
+    """`merged` serves the merged model, and `adapter` serves the adapter on its base model."""
     prefix_caching: bool = True
-    """vLLM reuses the keys and values of a prompt's start."""
+    """If true, vLLM reuses its work on the start of a prompt that it has read before."""
     speculate: int = Field(default=4, ge=0, le=16)
-    """Tokens that vLLM guesses ahead; 0 turns it off."""
+    """vLLM guesses this many tokens ahead, to reply faster. 0 turns guessing off."""
     drafter: Literal["ngram", "phrases"] = "ngram"
-    """Guess by copying from the prompt, or also from the server's earlier replies."""
+    """`ngram` guesses tokens from the prompt. `phrases` also uses the server's earlier replies."""
     threads: int | None = Field(default=None, ge=1)
-    """CPU threads. Unset: one a core."""
+    """The engine uses this many CPU threads. If unset, it uses one for each core."""
     constrain: bool = False
-    """In evaluation and the gateway, let vLLM write only calls that fit their schema."""
+    """If true, evaluation and the gateway let vLLM write only calls that fit their schema."""
     second_guesses: int = Field(default=0, ge=0, le=16)
-    """Next-best replies to try when an open model repeats a failed call. It needs vLLM."""
+    """If an open model repeats a failed call, try this many next-best replies. It needs vLLM."""
     host: str = "127.0.0.1"
-    """The address to bind."""
+    """The server listens on this address."""
     port: int = Field(default=8000, ge=0, le=65535)
-    """The port of `reactune serve`; 0 takes a free one, as evaluation always does."""
+    """`reactune serve` listens on this port. 0 takes a free port, as evaluation always does."""
     max_model_len: int = Field(default=4096, ge=16)
-    """The longest prompt plus reply, lowered to the model's own limit."""
+    """A prompt and its reply may have this many tokens, or the model's limit if that is lower."""
     startup_timeout_s: float = Field(default=900, gt=0)
-    """How long to wait for the server to become ready."""
+    """Reactune waits this many seconds for the server to become ready."""

@@ -1,4 +1,4 @@
-"""What vLLM can load, the arguments that it needs, and why it may fail to start."""
+"""Describes vLLM: what it can load, the arguments that it needs, and why it may fail to start."""
 
 import json
 import os
@@ -19,7 +19,8 @@ from reactune_serve.model.folder import Servable
 from reactune_serve.model.templates import tool_parser
 
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
-_EMBEDDINGS = ("embed_tokens", "lm_head", "wte", "embed_in", "embed_out")
+"""The values that vLLM accepts for `--max-lora-rank`."""
+_EMBEDDING_LAYERS = ("embed_tokens", "lm_head", "wte", "embed_in", "embed_out")
 _DRAFTERS: dict[str, dict[str, object]] = {
     "ngram": {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4},
     "phrases": {"method": "custom_class", "model": "reactune_drafter.Drafter"},
@@ -38,12 +39,14 @@ _FAILURES: list[KnownFailure] = [
         "This vLLM found no device that it supports. Set serve.engine=embedded to do without it.",
     ),
 ]
+# vLLM caches only whole blocks, and a student's whole prompt fits in the default block of 128.
+_CPU_ARGUMENTS = ("--dtype", "float32", "--enforce-eager", "--block-size", "32")
 _VERSION_TIMEOUT_S = 180
 
 
 @dataclass(frozen=True)
 class Vllm:
-    """The `Engine` for GPUs. It may be installed in another environment than Reactune."""
+    """Implements `Engine` for GPUs. vLLM may be installed in another environment than Reactune."""
 
     name: ClassVar[str] = "vllm"
     capabilities: ClassVar[Capabilities] = Capabilities(
@@ -59,17 +62,14 @@ class Vllm:
 
     @classmethod
     def find(cls, settings: ServeSettings) -> "Vllm | None":
-        """The installed vLLM. None if there is none and the settings do not ask for one."""
-        given = settings.command or "vllm"
-        try:
-            program = [given] if Path(given).is_file() else shlex.split(given)
-        except ValueError:
-            program = [given]
+        """Return the installed vLLM, or None if it is missing and the settings do not need it."""
+        program = _split_command(settings.command or "vllm")
         if program and shutil.which(program[0]):
             return cls(program, settings)
         if settings.command:
             raise InputError(
-                f"serve.command: {given} is not a program that can be run. Check the path."
+                f"serve.command: {settings.command} is not a program that can be run. "
+                "Check the path."
             )
         if settings.engine == cls.name:
             raise InputError(
@@ -78,32 +78,38 @@ class Vllm:
         return None
 
     def command(self, model: Servable, max_model_len: int) -> list[str]:
+        """Return the `vllm serve` command line. `serve.args` come last, to override the rest."""
         settings = self.settings
         args = [*self.program, "serve", model.weights, "--max-model-len", str(max_model_len)]
         # Without this, sampling defaults such as a repetition penalty come from the model's files.
         args += ["--generation-config", "vllm"]
-        args += [
-            "--enable-prefix-caching" if settings.prefix_caching else "--no-enable-prefix-caching"
-        ]
+        if settings.prefix_caching:
+            args.append("--enable-prefix-caching")
+        else:
+            args.append("--no-enable-prefix-caching")
         if settings.speculate:
-            tokens = {"num_speculative_tokens": settings.speculate}
-            args += ["--speculative-config", json.dumps(_DRAFTERS[settings.drafter] | tokens)]
+            drafter = _DRAFTERS[settings.drafter] | {"num_speculative_tokens": settings.speculate}
+            args += ["--speculative-config", json.dumps(drafter)]
         args += _model_arguments(model)
         if not _has_gpu():
-            # Only whole blocks are cached, and a student's whole prompt fits in the default, 128.
-            args += ["--dtype", "float32", "--enforce-eager", "--block-size", "32"]
+            args += _CPU_ARGUMENTS
         return args + settings.args
 
     def environment(self) -> dict[str, str]:
+        """Return a `PYTHONPATH` on which vLLM finds Reactune's drafter, if that is in use."""
         if self.settings.drafter != "phrases":
             return {}
-        folders = (str(Path(__file__).parent / "plugins"), os.environ.get("PYTHONPATH"))
-        return {"PYTHONPATH": os.pathsep.join(filter(None, folders))}
+        folders = [str(Path(__file__).parent / "plugins")]
+        if inherited := os.environ.get("PYTHONPATH"):
+            folders.append(inherited)
+        return {"PYTHONPATH": os.pathsep.join(folders)}
 
     def explain_failure(self, log: str) -> str:
+        """Return the likely cause of a failed start, trying vLLM's own failures first."""
         return explain_failure(log, _FAILURES)
 
     def version(self) -> str:
+        """Run `vllm --version` and return the result. Raises `ReactuneError` if that fails."""
         result = subprocess.run(
             [*self.program, "--version"],
             capture_output=True,
@@ -118,13 +124,42 @@ class Vllm:
         return f"vLLM {version[0]}"
 
 
+def check_adapter(rank: int, target_modules: Sequence[str]) -> None:
+    """Refuse training settings that would give an adapter that vLLM cannot serve."""
+    if rank > LORA_RANKS[-1]:
+        raise InputError(f"vLLM serves ranks up to {LORA_RANKS[-1]}. Lower train.rank from {rank}.")
+    for name in target_modules:
+        if name.rpartition(".")[2] in _EMBEDDING_LAYERS:
+            raise InputError(
+                f"An adapter on {name} is not served faithfully, because many models tie their "
+                "embeddings to their output layer. Remove it from train.target_modules."
+            )
+
+
+def for_sampling(settings: ServeSettings) -> ServeSettings:
+    """Return the settings for a server that may get requests with a temperature above 0.
+
+    On a CPU, speculation is turned off unless the user has set it. With speculation, one such
+    request corrupts every reply in its batch (seen in vLLM 0.32).
+    """
+    if _has_gpu() or "speculate" in settings.model_fields_set:
+        return settings
+    return settings.model_copy(update={"speculate": 0})
+
+
+def _split_command(command: str) -> list[str]:
+    """Split a command as a shell does, unless all of it is a path, which may hold spaces."""
+    try:
+        if Path(command).is_file():
+            return [command]
+        return shlex.split(command)
+    except ValueError:
+        return [command]
+
+
 def _model_arguments(model: Servable) -> list[str]:
     if model.adapter:
-        adapters = [model, *model.other_adapters]
-        rank = next(allowed for allowed in LORA_RANKS if allowed >= max(a.rank for a in adapters))
-        args = ["--served-model-name", "base", "--enable-lora", "--max-lora-rank", str(rank)]
-        args += ["--max-loras", str(len(adapters))]
-        args += ["--lora-modules", *map(_lora_module, adapters)]
+        args = _adapter_arguments([model, *model.other_adapters])
     else:
         args = ["--served-model-name", model.name]
     if model.template:
@@ -134,30 +169,15 @@ def _model_arguments(model: Servable) -> list[str]:
     return args
 
 
-def check_adapter(rank: int, target_modules: Sequence[str]) -> None:
-    """Refuse a recipe whose adapter vLLM could not serve."""
-    if rank > LORA_RANKS[-1]:
-        raise InputError(f"vLLM serves ranks up to {LORA_RANKS[-1]}. Lower train.rank from {rank}.")
-    if tied := [name for name in target_modules if name.rpartition(".")[2] in _EMBEDDINGS]:
-        raise InputError(
-            f"An adapter on {tied[0]} is not served faithfully, because many models tie their "
-            "embeddings to their output layer. Remove it from train.target_modules."
-        )
-
-
-def _lora_module(model: Servable) -> str:
-    """The shorter NAME=PATH is misread if the path holds a comma or an equals sign."""
-    return json.dumps({"name": model.name, "path": str(model.adapter)})
-
-
-def for_sampling(settings: ServeSettings) -> ServeSettings:
-    """The settings for a server that may get requests with a temperature above 0.
-
-    With speculation, one such request garbles every reply in its batch on a CPU (seen in 0.32).
-    """
-    if _has_gpu() or "speculate" in settings.model_fields_set:
-        return settings
-    return settings.model_copy(update={"speculate": 0})
+def _adapter_arguments(adapters: Sequence[Servable]) -> list[str]:
+    highest_rank = max(adapter.rank for adapter in adapters)
+    accepted_rank = next(rank for rank in LORA_RANKS if rank >= highest_rank)
+    args = ["--served-model-name", "base", "--enable-lora", "--max-lora-rank", str(accepted_rank)]
+    args += ["--max-loras", str(len(adapters)), "--lora-modules"]
+    for adapter in adapters:
+        # vLLM misreads the shorter NAME=PATH if the path holds a comma or an equals sign.
+        args.append(json.dumps({"name": adapter.name, "path": str(adapter.adapter)}))
+    return args
 
 
 def _has_gpu() -> bool:

@@ -15,16 +15,16 @@ from tiny import random_model, real_template, tiny_tokenizer
 HELLO = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 3}
 
 
-def engine_for(model, folder):
+def scheduler_for(model, folder):
     model.save_pretrained(folder)
     served = load_model(str(folder), None)
     return Scheduler(served, tiny_tokenizer(real_template("smollm2"))), served
 
 
-def generate(engine, prompts, max_tokens=12):
+def generate(scheduler, prompts, max_tokens=12):
     generations = [Generation(prompt, max_tokens, lambda: None) for prompt in prompts]
     for generation in generations:
-        engine.submit(generation)
+        scheduler.submit(generation)
     wait_for(lambda: all(generation.finish_reason for generation in generations))
     return generations
 
@@ -33,18 +33,18 @@ def generate(engine, prompts, max_tokens=12):
 @pytest.mark.parametrize(("kind", "options"), [("qwen2", {}), ("mistral", {"sliding_window": 9})])
 def test_batched_and_cached_output_equals_plain_generate(tmp_path, kind, options):
     model = random_model(kind, **options)
-    engine, _ = engine_for(model, tmp_path)
+    scheduler, _ = scheduler_for(model, tmp_path)
     rng = random.Random(0)
     shared = rng.choices(range(5, 300), k=600)
     prompts = [shared[:n] + rng.choices(range(5, 300), k=5) for n in (600, 600, 300, 0)]
-    for generation in generate(engine, [*prompts, prompts[0]]):
+    for generation in generate(scheduler, [*prompts, prompts[0]]):
         ids = torch.tensor([generation.prompt])
         expected = model.generate(ids, max_new_tokens=12, do_sample=False)[0, ids.shape[1] :]
         assert generation.output == expected.tolist()
 
 
 def test_requests_share_forward_passes_and_compute_a_common_prefix_once(tmp_path):
-    engine, served = engine_for(random_model(), tmp_path)
+    scheduler, served = scheduler_for(random_model(), tmp_path)
     passes, all_submitted = [], threading.Event()
 
     def count(_, args, kwargs):
@@ -53,11 +53,11 @@ def test_requests_share_forward_passes_and_compute_a_common_prefix_once(tmp_path
 
     served.register_forward_pre_hook(count, with_kwargs=True)
     threading.Timer(0.2, all_submitted.set).start()
-    first = generate(engine, [[*range(5, 205), 300 + i] for i in range(8)])
+    first = generate(scheduler, [[*range(5, 205), 300 + i] for i in range(8)])
     assert [generation.cached_tokens for generation in first] == [0] + [200] * 7
     assert sum(passes) == 200 + sum(len(generation.output) for generation in first)
     assert len(passes) <= 14
-    (later,) = generate(engine, [first[3].prompt + first[3].output + [7]])
+    (later,) = generate(scheduler, [first[3].prompt + first[3].output + [7]])
     assert later.cached_tokens == len(later.prompt) - 2
 
 
@@ -74,7 +74,7 @@ def test_requests_share_forward_passes_and_compute_a_common_prefix_once(tmp_path
     ],
 )
 def test_what_it_cannot_do_is_a_400(tmp_path, path, body, param):
-    client = TestClient(create_app(engine_for(random_model(), tmp_path)[0], "m", 256))
+    client = TestClient(create_app(scheduler_for(random_model(), tmp_path)[0], "m", 256))
     response = client.post(path, json=body)
     assert (response.status_code, response.json()["error"]["param"]) == (400, param)
     assert client.post("/v1/chat/completions", json=HELLO).status_code == 200
@@ -82,4 +82,4 @@ def test_what_it_cannot_do_is_a_400(tmp_path, path, body, param):
 
 def test_a_model_with_recurrent_layers_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"conv layers\. Serve it with vLLM"):
-        engine_for(random_model("lfm2", layer_types=["conv", "full_attention"]), tmp_path)
+        scheduler_for(random_model("lfm2", layer_types=["conv", "full_attention"]), tmp_path)

@@ -1,3 +1,5 @@
+"""Runs the embedded engine: `python -m reactune_serve.engines.embedded WEIGHTS --name NAME`."""
+
 import argparse
 import sys
 from pathlib import Path
@@ -11,8 +13,11 @@ from reactune_serve.engines.embedded.model import load_model
 from reactune_serve.engines.embedded.scheduler import Scheduler
 from reactune_serve.model.loading import load, quiet
 
+_SHUTDOWN_TIMEOUT_S = 2
+"""How long replies in progress may go on after a signal to stop."""
 
-def main() -> None:
+
+def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m reactune_serve.engines.embedded")
     parser.add_argument("weights")
     parser.add_argument("--name", required=True)
@@ -21,7 +26,12 @@ def main() -> None:
     parser.add_argument("--max-model-len", type=int, default=4096)
     parser.add_argument("--host", default="127.0.0.1")
     parser.add_argument("--port", type=int, default=8000)
-    args = parser.parse_args()
+    return parser.parse_args()
+
+
+def main() -> None:
+    """Load the model that the command line names, and serve it until a signal arrives."""
+    args = _parse_arguments()
     quiet()
     try:
         tokenizer = load(AutoTokenizer, args.weights)
@@ -31,7 +41,13 @@ def main() -> None:
     if args.chat_template:
         tokenizer.chat_template = args.chat_template.read_text(encoding="utf-8")
     app = create_app(Scheduler(model, tokenizer), args.name, args.max_model_len)
-    uvicorn.run(app, host=args.host, port=args.port, access_log=False, timeout_graceful_shutdown=2)
+    uvicorn.run(
+        app,
+        host=args.host,
+        port=args.port,
+        access_log=False,
+        timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_S,
+    )
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""How to start the embedded server. This module loads no torch."""
+"""Says how to start the embedded engine. This module loads no torch."""
 
 import sys
 from importlib.metadata import version
@@ -12,7 +12,7 @@ from reactune_serve.model.folder import Servable
 
 
 class Embedded:
-    """The `Engine` that needs no other program."""
+    """Implements `Engine` with transformers, so that no other program has to be installed."""
 
     name: ClassVar[str] = "embedded"
     capabilities: ClassVar[Capabilities] = Capabilities(
@@ -25,11 +25,12 @@ class Embedded:
 
     @classmethod
     def find(cls, settings: ServeSettings) -> "Embedded":
-        """It is the last engine to be tried, so missing packages are an error."""
+        """Return the engine. It is the last one to be tried, so missing packages are an error."""
         require_extra("serve", "torch", "transformers", "sse_starlette", "starlette", "uvicorn")
         return cls()
 
     def command(self, model: Servable, max_model_len: int) -> list[str]:
+        """Return the command line that serves `model` with this Python."""
         command = [sys.executable, "-m", "reactune_serve.engines.embedded", model.weights]
         command += ["--name", model.name, "--max-model-len", str(max_model_len)]
         if model.template:
@@ -39,10 +40,13 @@ class Embedded:
         return command
 
     def environment(self) -> dict[str, str]:
+        """Return no variables, because this engine needs none."""
         return {}
 
     def explain_failure(self, log: str) -> str:
+        """Return the likely cause of a failed start, from the failures of any engine."""
         return explain_failure(log)
 
     def version(self) -> str:
+        """Return the engine's name and the version of transformers."""
         return f"The embedded engine on transformers {version('transformers')}"

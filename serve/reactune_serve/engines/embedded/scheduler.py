@@ -1,4 +1,4 @@
-"""Continuous batching: requests join and leave between tokens, and reuse any cached prefix."""
+"""Batches requests continuously: they join and leave between tokens, and reuse cached prefixes."""
 
 import queue
 import threading
@@ -15,22 +15,29 @@ from reactune_serve.engines.embedded.model import Chunk, KeyValues, next_logits,
 from reactune_serve.model.templates import stop_tokens
 
 _MAX_RUNNING = 32
-_PREFILL_TOKENS = 512
-_CACHE_BYTES = 1 << 30
-_WORTH_WAITING_FOR = 16
+_TOKENS_PER_PASS = 512
+"""Long prompts are read over several forward passes, so that other replies do not stall."""
+_MAX_CACHE_BYTES = 1 << 30
+_TOKENS_WORTH_WAITING_FOR = 16
+"""A request waits for another's prefix if it can then reuse more than this many extra tokens."""
+_GREEDY_BELOW_TEMPERATURE = 1e-5
+_INCOMPLETE_CHARACTER = "\ufffd"
 
 
 @dataclass(eq=False)
 class Generation:
+    """Holds one request and its result. The scheduler fills in the fields from `output` on."""
+
     prompt: list[int]
     max_tokens: int
     on_progress: Callable[[], None]
-    """Called on the engine's thread when `text` has grown or `finish_reason` is set."""
+    """Called on the scheduler's thread when `text` has grown or `finish_reason` is set."""
     temperature: float = 0
     top_p: float = 1
     seed: int | None = None
     stop: list[str] = field(default_factory=list)
     score_prompt: bool = False
+    """Whether to compute `prompt_logprobs`."""
     output: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     prompt_logprobs: list[float] = field(default_factory=list)
@@ -41,117 +48,180 @@ class Generation:
 
 
 @dataclass(eq=False)
-class _Running:
+class _Sequence:
+    """A generation that is in the batch."""
+
     generation: Generation
     cache: KeyValues
     random: torch.Generator
 
-    def pending(self) -> list[int]:
-        return (self.generation.prompt + self.generation.output)[len(self.cache.tokens) :]
+    def pending_tokens(self) -> list[int]:
+        """Return the tokens that the model has not read yet."""
+        tokens = self.generation.prompt + self.generation.output
+        return tokens[len(self.cache.tokens) :]
 
 
 class Scheduler:
+    """Runs all generations of one model in shared batches, on a thread of its own."""
+
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self._model = model
         self._stop_tokens = stop_tokens(tokenizer, model.generation_config)
-        self._inbox: queue.SimpleQueue[Generation] = queue.SimpleQueue()
+        self._submitted: queue.SimpleQueue[Generation] = queue.SimpleQueue()
         self._waiting: list[Generation] = []
-        self._running: list[_Running] = []
-        self._kept: deque[KeyValues] = deque()
-        threading.Thread(target=self._serve, daemon=True).start()
+        self._running: list[_Sequence] = []
+        self._finished_caches: deque[KeyValues] = deque()
+        threading.Thread(target=self._run_forever, daemon=True).start()
 
     def submit(self, generation: Generation) -> None:
-        """Start a generation. Setting its `finish_reason` abandons it."""
-        self._inbox.put(generation)
+        """Start a generation. To stop it early, set its `finish_reason`."""
+        self._submitted.put(generation)
 
-    def _serve(self) -> None:
+    def _run_forever(self) -> None:
         while True:
-            while not (self._inbox.empty() and (self._running or self._waiting)):
-                self._waiting.append(self._inbox.get())
+            self._receive()
             try:
                 with torch.inference_mode():
-                    self._waiting = [g for g in self._waiting if not self._admit(g)]
-                    self._step()
+                    self._admit_waiting()
+                    self._run_batch()
             except Exception:
                 traceback.print_exc()
-                for generation in self._waiting + [run.generation for run in self._running]:
-                    generation.finish_reason = "error"
-                    generation.on_progress()
-                self._waiting, self._running = [], []
+                self._fail_all()
 
-    def _admit(self, generation: Generation) -> bool:
-        if generation.finish_reason:
-            return True
+    def _receive(self) -> None:
+        """Take all new generations. Blocks while there is nothing to do."""
+        if not self._running and not self._waiting:
+            self._waiting.append(self._submitted.get())
+        while not self._submitted.empty():
+            self._waiting.append(self._submitted.get())
+
+    def _fail_all(self) -> None:
+        running = [sequence.generation for sequence in self._running]
+        for generation in self._waiting + running:
+            generation.finish_reason = "error"
+            generation.on_progress()
+        self._waiting = []
+        self._running = []
+
+    def _admit_waiting(self) -> None:
+        still_waiting = []
+        for generation in self._waiting:
+            if generation.finish_reason:  # Its client has gone.
+                continue
+            if not self._try_to_admit(generation):
+                still_waiting.append(generation)
+        self._waiting = still_waiting
+
+    def _try_to_admit(self, generation: Generation) -> bool:
+        """Add a generation to the batch, or return False if it has to wait."""
         if len(self._running) >= _MAX_RUNNING:
             return False
-        prompt = generation.prompt[:-1]  # The last token is always computed, for its logits.
-        caches = [*self._kept, *(run.cache for run in self._running)]
-        best = max(caches, key=lambda cache: _shared(cache.tokens, prompt), default=None)
-        reusable = _shared(best.tokens, prompt) if best else 0
-        soon = (_shared(run.generation.prompt, prompt) for run in self._running)
-        if max(soon, default=0) > reusable + _WORTH_WAITING_FOR:
+        prefix = generation.prompt[:-1]  # The last token is always computed, for its logits.
+        source, reusable = self._find_best_cache(prefix)
+        if self._reusable_soon(prefix) > reusable + _TOKENS_WORTH_WAITING_FOR:
             return False
         if generation.score_prompt:
             generation.prompt_logprobs = prompt_logprobs(self._model, generation.prompt)
         cache = KeyValues(len(generation.prompt) + generation.max_tokens)
-        if best and reusable:
-            cache.copy_prefix(best, reusable)
-            if reusable == len(best.tokens) and best in self._kept:
-                self._kept.remove(best)  # The new sequence holds all of it.
+        if source and reusable:
+            cache.copy_prefix(source, reusable)
+            if reusable == len(source.tokens) and source in self._finished_caches:
+                self._finished_caches.remove(source)  # The new cache holds all of it.
         generation.cached_tokens = reusable
-        random = torch.Generator()
-        random.seed() if generation.seed is None else random.manual_seed(generation.seed)
-        self._running.append(_Running(generation, cache, random))
+        self._running.append(_Sequence(generation, cache, _new_generator(generation.seed)))
         return True
 
-    def _step(self) -> None:
-        budget = _PREFILL_TOKENS
-        batch: list[tuple[_Running, Chunk]] = []
-        for run in self._running:
-            tokens = run.pending()[: max(budget, 1)]
-            budget -= len(tokens)
-            batch.append((run, Chunk(run.cache, tokens)))
-        if not batch:
-            return
-        logits = next_logits(self._model, [chunk for _, chunk in batch])
-        for (run, _), scores in zip(batch, logits, strict=True):
-            if not run.pending() and not run.generation.finish_reason:
-                token = _sample(scores, run)
-                run.generation.logprobs.append(float(scores[token] - scores.logsumexp(-1)))
-                self._append(run.generation, token)
-            if run.generation.finish_reason:
-                self._running.remove(run)
-                self._kept.append(run.cache)
-                while sum(cache.size() for cache in self._kept) > _CACHE_BYTES:
-                    self._kept.popleft()
+    def _find_best_cache(self, prefix: list[int]) -> tuple[KeyValues | None, int]:
+        """Return the cache that holds the longest start of `prefix`, and that length."""
+        caches = [*self._finished_caches, *(sequence.cache for sequence in self._running)]
+        if not caches:
+            return None, 0
+        best = max(caches, key=lambda cache: _shared_length(cache.tokens, prefix))
+        return best, _shared_length(best.tokens, prefix)
 
-    def _append(self, generation: Generation, token: int) -> None:
+    def _reusable_soon(self, prefix: list[int]) -> int:
+        """Return how much of `prefix` will be cached once the running prompts have been read."""
+        prompts = (sequence.generation.prompt for sequence in self._running)
+        return max((_shared_length(prompt, prefix) for prompt in prompts), default=0)
+
+    def _run_batch(self) -> None:
+        """Run one forward pass. Each sequence whose prompt has been read gains a token."""
+        sequences = list(self._running)
+        if not sequences:
+            return
+        budget = _TOKENS_PER_PASS
+        chunks = []
+        for sequence in sequences:
+            tokens = sequence.pending_tokens()[: max(budget, 1)]
+            budget -= len(tokens)
+            chunks.append(Chunk(sequence.cache, tokens))
+        for sequence, logits in zip(sequences, next_logits(self._model, chunks), strict=True):
+            generation = sequence.generation
+            if not sequence.pending_tokens() and not generation.finish_reason:
+                token = _sample(logits, sequence)
+                generation.logprobs.append(float(logits[token] - logits.logsumexp(-1)))
+                self._append_token(generation, token)
+            if generation.finish_reason:
+                self._retire(sequence)
+
+    def _retire(self, sequence: _Sequence) -> None:
+        """Take a sequence out of the batch, and keep its cache for later requests."""
+        self._running.remove(sequence)
+        self._finished_caches.append(sequence.cache)
+        while sum(cache.size_bytes() for cache in self._finished_caches) > _MAX_CACHE_BYTES:
+            self._finished_caches.popleft()
+
+    def _append_token(self, generation: Generation, token: int) -> None:
+        """Add a token to the output, and update the text and the finish reason."""
         generation.output.append(token)
-        ended = token in self._stop_tokens
-        spoken = generation.output[:-1] if ended else generation.output
+        is_stop_token = token in self._stop_tokens
+        text_tokens = generation.output
+        if is_stop_token:
+            text_tokens = text_tokens[:-1]
         text = self.tokenizer.decode(
-            spoken, skip_special_tokens=True, clean_up_tokenization_spaces=False
+            text_tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
-        stops = [at for stop in generation.stop if (at := text.find(stop)) >= 0]
-        if stops or ended or len(generation.output) >= generation.max_tokens:
-            generation.text = text[: min(stops, default=len(text))]
-            generation.finish_reason = "stop" if stops or ended else "length"
+        stop_positions = [text.index(stop) for stop in generation.stop if stop in text]
+        # The text is set first, because another thread reads it once it sees the finish reason.
+        if stop_positions or is_stop_token:
+            generation.text = text[: min(stop_positions, default=len(text))]
+            generation.finish_reason = "stop"
+        elif len(generation.output) >= generation.max_tokens:
+            generation.text = text
+            generation.finish_reason = "length"
         else:
-            text = text.rstrip("\ufffd")  # Part of a character.
-            held = max(map(len, generation.stop), default=1) - 1
-            generation.text = text[: max(len(text) - held, 0)]
+            generation.text = _safe_to_send(text, generation.stop)
         generation.on_progress()
 
 
-def _shared(a: list[int], b: list[int]) -> int:
-    return len(commonprefix([a, b]))  # noqa: RUF071  (tokens, not paths)
+def _safe_to_send(text: str, stop_strings: list[str]) -> str:
+    """Cut off the end of `text` that may be half a character or the start of a stop string."""
+    text = text.rstrip(_INCOMPLETE_CHARACTER)
+    held_chars = max(map(len, stop_strings), default=1) - 1
+    return text[: max(len(text) - held_chars, 0)]
 
 
-def _sample(scores: torch.Tensor, run: _Running) -> int:
-    generation = run.generation
-    if generation.temperature < 1e-5:
-        return int(scores.argmax())
-    chances, tokens = (scores.cpu() / generation.temperature).softmax(-1).sort(descending=True)
-    chances[chances.cumsum(-1) - chances >= generation.top_p] = 0
-    return int(tokens[torch.multinomial(chances, 1, generator=run.random)])
+def _shared_length(first: list[int], second: list[int]) -> int:
+    return len(commonprefix([first, second]))  # noqa: RUF071  (tokens, not paths)
+
+
+def _new_generator(seed: int | None) -> torch.Generator:
+    generator = torch.Generator()
+    if seed is None:
+        generator.seed()
+    else:
+        generator.manual_seed(seed)
+    return generator
+
+
+def _sample(logits: torch.Tensor, sequence: _Sequence) -> int:
+    """Choose the next token: the likeliest one, or a random one within `top_p`."""
+    generation = sequence.generation
+    if generation.temperature < _GREEDY_BELOW_TEMPERATURE:
+        return int(logits.argmax())
+    scaled = logits.cpu() / generation.temperature
+    probabilities, tokens = scaled.softmax(-1).sort(descending=True)
+    mass_before = probabilities.cumsum(-1) - probabilities
+    probabilities[mass_before >= generation.top_p] = 0
+    return int(tokens[torch.multinomial(probabilities, 1, generator=sequence.random)])

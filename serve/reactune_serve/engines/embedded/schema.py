@@ -5,20 +5,28 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
 
-class _Strict(BaseModel):
+class _StrictModel(BaseModel):
+    """Refuses unknown fields, and treats a field that is null as if it had not been sent."""
+
     model_config = ConfigDict(extra="forbid")
 
     @model_validator(mode="before")
     @classmethod
-    def _null_is_unset(cls, body: Any) -> Any:
-        return {k: v for k, v in body.items() if v is not None} if isinstance(body, dict) else body
+    def _drop_nulls(cls, body: Any) -> Any:
+        if not isinstance(body, dict):
+            return body
+        return {name: value for name, value in body.items() if value is not None}
 
 
-class StreamOptions(_Strict):
+class StreamOptions(_StrictModel):
+    """Says whether a stream ends with a chunk that holds the token counts."""
+
     include_usage: bool = False
 
 
-class Sampling(_Strict):
+class GenerationRequest(_StrictModel):
+    """Holds the fields that chat requests and completion requests have in common."""
+
     model: str | None = None
     max_tokens: int | None = Field(default=None, ge=1)
     temperature: float = Field(default=1, ge=0, le=2)
@@ -29,13 +37,38 @@ class Sampling(_Strict):
     stream_options: StreamOptions = StreamOptions()
     user: str | None = None
     return_token_ids: bool = False
-    # Clients send these at their neutral values.
+    # The engine lacks these features, but clients send them with values that have no effect.
     n: Literal[1] = 1
     frequency_penalty: float = Field(default=0, ge=0, le=0)
     presence_penalty: float = Field(default=0, ge=0, le=0)
 
+    @property
+    def stop_strings(self) -> list[str]:
+        """Return `stop` as a list, without empty strings."""
+        strings = self.stop
+        if isinstance(strings, str):
+            strings = [strings]
+        return [string for string in strings if string]
 
-class ChatRequest(Sampling):
+    @property
+    def wants_logprobs(self) -> bool:
+        """Say whether the client asks for the log-probabilities of the reply's tokens."""
+        return isinstance(self, ChatRequest) and self.logprobs
+
+    @property
+    def wants_prompt_logprobs(self) -> bool:
+        """Say whether the client asks for the log-probabilities of the prompt's tokens."""
+        return isinstance(self, CompletionRequest) and self.prompt_logprobs is not None
+
+    @property
+    def allows_tool_calls(self) -> bool:
+        """Say whether tool calls should be read out of the reply."""
+        return isinstance(self, ChatRequest) and bool(self.tools) and self.tool_choice == "auto"
+
+
+class ChatRequest(GenerationRequest):
+    """Holds the body of a request to `/v1/chat/completions` or `/tokenize`."""
+
     messages: list[dict[str, Any]] = Field(min_length=1)
     logprobs: bool = False
     max_completion_tokens: int | None = Field(default=None, ge=1)
@@ -44,7 +77,9 @@ class ChatRequest(Sampling):
     parallel_tool_calls: Literal[True] = True
 
 
-class CompletionRequest(Sampling):
+class CompletionRequest(GenerationRequest):
+    """Holds the body of a request to `/v1/completions`. The prompt is text or token ids."""
+
     prompt: str | list[NonNegativeInt] = Field(min_length=1)
     prompt_logprobs: Literal[0] | None = None
     max_tokens: int | None = Field(default=16, ge=1)

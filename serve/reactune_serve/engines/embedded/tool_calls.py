@@ -5,16 +5,21 @@ import uuid
 
 from reactune_serve.base.json_values import Json
 
-_OPEN, _CLOSE = "<tool_call>", "</tool_call>"
+_OPEN_TAG = "<tool_call>"
+_CLOSE_TAG = "</tool_call>"
 
 
 def split_tool_calls(text: str) -> tuple[str, list[Json]]:
-    """The text before the calls, and the calls. If any is broken, all of it stays text."""
-    content, *blocks = text.split(_OPEN)
+    """Return the text before the calls, and the calls in OpenAI's shape.
+
+    If any call cannot be parsed, the whole reply is returned as text.
+    """
+    content, *blocks = text.split(_OPEN_TAG)
     calls = []
     for block in blocks:
+        call_json, _, _ = block.partition(_CLOSE_TAG)
         try:
-            call = json.loads(block.partition(_CLOSE)[0])
+            call = json.loads(call_json)
             arguments = json.dumps(call["arguments"], ensure_ascii=False)
             function = {"name": str(call["name"]), "arguments": arguments}
         except (ValueError, KeyError, TypeError, RecursionError):

@@ -1,1 +1,1 @@
-"""Modules that vLLM loads. It may live in another environment, so they import nothing of ours."""
+"""Modules that vLLM loads. They import nothing of Reactune, which may not be installed there."""
