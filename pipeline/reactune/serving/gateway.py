@@ -1,4 +1,4 @@
-"""Starts the gateway, with a server for its students if it is given none."""
+"""Starts the gateway, and a server for its students if it is given no replicas."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -14,9 +14,12 @@ from reactune_serve.base.progress import note
 from reactune_serve.base.secrets import read_key
 from reactune_serve.engines.server import listen
 from reactune_serve.gateway import state
+from reactune_serve.gateway.settings import GatewaySettings
 
 if TYPE_CHECKING:
     from reactune_serve.gateway.running import RunningGateway
+
+_OWNER_ONLY = 0o700
 
 
 @contextmanager
@@ -30,42 +33,60 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
     from reactune_serve.gateway.router import Router
     from reactune_serve.gateway.running import Setup, run_gateway
 
-    settings, work = config.gateway, Workdir(config, workdir)
+    settings = config.gateway
+    work = Workdir(config, workdir)
     upstream = settings.upstream or config.teacher.base_url
     if not upstream:
         raise InputError("There is no teacher. Give --upstream, as in https://api.openai.com/v1.")
-    access, folder = Access.of(settings), settings.record or work.traffic
-    has_student = work.model.exists() or work.releases.exists()
-    trained = [work.model] if settings.mode != "teacher" and has_student else []
-    configured = state.Route(
-        mode=settings.mode,
-        share=settings.share,
-        models=tuple(path.absolute() for path in settings.models or trained),
-        replicas=tuple(settings.replicas),
-    )
+    access = Access.of(settings)
+    folder = settings.record or work.traffic
+    configured_route = _configured_route(settings, work)
     with ExitStack() as stack:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        folder.mkdir(mode=_OWNER_ONLY, parents=True, exist_ok=True)
         stack.enter_context(exclusive(folder / state.FILE))
-        saved = state.State.load(folder, configured)
+        saved_state = state.State.load(folder, configured_route)
         listener = stack.enter_context(listen(settings.host, settings.port, "gateway"))
         hosting = stack.enter_context(Hosting(config.own_serving, work))
         loader = FolderStudentLoader(settings, config.serve, config.agent.dialect)
-        router = Router(folder, saved, loader, hosting)
-        route = saved.routes[-1]
-        if route.models and not route.replicas and len(saved.routes) == 1:
-            hosting.serve(route.models, ())  # Ready for the first switch.
-        if len(saved.routes) > 1 and route != configured:
+        router = Router(folder, saved_state, loader, hosting)
+
+        route = saved_state.routes[-1]
+        was_switched = len(saved_state.routes) > 1
+        if route.models and not route.replicas and not was_switched:
+            hosting.serve(route.models, ())  # Start it now, so that the first switch is quick.
+        if was_switched and route != configured_route:
             note(f"gateway: staying in {route.mode} mode, as it was last switched.")
-        elif not route.replicas and any(
-            path.exists() and hosting.copy_of(path) not in route.models
-            for path in configured.models
-        ):
+        elif not route.replicas and _has_newer_student(configured_route, route, hosting):
             note("gateway: there is a newer student. Put it on duty with: reactune promote")
-        # Clients that prove themselves to the gateway do not send the teacher's key.
-        key = (read_key(config.teacher.api_key_env) or "") if access.keys else None
-        cache = (
-            ReplyCache(config.cache, folder / work.cache.name) if config.cache.in_gateway else None
-        )
+
+        teacher_key = None
+        if access.keys:  # Clients then send the gateway's key, and not the teacher's.
+            teacher_key = read_key(config.teacher.api_key_env) or ""
+        cache = None
+        if config.cache.in_gateway:
+            cache = ReplyCache(config.cache, folder / work.cache.name)
         prices = PriceList(config.cost, upstream, config.teacher.model)
-        setup = Setup(settings, router, access, prices.usd, upstream, key, cache)
+        setup = Setup(settings, router, access, prices.usd, upstream, teacher_key, cache)
         yield stack.enter_context(run_gateway(setup, listener))
+
+
+def _configured_route(settings: GatewaySettings, work: Workdir) -> state.Route:
+    """Return the route in the settings. If they name no model, the work folder's is used."""
+    models = settings.models
+    has_student = work.model.exists() or work.releases.exists()
+    if not models and settings.mode != "teacher" and has_student:
+        models = [work.model]
+    return state.Route(
+        mode=settings.mode,
+        share=settings.share,
+        models=tuple(path.absolute() for path in models),
+        replicas=tuple(settings.replicas),
+    )
+
+
+def _has_newer_student(configured: state.Route, active: state.Route, hosting: Hosting) -> bool:
+    """Say whether a configured model folder holds weights that the active route does not serve."""
+    return any(
+        path.exists() and hosting.release_path(path) not in active.models
+        for path in configured.models
+    )

@@ -16,10 +16,13 @@ def serve(
     model: str | Path | Sequence[str | Path], config: Config | None = None
 ) -> Iterator[Server]:
     """Serve and verify a model folder, or several that share a base, while the block runs."""
-    paths = [model] if isinstance(model, str | Path) else model
-    folders, settings = [ModelFolder.open(Path(p)) for p in paths], (config or Config()).serve
+    if isinstance(model, str | Path):
+        model = [model]
+    folders = [ModelFolder.open(Path(path)) for path in model]
+    settings = (config or Config()).serve
+    servable = together(folders, settings.weights)
     log = folders[0].path.parent / "logs" / "serve.log"
-    with start_server(together(folders, settings.weights), for_sampling(settings), log) as server:
+    with start_server(servable, for_sampling(settings), log) as server:
         for folder in folders:
             require_identity(folder, server.base_url)
         yield server

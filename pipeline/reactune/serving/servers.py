@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Self
 
 from reactune.config.workdir import Workdir
@@ -10,15 +11,27 @@ from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import Servable
 
 
+@dataclass(frozen=True)
+class _StartedServer:
+    server: Server
+    stack: ExitStack
+    """Closing it stops the server."""
+
+
 class Servers:
-    """At most `keep` run at once, on loopback. The one used longest ago makes room."""
+    """Keeps at most `keep` servers running, each on a free loopback port.
+
+    To make room for another, the server that was used longest ago is stopped.
+    """
 
     log_prefix = ""
 
     def __init__(self, settings: ServeSettings, work: Workdir, keep: int = 1) -> None:
         self._settings = settings.model_copy(update={"host": "127.0.0.1", "port": 0})
-        self._work, self._keep = work, keep
-        self._running: dict[tuple[str, ...], tuple[Server, ExitStack]] = {}
+        self._work = work
+        self._keep = keep
+        self._running: dict[tuple[str, ...], _StartedServer] = {}
+        """The servers by the names of their models. The first is the next to be stopped."""
 
     def __enter__(self) -> Self:
         return self
@@ -27,22 +40,36 @@ class Servers:
         self.stop()
 
     def get(self, model: Servable, in_use: Collection[str] = ()) -> Server:
-        """A tuned model's name stands for its weights, wherever a copy of them lies.
+        """Return a server for `model`, and start one if none is running.
 
-        The servers at the URLs `in_use` are the last to make room.
+        Servers are found by the model's name. A student's name holds the hash of its weights, so
+        copies of a model folder share a server. Servers at the URLs `in_use` are stopped last.
         """
-        ordered = sorted(self._running.items(), key=lambda item: item[1][0].base_url in in_use)
-        self._running = dict(ordered)
-        key = tuple(each.name for each in (model, *model.other_adapters))
-        server, stack = self._running.pop(key, (None, ExitStack()))
-        if server is None or server.process.poll() is not None:
-            stack.close()
+        self._move_to_end(in_use)
+        names = tuple(servable.name for servable in (model, *model.other_adapters))
+        started = self._running.pop(names, None)
+        if started and started.server.process.poll() is not None:  # Its process has ended.
+            started.stack.close()
+            started = None
+        if not started:
             self.stop(leaving=self._keep - 1)
-            log = self._work.log(self.log_prefix + model.name)
-            server = stack.enter_context(start_server(model, self._settings, log))
-        self._running[key] = server, stack
-        return server
+            started = self._start(model)
+        self._running[names] = started
+        return started.server
 
     def stop(self, leaving: int = 0) -> None:
+        """Stop servers until only `leaving` are left, beginning with the one used longest ago."""
         while len(self._running) > leaving:
-            self._running.pop(next(iter(self._running)))[1].close()
+            oldest = next(iter(self._running))
+            self._running.pop(oldest).stack.close()
+
+    def _move_to_end(self, urls: Collection[str]) -> None:
+        for names, started in list(self._running.items()):
+            if started.server.base_url in urls:
+                self._running[names] = self._running.pop(names)
+
+    def _start(self, model: Servable) -> _StartedServer:
+        stack = ExitStack()
+        log = self._work.log(self.log_prefix + model.name)
+        server = stack.enter_context(start_server(model, self._settings, log))
+        return _StartedServer(server, stack)

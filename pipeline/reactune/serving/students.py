@@ -1,4 +1,4 @@
-"""A model folder as the gateway's student: which requests it knows, and how it is asked."""
+"""Makes a model folder the gateway's student: says which requests it knows, and rewrites them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -47,25 +47,26 @@ class FolderStudentLoader:
                     "train on its recording with format.dialect=recorded."
                 )
             if self.settings.verify:
-                _verify(folder, replicas, must_be_up=must_be_up)
+                _verify_replicas(folder, replicas, must_be_up=must_be_up)
         return [
             TunedStudent(folder, calibrated(self.settings, folder), self.serve, self.usual_dialect)
             for folder in folders
         ]
 
 
-def _verify(folder: ModelFolder, replicas: Sequence[str], *, must_be_up: bool) -> None:
+def _verify_replicas(folder: ModelFolder, replicas: Sequence[str], *, must_be_up: bool) -> None:
     for url in replicas:
         try:
             require_identity(folder, url)
         except InputError as error:
-            if must_be_up:  # At the start, the teacher can cover for it.
+            if must_be_up:
                 raise
+            # When the gateway starts, the teacher can answer for a replica that is down.
             note(f"gateway: warning: not verified. {error}")
 
 
 class TunedStudent:
-    """A `Student` from a model folder. `usual_dialect` applies if the folder names none."""
+    """Implements `Student` for a model folder. `usual_dialect` applies if the folder names none."""
 
     def __init__(
         self,
@@ -76,21 +77,26 @@ class TunedStudent:
     ) -> None:
         agent = folder.manifest.agent
         self.name = folder.tuned().name
-        self._settings, self._serve = settings, serve
-        self._absorbed = agent.prompt == "drop"
+        self._settings = settings
+        self._serve = serve
+        self._trained_without_prompt = agent.prompt == "drop"
         self._thoughts = agent.thoughts or "full"
         self._dialect = agent.speaks or usual_dialect
-        prompts = (Prompt.model_validate(prompt.model_dump()) for prompt in agent.prompts)
+        prompts = [Prompt.model_validate(prompt.model_dump()) for prompt in agent.prompts]
+        # The longest is tried first, because one prompt may be the start of another.
         self._prompts = sorted(prompts, key=lambda prompt: -len(prompt.key()))
 
     def prepare(self, chat: Json) -> "StudentStep | None":
-        known = ((prompt, prompt.strip(chat)) for prompt in self._prompts)
-        prompt, messages = next(((p, found) for p, found in known if found), (None, None))
-        if not prompt and not self._absorbed and (self._settings.any_prompt or not self._prompts):
-            prompt = self._read_prompt(chat)
-            messages = prompt.strip(chat)
-        request = student_request(chat, prompt if self._absorbed else None)
-        if not (prompt and messages and request):
+        """Rewrite a client's request as the student saw such requests in training.
+
+        Returns None if the student does not know the request's prompt or tools.
+        """
+        match = self._match_prompt(chat)
+        if not match:
+            return None
+        prompt, messages = match
+        request = student_request(chat, prompt if self._trained_without_prompt else None)
+        if not request:
             return None
         client = client_of(prompt)
         request["messages"] = [
@@ -99,16 +105,34 @@ class TunedStudent:
         ]
         if self._serve.constrain and prompt.inputs != "blob":
             request |= constraint(client.dialect, client.tools, bare_input=client.raw_inputs)
-        turns, serve = client.turns(messages), self._serve
-        may_stick = escalation.failed_calls(turns) and not serve.constrain
-        guesses = serve.second_guesses if may_stick else 0
-        return StudentStep(self.name, request, prompt, client, turns, self._settings, guesses)
+        turns = client.turns(messages)
+        second_guesses = 0  # They are only needed where there is a failed call to repeat.
+        if escalation.failed_calls(turns) and not self._serve.constrain:
+            second_guesses = self._serve.second_guesses
+        return StudentStep(
+            self.name, request, prompt, client, turns, self._settings, second_guesses
+        )
 
-    def _read_prompt(self, chat: Json) -> Prompt:
+    def _match_prompt(self, chat: Json) -> tuple[Prompt, list[Json]] | None:
+        """Return the request's prompt and the messages without it, if the student accepts it."""
+        for prompt in self._prompts:
+            if messages := prompt.strip(chat):
+                return prompt, messages
+        if self._trained_without_prompt:
+            return None
+        if self._prompts and not self._settings.any_prompt:
+            return None
+        prompt = self._infer_prompt(chat)
+        if messages := prompt.strip(chat):
+            return prompt, messages
+        return None
+
+    def _infer_prompt(self, chat: Json) -> Prompt:
+        """Work out the prompt and the tools of a request that matches no trained prompt."""
         messages = chat["messages"]
-        count = leading_system(messages)
-        head, _ = find_head(messages[:count], messages[count]["content"])
-        prompt = Prompt.of(chat, Framing(messages=count, head=head), dialect=self._dialect)
+        system_count = leading_system(messages)
+        head, _ = find_head(messages[:system_count], messages[system_count]["content"])
+        prompt = Prompt.of(chat, Framing(messages=system_count, head=head), dialect=self._dialect)
         text = prompt.text()
         prompt.specs = list(listed_tools(text))
         prompt.inputs = "blob" if "action_input" in text else "text"
@@ -117,6 +141,8 @@ class TunedStudent:
 
 @dataclass
 class StudentStep:
+    """Implements `StudentRequest`: holds one rewritten request, and checks the reply to it."""
+
     model: str
     request: Json
     _prompt: Prompt
@@ -127,19 +153,28 @@ class StudentStep:
 
     @cached_property
     def run_key(self) -> str:
-        question = next((turn.text for turn in self._turns if isinstance(turn, UserTurn)), "")
-        return fingerprint([self._prompt.key(), question[: scratchpad_start(question)].strip()])
+        """Return a hash of the prompt and the first question, which all steps of a run share."""
+        user_texts = (turn.text for turn in self._turns if isinstance(turn, UserTurn))
+        first_text = next(user_texts, "")
+        question = first_text[: scratchpad_start(first_text)].strip()
+        return fingerprint([self._prompt.key(), question])
 
     @property
     def setback(self) -> str | None:
+        """Return the reason to escalate without asking the student, if there is one."""
         return escalation.setback(self._turns, self._settings)
 
     def check(self, reply: Reply) -> ReplyCheck:
+        """Apply the escalation rules to the student's reply."""
         message = escalation.for_client(reply, self._client)
         fault = escalation.fault(reply, self._client, self._prompt, self._turns, self._settings)
         stuck = escalation.is_stuck(self._client.parse(message), self._turns)
         return ReplyCheck(message, fault, escalation.confidence(reply.logprobs), stuck)
 
     def agrees(self, student: Json, teacher: Json) -> bool:
-        ours, theirs = (self._client.parse(message) for message in (student, teacher))
-        return not ours.malformed and escalation.meaning(ours) == escalation.meaning(theirs)
+        """Say whether the two messages make the same calls, or give the same answer."""
+        student_step = self._client.parse(student)
+        teacher_step = self._client.parse(teacher)
+        if student_step.malformed:
+            return False
+        return escalation.meaning(student_step) == escalation.meaning(teacher_step)

@@ -1,6 +1,7 @@
-"""Switches a gateway that is running."""
+"""Reads and changes the route of a gateway that is running."""
 
 from collections.abc import Sequence
+from http import HTTPStatus
 from pathlib import Path
 
 import httpx2
@@ -11,6 +12,10 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.base.secrets import read_key
 from reactune_serve.base.urls import base_url_of, is_loopback_url
+from reactune_serve.gateway.settings import GatewaySettings
+
+# Only connecting is limited, because the gateway may have to start a server before it answers.
+_TIMEOUT = httpx2.Timeout(None, connect=10)
 
 
 def switch(
@@ -23,40 +28,32 @@ def switch(
     url: str | None = None,
     config: Config | None = None,
 ) -> Json:
-    """Change what is given, or go `back` one switch. Returns the route that is then in force.
+    """Change the given parts of a running gateway's route, and return the new route.
 
-    With no replicas, as after `replicas=[]`, the gateway starts the student's server itself.
+    `back` undoes the last switch instead. With neither, the route is only read. If the route has no
+    replicas, as after `replicas=[]`, the gateway starts the student's server itself.
     """
     settings = (config or Config()).gateway
-    root = (url or base_url_of(settings.host, settings.port)).rstrip("/").removesuffix("/v1")
+    base_url = url or base_url_of(settings.host, settings.port)
+    root_url = base_url.rstrip("/").removesuffix("/v1")
     paths = [str(Path(model).absolute()) for model in models]
-    given = {"mode": mode, "share": share, "models": paths or None, "replicas": replicas}
-    changes = {name: value for name, value in given.items() if value is not None}
+    arguments = {"mode": mode, "share": share, "models": paths or None, "replicas": replicas}
+    changes = {name: value for name, value in arguments.items() if value is not None}
     if back and changes:
         raise InputError("Give either --back or what to switch to.")
-    key = read_key(settings.admin_key_env) or (read_key(settings.keys_env) or "").split(",")[0]
-    try:
-        response = httpx2.request(
-            "POST" if back or changes else "GET",
-            f"{root}/admin/{'rollback' if back else 'route'}",
-            json=changes or None,
-            headers={"Authorization": f"Bearer {key.strip()}"} if key else {},
-            timeout=httpx2.Timeout(None, connect=10),  # It may have a server to start.
-            trust_env=not is_loopback_url(root),
-        )
-        route: Json = response.json()
-        if not response.is_success:
-            fix = f" Put it in ${settings.admin_key_env}." if response.status_code == 401 else ""
-            raise InputError(f"The gateway did not switch. {route['error']['message']}{fix}")
-    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, LookupError, TypeError):
-        raise InputError(f"No gateway answers at {root}. Give its address as --url.") from None
+    if back:
+        route = _request_route(settings, root_url, "POST", "rollback")
+    elif changes:
+        route = _request_route(settings, root_url, "POST", "route", changes)
+    else:
+        route = _request_route(settings, root_url, "GET", "route")
     if route.get("saved") is False:
         note("The gateway could not write its state, so a restart would undo this switch.")
     return route
 
 
 def on_duty(config: Config) -> tuple[Path, str]:
-    """The student that the gateway serves, and the mode."""
+    """Return the folder of the student that the running gateway serves, and the gateway's mode."""
     try:
         route = switch(config=config)
     except InputError:
@@ -64,3 +61,39 @@ def on_duty(config: Config) -> tuple[Path, str]:
     if not route.get("students"):
         raise InputError("No gateway serves a student. Set eval.current to a model folder.")
     return Path(route["models"][0]), route["mode"]
+
+
+def _request_route(
+    settings: GatewaySettings, root_url: str, method: str, action: str, body: Json | None = None
+) -> Json:
+    """Send a request to the gateway's admin API, and return the route that it answers with."""
+    headers = _admin_headers(settings)
+    try:
+        response = httpx2.request(
+            method,
+            f"{root_url}/admin/{action}",
+            json=body,
+            headers=headers,
+            timeout=_TIMEOUT,
+            trust_env=not is_loopback_url(root_url),
+        )
+        answer: Json = response.json()
+        if not response.is_success:
+            message = f"The gateway did not switch. {answer['error']['message']}"
+            if response.status_code == HTTPStatus.UNAUTHORIZED:
+                message += f" Put it in ${settings.admin_key_env}."
+            raise InputError(message)
+    except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, LookupError, TypeError):
+        raise InputError(f"No gateway answers at {root_url}. Give its address as --url.") from None
+    return answer
+
+
+def _admin_headers(settings: GatewaySettings) -> dict[str, str]:
+    """Return the header with the admin key or, if there is none, the first of the clients' keys."""
+    key = read_key(settings.admin_key_env)
+    if not key:
+        client_keys = read_key(settings.keys_env) or ""
+        key = client_keys.split(",")[0]
+    if not key:
+        return {}
+    return {"Authorization": f"Bearer {key.strip()}"}

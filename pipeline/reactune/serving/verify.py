@@ -1,4 +1,7 @@
-"""Proves that a live server runs what was trained, against the probes in the model folder."""
+"""Proves that a live server runs what was trained, by replaying the probes in the model folder.
+
+A probe is one training step, stored with its tokens and their log-probabilities.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -18,21 +21,36 @@ from reactune_serve.base.urls import is_loopback_url
 from reactune_serve.engines.server import start_server
 from reactune_serve.model.folder import ModelFolder, Probe
 
-_IDENTITY = ("prompt_tokens", "weights")
+_IDENTITY_CHECKS = ("prompt_tokens", "weights")
+"""If one of these fails, the server runs another model. The others only show a weak model."""
 _MAX_DISTANCE = 0.1
-"""Nats a token from the tuned model. It leaves room for a server in half precision."""
+"""The limit on the distance from the tuned model, in nats a token. It allows for half precision."""
 _MAX_SHARE_OF_GAP = 0.25
+"""A second limit on that distance, as a share of the distance between tuned and base model."""
+_SPARE_REPLY_TOKENS = 32
+_TIMEOUT_S = 600
+_MAX_QUOTED_CHARS = 300
 
 
 @dataclass(frozen=True)
 class Check:
+    """Holds the result of one check, with a sentence that explains it to the user."""
+
     passed: bool
     detail: str
 
 
+class _RefusedError(Exception):
+    """The server answered with an HTTP error."""
+
+
 def verify(model: str | Path, config: Config | None = None, base_url: str | None = None) -> Json:
-    """Check the server at `base_url`, or one started for the purpose, against a model folder."""
-    folder, settings = ModelFolder.open(Path(model)), (config or Config()).serve
+    """Check the server at `base_url` against a model folder, and return `passed` and `checks`.
+
+    Without `base_url`, a server is started for the checks and stopped afterwards.
+    """
+    folder = ModelFolder.open(Path(model))
+    settings = (config or Config()).serve
     if base_url:
         return run_checks(folder, base_url)
     log = folder.path.parent / "logs" / "verify.log"
@@ -42,31 +60,44 @@ def verify(model: str | Path, config: Config | None = None, base_url: str | None
 
 
 def require_identity(folder: ModelFolder, base_url: str) -> Json:
-    """Fail if the server is another model. A model that is merely weak gets a warning."""
+    """Run the checks, and fail if the server runs another model. A weak model gets a warning."""
     result = run_checks(folder, base_url)
     for name, check in result["checks"].items():
-        if not check["passed"] and name in _IDENTITY:
+        if check["passed"]:
+            continue
+        if name in _IDENTITY_CHECKS:
             raise ReactuneError(f"{base_url} does not run {folder.path}. {check['detail']}")
-        if not check["passed"]:
-            note(f"verify: warning: {check['detail']}")
+        note(f"verify: warning: {check['detail']}")
     note(f"verify: the server runs {result['model']} as it was trained.")
     return result
 
 
 def run_checks(folder: ModelFolder, base_url: str) -> Json:
-    probes, name, key = folder.probes(), folder.tuned().name, read_key(STUDENT_KEY_ENV)
-    headers = {"Authorization": f"Bearer {key}"} if key else {}
+    """Send the folder's probes to a server, and return `passed`, `model` and `checks`.
+
+    Raises `InputError` if the server cannot be reached. A wrong answer is a failed check.
+    """
+    probes = folder.probes()
+    model_name = folder.tuned().name
+    headers = {}
+    if key := read_key(STUDENT_KEY_ENV):
+        headers["Authorization"] = f"Bearer {key}"
     try:
         with httpx2.Client(
-            base_url=base_url, headers=headers, timeout=600, trust_env=not is_loopback_url(base_url)
+            base_url=base_url,
+            headers=headers,
+            timeout=_TIMEOUT_S,
+            trust_env=not is_loopback_url(base_url),
         ) as http:
-            replies = [_post(http, "/chat/completions", _chat(name, p)) for p in probes]
-            scored = [_post(http, "/completions", _scoring(name, p)) for p in probes]
+            replies = [_request_reply(http, model_name, probe) for probe in probes]
+            scores = [_request_scores(http, model_name, probe) for probe in probes]
         checks = {
-            "prompt_tokens": _prompts(probes, replies),
-            "weights": _weights(probes, scored),
-            "stops": _stops(replies),
-        } | _calls(probes, replies)
+            "prompt_tokens": _check_prompt_tokens(probes, replies),
+            "weights": _check_weights(probes, scores),
+            "stops": _check_stops(replies),
+        }
+        if tool_call_check := _check_tool_call(probes, replies):
+            checks["tool_call"] = tool_call_check
     except (httpx2.HTTPError, httpx2.InvalidURL) as error:
         raise InputError(f"Cannot reach {base_url} ({error}). Check that it is running.") from None
     except _RefusedError as error:
@@ -76,89 +107,119 @@ def run_checks(folder: ModelFolder, base_url: str) -> Json:
         checks = {"weights": Check(False, detail)}
     return {
         "passed": all(check.passed for check in checks.values()),
-        "model": name,
-        "checks": {label: asdict(check) for label, check in checks.items()},
+        "model": model_name,
+        "checks": {name: asdict(check) for name, check in checks.items()},
     }
 
 
-class _RefusedError(Exception):
-    pass
+def _request_reply(http: httpx2.Client, model_name: str, probe: Probe) -> Any:
+    """Ask for the model's greedy reply to the probe, and for the tokens of the prompt."""
+    body = {
+        "model": model_name,
+        "messages": probe.messages,
+        "temperature": 0,
+        "max_tokens": 2 * len(probe.reply_tokens) + _SPARE_REPLY_TOKENS,
+        "return_token_ids": True,
+    }
+    if probe.tools:
+        body["tools"] = probe.tools
+    return _post(http, "/chat/completions", body)
+
+
+def _request_scores(http: httpx2.Client, model_name: str, probe: Probe) -> Any:
+    """Ask for the log-probability of each token of the probe's prompt and reply."""
+    tokens = probe.prompt_tokens + probe.reply_tokens
+    body = {"model": model_name, "prompt": tokens, "max_tokens": 1, "prompt_logprobs": 0}
+    return _post(http, "/completions", body)
 
 
 def _post(http: httpx2.Client, path: str, body: Json) -> Any:
     response = http.post(path, json=body)
     if not response.is_success:
-        said = scrub(" ".join(response.text.split()))[:300]
+        one_line = " ".join(response.text.split())
+        excerpt = scrub(one_line)[:_MAX_QUOTED_CHARS]
         raise _RefusedError(
-            f"It answered HTTP {response.status_code} for {body['model']} ({said}). "
+            f"It answered HTTP {response.status_code} for {body['model']} ({excerpt}). "
             "Start it with: reactune serve"
         )
     return response.json()
 
 
-def _chat(name: str, probe: Probe) -> Json:
-    limit = 2 * len(probe.reply_tokens) + 32
-    body = {"model": name, "messages": probe.messages, "temperature": 0, "max_tokens": limit}
-    return body | {"return_token_ids": True} | ({"tools": probe.tools} if probe.tools else {})
-
-
-def _scoring(name: str, probe: Probe) -> Json:
-    tokens = probe.prompt_tokens + probe.reply_tokens
-    return {"model": name, "prompt": tokens, "max_tokens": 1, "prompt_logprobs": 0}
-
-
-def _prompts(probes: Sequence[Probe], replies: Sequence[Json]) -> Check:
+def _check_prompt_tokens(probes: Sequence[Probe], replies: Sequence[Json]) -> Check:
     for probe, reply in zip(probes, replies, strict=True):
-        ours, theirs = probe.prompt_tokens, list(reply["prompt_token_ids"])
-        if ours != theirs:
-            pairs = enumerate(zip(ours, theirs, strict=False))
-            at = next((i for i, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
+        served_tokens = list(reply["prompt_token_ids"])
+        if served_tokens != probe.prompt_tokens:
+            index = _first_difference(probe.prompt_tokens, served_tokens)
             return Check(
                 False,
-                f"Its prompt differs from training's at token {at + 1}. "
+                f"Its prompt differs from training's at token {index + 1}. "
                 "Give it the model folder's chat_template.jinja and tokenizer.",
             )
     return Check(True, "The prompts are those of training, token for token.")
 
 
-def _weights(probes: Sequence[Probe], scored: Sequence[Json]) -> Check:
-    served, tuned, base = list[float](), list[float](), list[float]()
-    for probe, reply in zip(probes, scored, strict=True):
-        count = len(probe.tuned)
-        tokens = (probe.prompt_tokens + probe.reply_tokens)[-count:]
-        listed = reply["choices"][0]["prompt_logprobs"][-count:]
-        served += [entry[str(t)]["logprob"] for t, entry in zip(tokens, listed, strict=True)]
+def _first_difference(first: Sequence[int], second: Sequence[int]) -> int:
+    shorter_length = min(len(first), len(second))
+    for index in range(shorter_length):
+        if first[index] != second[index]:
+            return index
+    return shorter_length
+
+
+def _check_weights(probes: Sequence[Probe], scores: Sequence[Json]) -> Check:
+    """Compare the server's log-probabilities with those of the tuned and of the base model."""
+    served: list[float] = []
+    tuned: list[float] = []
+    base: list[float] = []
+    for probe, response in zip(probes, scores, strict=True):
+        served += _served_logprobs(probe, response)
         tuned += probe.tuned
         base += probe.base
-
-    def distance(a: list[float], b: list[float]) -> float:
-        return fmean(abs(x - y) for x, y in zip(a, b, strict=True))
-
-    off, off_base = distance(served, tuned), distance(served, base)
-    figures = f"log-probabilities are {off:.4f} from the tuned model, {off_base:.4f} from the base"
-    if off < min(_MAX_DISTANCE, _MAX_SHARE_OF_GAP * distance(tuned, base)):
+    from_tuned = _mean_distance(served, tuned)
+    from_base = _mean_distance(served, base)
+    figures = (
+        f"log-probabilities are {from_tuned:.4f} from the tuned model, "
+        f"{from_base:.4f} from the base"
+    )
+    if from_tuned < min(_MAX_DISTANCE, _MAX_SHARE_OF_GAP * _mean_distance(tuned, base)):
         return Check(True, f"Its {figures}.")
-    what = "the base model" if off_base <= min(off, _MAX_DISTANCE) else "other weights"
-    return Check(False, f"It runs {what}: its {figures}. Start it with: reactune serve")
+    served_model = "other weights"
+    if from_base <= min(from_tuned, _MAX_DISTANCE):
+        served_model = "the base model"
+    return Check(False, f"It runs {served_model}: its {figures}. Start it with: reactune serve")
 
 
-def _stops(replies: Sequence[Json]) -> Check:
+def _served_logprobs(probe: Probe, response: Json) -> list[float]:
+    """Return the server's log-probabilities for the last tokens, which the probe has scores for."""
+    count = len(probe.tuned)
+    tokens = (probe.prompt_tokens + probe.reply_tokens)[-count:]
+    entries = response["choices"][0]["prompt_logprobs"][-count:]
+    return [entry[str(token)]["logprob"] for token, entry in zip(tokens, entries, strict=True)]
+
+
+def _mean_distance(first: Sequence[float], second: Sequence[float]) -> float:
+    return fmean(abs(x - y) for x, y in zip(first, second, strict=True))
+
+
+def _check_stops(replies: Sequence[Json]) -> Check:
     if any(reply["choices"][0]["finish_reason"] == "length" for reply in replies):
         return Check(False, "The model did not stop at the end of its turn. Train it for longer.")
     return Check(True, "The model stops at the end of its turn.")
 
 
-def _calls(probes: Sequence[Probe], replies: Sequence[Json]) -> dict[str, Check]:
-    """No check where no probe holds a call, as with a model that was trained on plain chat."""
+def _check_tool_call(probes: Sequence[Probe], replies: Sequence[Json]) -> Check | None:
+    """Check the reply to the first probe that holds a call.
+
+    Returns None if no probe holds one, as with a model that was trained on plain chat.
+    """
     for probe, reply in zip(probes, replies, strict=True):
-        dialect, message = detect_dialect([probe.reply]), reply["choices"][0]["message"]
+        dialect = detect_dialect([probe.reply])
+        message = reply["choices"][0]["message"]
         if not dialect.parse(probe.reply, None).calls:
             continue
         if not dialect.parse(message, None).calls:
-            check = Check(False, "The model wrote no call that parses. Train it for longer.")
-        elif probe.tools and dialect.native and not message.get("tool_calls"):
-            check = Check(False, "A call came back as text. Check vLLM's --tool-call-parser.")
-        else:
-            check = Check(True, f"A call parses in the {dialect.name} dialect.")
-        return {"tool_call": check}
-    return {}
+            return Check(False, "The model wrote no call that parses. Train it for longer.")
+        if probe.tools and dialect.native and not message.get("tool_calls"):
+            return Check(False, "A call came back as text. Check vLLM's --tool-call-parser.")
+        return Check(True, f"A call parses in the {dialect.name} dialect.")
+    return None

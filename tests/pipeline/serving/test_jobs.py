@@ -12,7 +12,8 @@ import pytest
 from sse_starlette.sse import AppStatus
 
 import reactune
-from reactune.serving.jobs import server as job_server
+from reactune.core.json_values import dump
+from reactune.serving.jobs import api
 from support import REACTUNE, cli, cli_json, read_lines, solve, wait_for, write_lines
 
 HUMAN = "--set=environment.ask_human=true"
@@ -127,7 +128,7 @@ def test_each_event_has_an_id_a_name_and_one_line_of_data(project):
         stored = http.get(f"/runs/{run}").json()["events"]
         resumed = http.get(f"/runs/{run}/events", headers={"Last-Event-ID": "1"})
     frames = [
-        f"id: {number}\nevent: {event['type']}\ndata: {job_server.dump(event)}\n\n"
+        f"id: {number}\nevent: {event['type']}\ndata: {dump(event)}\n\n"
         for number, event in enumerate(stored, start=1)
     ]
     assert response.headers["content-type"] == "text/event-stream; charset=utf-8"
@@ -139,7 +140,7 @@ def test_a_quiet_stream_is_kept_alive_and_ends_cleanly_with_its_server(
     project, teacher, monkeypatch, another_server_had_a_signal
 ):
     monkeypatch.setattr(AppStatus, "should_exit", another_server_had_a_signal)
-    monkeypatch.setattr(job_server, "_KEEP_ALIVE", replace(job_server._KEEP_ALIVE, interval_s=0.2))
+    monkeypatch.setattr(api, "_KEEP_ALIVE", replace(api._KEEP_ALIVE, interval_s=0.2))
     teacher.reply = lambda body: teacher.gate.wait() and ""
     with ExitStack() as server:
         url = server.enter_context(serving_here(project))

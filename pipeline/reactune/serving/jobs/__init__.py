@@ -1,1 +1,1 @@
-"""Single runs that are saved at every step, so that they can wait for a person or a restart."""
+"""A job is a run that is saved at every step, so that it can wait for a person or a restart."""

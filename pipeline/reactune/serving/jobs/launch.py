@@ -1,4 +1,4 @@
-"""Starts the server for runs, which needs an extra."""
+"""Starts the job server. This module can be imported without the `gateway` extra."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path

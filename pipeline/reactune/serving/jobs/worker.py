@@ -1,7 +1,7 @@
-"""Takes a job as far as it can go, and turns what happens into events."""
+"""Runs a job until it ends or has to wait, and turns what happens into events."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 
 from reactune.agent.build import build_agent
@@ -12,7 +12,7 @@ from reactune.agent.student import require_own_dialect, student_endpoint, tuned_
 from reactune.collection.teacher import live_endpoint, teacher_agent
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
-from reactune.core.trajectory import Trajectory
+from reactune.core.trajectory import Step, Trajectory
 from reactune.llm.cache import ReplyCache
 from reactune.llm.client import Endpoint
 from reactune.serving.jobs.store import Job, Jobs
@@ -23,104 +23,168 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.folder import ModelFolder
 
+EventHandler = Callable[[Json], None]
+
 _INTERRUPTED = "Error: the run was interrupted here. The call may or may not have had its effect."
+_ORDERLY_STOPS = ("question", "budget", "run_budget", "error")
+"""After a stop for one of these reasons, the calls without a result have not been started."""
 
 
 @dataclass(frozen=True)
 class Worker:
+    """Runs jobs with one agent and one model, which is the teacher or a student."""
+
     agent: Agent
-    endpoint: Callable[[], Endpoint]
+    new_endpoint: Callable[[], Endpoint]
     jobs: Jobs
     is_student: bool
     cache: ReplyCache | None
 
     @asynccontextmanager
     async def open_policy(self) -> AsyncIterator[ModelPolicy]:
-        async with self.endpoint() as endpoint:
-            asked = CachedModel(endpoint, self.cache, self.agent) if self.cache else endpoint
-            yield ModelPolicy(self.agent, asked, "student" if self.is_student else "teacher")
+        """Connect to the model while the block runs. Pass the result to `work`."""
+        async with self.new_endpoint() as endpoint:
+            model = CachedModel(endpoint, self.cache, self.agent) if self.cache else endpoint
+            yield ModelPolicy(self.agent, model, "student" if self.is_student else "teacher")
 
     def reopen(self, job: Job, reply: str | None) -> None:
-        """Make a job ready to go on, with the `reply` to its question if it waits for one."""
+        """Make a job ready to continue. It needs a `reply` exactly if it has asked a question."""
         if job.status == "done":
             raise InputError(f"Run {job.id} has its answer already.")
-        if (asked := job.open_question) and reply is None:
-            raise InputError(f"Run {job.id} waits for a reply to: {asked.arguments['question']}")
-        if reply is not None and not asked:
+        if question := job.open_question:
+            if reply is None:
+                text = question.arguments["question"]
+                raise InputError(f"Run {job.id} waits for a reply to: {text}")
+            question.observation = reply
+        elif reply is not None:
             raise InputError(f"Run {job.id} has asked nothing.")
-        if asked:
-            asked.observation = reply
         job.status = "running"
         self.jobs.save(job)
 
-    async def work(self, job: Job, policy: ModelPolicy, tell: Callable[[Json], None]) -> None:
-        """The job is saved before anyone is told of an event."""
-        history = job.run.steps if job.run else []
-        unstarted = job.run and job.run.stopped in ("question", "budget", "run_budget", "error")
-        for call in (call for step in history for call in step.calls if not unstarted):
-            if call.observation is None and call.tool != human.NAME:
-                call.observation, call.failed = _INTERRUPTED, True  # Twice could be once too often.
-        if job.run and unstarted:  # From here on, a kill finds its calls started.
-            job.run.stopped = None
-            self.jobs.save(job)
+    async def work(self, job: Job, policy: ModelPolicy, on_event: EventHandler) -> None:
+        """Run a job until it ends or waits. Each event is saved before `on_event` gets it."""
+        history: list[Step] = []
+        if job.run:
+            history = job.run.steps
+            self._prepare_to_resume(job, job.run)
 
-        def watch(run: Trajectory, *ending: Json) -> None:
-            told = {event.get("key") for event in job.events}
-            new = [*(event for event in _events(run) if event["key"] not in told), *ending]
-            run.id, job.run, job.events = job.id, run, [*job.events, *new]
-            self.jobs.save(job)
-            for event in new:
-                tell(event)
+        def record_progress(run: Trajectory) -> None:
+            self._record(job, run, on_event)
 
         task = Task(job.id, job.question, data=job.data)
         try:
-            run = await self.agent.run(policy, task, history, watch=watch)
-        except Exception as error:  # Whatever it is, nobody may be left waiting for the job.
+            run = await self.agent.run(policy, task, history, watch=record_progress)
+        except Exception as error:  # After any error, the clients must learn that the job is over.
             run = job.run or self.agent.start(task)
-            run.stopped, run.outcome, run.error = "error", None, str(error)
-            self._finish(job, run, watch)
+            run.stopped = "error"
+            run.outcome = None
+            run.error = str(error)
+            self._finish(job, run, on_event)
             raise
         run.origin.name = policy.endpoint.model or ""
-        self._finish(job, run, watch)
+        self._finish(job, run, on_event)
 
-    def _finish(self, job: Job, run: Trajectory, watch: Callable[..., None]) -> None:
+    def _prepare_to_resume(self, job: Job, run: Trajectory) -> None:
+        """Decide what happens to the calls that have no result yet."""
+        if run.stopped in _ORDERLY_STOPS:
+            # The calls start now. If the process is killed, they must count as interrupted.
+            run.stopped = None
+            self.jobs.save(job)
+            return
+        for step in run.steps:
+            for call in step.calls:
+                if call.observation is None and call.tool != human.NAME:
+                    # Not retried: the tool may already have run.
+                    call.observation = _INTERRUPTED
+                    call.failed = True
+
+    def _finish(self, job: Job, run: Trajectory, on_event: EventHandler) -> None:
         job.run = run
-        job.status = "done" if run.stopped == "answer" else "stopped"
-        job.status = "waiting" if run.stopped == "question" else job.status
-        watch(run, {"type": job.status} | job.summary())
+        if run.stopped == "answer":
+            job.status = "done"
+        elif run.stopped == "question":
+            job.status = "waiting"
+        else:
+            job.status = "stopped"
+        self._record(job, run, on_event, last_event={"type": job.status} | job.summary())
+
+    def _record(
+        self, job: Job, run: Trajectory, on_event: EventHandler, last_event: Json | None = None
+    ) -> None:
+        """Save the run and the events that the job does not have yet, then announce those."""
+        known_keys = {event.get("key") for event in job.events}
+        new_events = [event for event in _events_of(run) if event["key"] not in known_keys]
+        if last_event:
+            new_events.append(last_event)
+        run.id = job.id
+        job.run = run
+        job.events = [*job.events, *new_events]
+        self.jobs.save(job)
+        for event in new_events:
+            on_event(event)
 
 
 @contextmanager
 def worker(config: Config, work: Workdir, tuned: bool) -> Iterator[Worker]:
-    """The live teacher or, with `tuned` or when there is none, the work folder's model."""
-    is_student = tuned or not config.teacher.base_url
-    if is_student and not (tuned or work.model.exists()):
+    """Provide a worker that asks the live teacher.
+
+    With `tuned`, or if there is no teacher, it asks the work folder's student instead. That is
+    then served while the block runs.
+    """
+    if config.teacher.base_url and not tuned:
+        yield _teacher_worker(config, work)
+        return
+    if not tuned and not work.model.exists():
         raise InputError("There is no model to ask. Set teacher.base_url, or do: reactune run")
-    with ExitStack() as stack:
-        cache, endpoint = None, lambda: live_endpoint(config.teacher)
-        if is_student:
-            folder = ModelFolder.open(work.model)
-            require_own_dialect(folder)
-            agent = tuned_agent(build_agent(config), config, folder)
-            servers = stack.enter_context(Servers(config.own_serving, work))
-            server = servers.get(folder.tuned(config.serve.weights))
-            endpoint = lambda: student_endpoint(server)  # noqa: E731
-        else:
-            agent = teacher_agent(config)
-            cache = ReplyCache(config.cache, work.cache) if config.cache.in_loop else None
-        agent = replace(agent, environment=replace(agent.environment, checker=None))
-        yield Worker(agent, endpoint, Jobs(work.jobs), is_student, cache)
+    folder = ModelFolder.open(work.model)
+    require_own_dialect(folder)
+    agent = tuned_agent(build_agent(config), config, folder)
+    with Servers(config.own_serving, work) as servers:
+        server = servers.get(folder.tuned(config.serve.weights))
+        yield Worker(
+            agent=_without_checker(agent),
+            new_endpoint=lambda: student_endpoint(server),
+            jobs=Jobs(work.jobs),
+            is_student=True,
+            cache=None,
+        )
 
 
-def _events(run: Trajectory) -> Iterator[Json]:
+def _teacher_worker(config: Config, work: Workdir) -> Worker:
+    agent = teacher_agent(config)
+    cache = None
+    if config.cache.in_loop:
+        cache = ReplyCache(config.cache, work.cache)
+    return Worker(
+        agent=_without_checker(agent),
+        new_endpoint=lambda: live_endpoint(config.teacher),
+        jobs=Jobs(work.jobs),
+        is_student=False,
+        cache=cache,
+    )
+
+
+def _without_checker(agent: Agent) -> Agent:
+    """Remove the checker, because a job's question has no known answer to check against."""
+    return replace(agent, environment=replace(agent.environment, checker=None))
+
+
+def _events_of(run: Trajectory) -> Iterator[Json]:
+    """Yield the events of a run so far. An event has the same `key` every time."""
     for number, step in enumerate(run.steps, start=1):
-        said = {"thought": step.thought, "answer": step.answer, "cached": step.cached}
-        said["malformed"] = step.malformed.detail if step.malformed else None
-        calls = [call.model_dump(include={"tool", "arguments"}) for call in step.calls]
-        yield {"type": "step", "key": str(number), "step": number, **said, "calls": calls}
-        for at, call in enumerate(step.calls):
+        yield {
+            "type": "step",
+            "key": str(number),
+            "step": number,
+            "thought": step.thought,
+            "answer": step.answer,
+            "cached": step.cached,
+            "malformed": step.malformed.detail if step.malformed else None,
+            "calls": [call.model_dump(include={"tool", "arguments"}) for call in step.calls],
+        }
+        for index, call in enumerate(step.calls):
             if call.observation is not None:
                 result = call.model_dump(include={"tool", "observation", "failed"})
-                yield {"type": "result", "key": f"{number}.{at}", "step": number, **result}
+                yield {"type": "result", "key": f"{number}.{index}", "step": number, **result}
     for warning in run.warnings:
         yield {"type": "warning", "key": warning, "text": warning}
