@@ -96,7 +96,7 @@ def test_with_gradient_checkpointing():
 
 
 def test_the_gpu_kernel_run_on_the_cpu(monkeypatch):
-    monkeypatch.setattr(attention, "by_keys", attention.by_queries)
+    monkeypatch.setattr(attention, "attend_by_keys", attention.attend_by_queries)
     assert_same_training("llama", Collator(4096))
 
 

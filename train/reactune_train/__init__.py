@@ -1,1 +1,1 @@
-"""Chat examples in, an adapter and a merged model out."""
+"""Trains a student on chat examples, and writes its adapter and the merged model."""

@@ -1,4 +1,7 @@
-"""Attention over a flattened trie. It computes no masked block and builds no mask."""
+"""Computes attention over a flattened trie. It builds no mask, and computes no masked block.
+
+Queries, keys and values have the shape (batch, heads, tokens, width of a head).
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,35 +15,63 @@ from transformers import AttentionInterface
 from reactune_serve.model.loading import attention_limit
 from reactune_train.packing import Branch, Collator
 
-_NAME = "reactune_trie"
+_ATTENTION_NAME = "reactune_trie"
+
+# The probe is two sequences that fork. The last positions of their pack belong to the second only.
+_PROBE_SEQUENCES = [[5, 6, 7, 8, 9, 10, 11, 12], [5, 6, 7, 13, 14, 15, 16, 17]]
+_PROBE_POSITIONS = slice(-4, None)
+_PROBE_BUDGET = 64
+_FLOAT32_TOLERANCE = 1e-4
+_HALF_PRECISION_TOLERANCE = 5e-2
 
 
-def enable_sharing(model: Any, longest: int) -> str | None:
-    """Switch `model` to trie attention, or leave it alone and say why that would be inexact."""
+def enable_sharing(model: Any, max_sequence_tokens: int) -> str | None:
+    """Switch `model` to trie attention, and return None.
+
+    If that would change the model's results, leave it as it is and return the reason.
+    """
     window, reason = attention_limit(model.config)
     if reason:
         return reason
-    if window and longest > window:
+    if window and max_sequence_tokens > window:
         return f"its attention window of {window} tokens is shorter than the longest run"
     if getattr(model.config.get_text_config(), "attention_dropout", 0):
         return "it uses attention dropout"
     if not getattr(model, "_supports_attention_backend", False):
         return "its attention cannot be replaced"
-    AttentionInterface.register(_NAME, _attend)
-    # The config cannot show every way in which tokens mix, so the model is also tried.
-    rows = [[5, 6, 7, 8, 9, 10, 11, 12], [5, 6, 7, 13, 14, 15, 16, 17]]
-    (pack,) = Collator(64)([{"tokens": rows, "weights": [[1.0] * 8] * 2}])["packs"]
-    original = model.config._attn_implementation
-    with torch.no_grad():
-        alone = model(input_ids=torch.tensor([rows[1][:-1]], device=model.device)).logits[0, -4:]
-        model.set_attn_implementation(_NAME)
-        inputs = {key: pack[key].to(model.device) for key in ("input_ids", "position_ids")}
-        shared = model(**inputs, branches=pack["branches"], use_cache=False).logits[0, -4:]
-    tolerance = 1e-4 if alone.dtype == torch.float32 else 5e-2
-    if (shared - alone).float().norm() <= tolerance * alone.float().norm():
+    AttentionInterface.register(_ATTENTION_NAME, _attend)
+    # The config cannot show every way in which tokens mix, so the model is also tested.
+    original_attention = model.config._attn_implementation
+    expected = _probe_as_plain_row(model)
+    model.set_attn_implementation(_ATTENTION_NAME)
+    if _are_close(_probe_as_pack(model), expected):
         return None
-    model.set_attn_implementation(original)
+    model.set_attn_implementation(original_attention)
     return "a packed probe gave other logits than a separate row"
+
+
+def _probe_as_plain_row(model: Any) -> Tensor:
+    input_ids = torch.tensor([_PROBE_SEQUENCES[1][:-1]], device=model.device)
+    with torch.no_grad():
+        logits: Tensor = model(input_ids=input_ids).logits
+    return logits[0, _PROBE_POSITIONS]
+
+
+def _probe_as_pack(model: Any) -> Tensor:
+    weights = [[1.0] * len(tokens) for tokens in _PROBE_SEQUENCES]
+    batch = Collator(_PROBE_BUDGET)([{"tokens": _PROBE_SEQUENCES, "weights": weights}])
+    (pack,) = batch["packs"]
+    inputs = {key: pack[key].to(model.device) for key in ("input_ids", "position_ids")}
+    with torch.no_grad():
+        logits: Tensor = model(**inputs, branches=pack["branches"], use_cache=False).logits
+    return logits[0, _PROBE_POSITIONS]
+
+
+def _are_close(actual: Tensor, expected: Tensor) -> bool:
+    tolerance = _HALF_PRECISION_TOLERANCE
+    if expected.dtype == torch.float32:
+        tolerance = _FLOAT32_TOLERANCE
+    return bool((actual - expected).float().norm() <= tolerance * expected.float().norm())
 
 
 def _attend(
@@ -53,46 +84,67 @@ def _attend(
     branches: Sequence[Branch] | None = None,
     **_: Any,
 ) -> tuple[Tensor, None]:
-    groups, size = query.shape[1] // key.shape[1], query.shape[2]
-    key, value = (t.repeat_interleave(groups, dim=1) if groups > 1 else t for t in (key, value))
-    kernel = by_keys if query.is_cpu and key.shape == value.shape else by_queries
-    output = kernel(query, key, value, branches or [Branch(0, size, size)], scaling)
+    """Compute one layer's attention. transformers calls this in place of its own function."""
+    queries_per_key_head = query.shape[1] // key.shape[1]
+    if queries_per_key_head > 1:
+        key = key.repeat_interleave(queries_per_key_head, dim=1)
+        value = value.repeat_interleave(queries_per_key_head, dim=1)
+    if not branches:  # The input is a plain row.
+        length = query.shape[2]
+        branches = [Branch(0, length, length)]
+    if query.is_cpu and key.shape == value.shape:
+        output = attend_by_keys(query, key, value, branches, scaling)
+    else:
+        output = attend_by_queries(query, key, value, branches, scaling)
     return output.transpose(1, 2), None
 
 
-def by_queries(
+def attend_by_queries(
     query: Tensor, key: Tensor, value: Tensor, branches: Sequence[Branch], scale: float | None
 ) -> Tensor:
-    """For GPUs: each branch's queries against its ancestors' keys and its own.
+    """Compute attention on a GPU: each branch's queries meet its own keys and its ancestors'.
 
-    The causal bias is symbolic, and CUDA's fused kernels never materialise it.
+    The causal bias is symbolic, and CUDA's fused kernels never build it as a tensor.
     """
     sizes = [branch.end - branch.start for branch in branches]
-    queries, keys, values = (t.split(sizes, dim=2) for t in (query, key, value))
-    outputs, lineage = [], list[int]()
+    queries = query.split(sizes, dim=2)
+    keys = key.split(sizes, dim=2)
+    values = value.split(sizes, dim=2)
+    outputs = []
+    path: list[int] = []  # The indices of the branches from the root to the current one.
     for index, branch in enumerate(branches):
-        lineage = [*(i for i in lineage if branches[i].subtree_end > branch.start), index]
-        seen_keys, seen_values = (torch.cat([t[i] for i in lineage], dim=2) for t in (keys, values))
-        bias = causal_lower_right(sizes[index], seen_keys.shape[2])
+        path = [ancestor for ancestor in path if branches[ancestor].subtree_end > branch.start]
+        path.append(index)
+        path_keys = torch.cat([keys[i] for i in path], dim=2)
+        path_values = torch.cat([values[i] for i in path], dim=2)
+        bias = causal_lower_right(sizes[index], path_keys.shape[2])
         outputs.append(
-            scaled_dot_product_attention(queries[index], seen_keys, seen_values, bias, scale=scale)
+            scaled_dot_product_attention(queries[index], path_keys, path_values, bias, scale=scale)
         )
     return torch.cat(outputs, dim=2)
 
 
-def by_keys(
+def attend_by_keys(
     query: Tensor, key: Tensor, value: Tensor, branches: Sequence[Branch], scale: float | None
 ) -> Tensor:
-    """For CPUs: each branch's keys against the queries of its whole subtree, without copies."""
-    attend: Callable[..., Tensor] = _ByKeys.apply
+    """Compute attention on a CPU: each branch's keys meet the queries of its whole subtree.
+
+    Both are slices of the pack, so nothing is copied.
+    """
+    attend: Callable[..., Tensor] = _AttentionByKeys.apply
     return attend(query, key, value, branches, scale)
 
 
-class _ByKeys(torch.autograd.Function):
-    """The kernel aligns its causal mask at the top left, so with more queries than keys it is
-    causal within a branch and full for the branch's descendants. The parts of a query's softmax
-    are joined through their log-sum-exps; given the joined output and log-sum-exp, the kernel's
-    backward pass yields each part's exact gradient."""
+class _AttentionByKeys(torch.autograd.Function):
+    """Calls torch's CPU flash attention once for each branch, and joins the results.
+
+    The kernel aligns its causal mask at the top left. With more queries than keys, it is therefore
+    causal within the branch, and lets the branch's descendants see all of it.
+
+    Each call gives one part of a query's softmax, and the parts are joined through their
+    log-sum-exps. Given the joined output and log-sum-exp, the kernel's backward pass yields each
+    part's exact gradient.
+    """
 
     @staticmethod
     def forward(
@@ -103,38 +155,52 @@ class _ByKeys(torch.autograd.Function):
         branches: Sequence[Branch],
         scale: float | None,
     ) -> Tensor:
-        batch, heads, size, width = query.shape
-        output = query.new_zeros(batch, size, heads, width).transpose(1, 2)
-        total = query.new_full((batch, heads, size), -torch.inf, dtype=torch.float32)
+        batch, heads, length, width = query.shape
+        output = query.new_zeros(batch, length, heads, width).transpose(1, 2)
+        logsumexp = query.new_full((batch, heads, length), -torch.inf, dtype=torch.float32)
         for branch in branches:
-            own, below = slice(branch.start, branch.end), slice(branch.start, branch.subtree_end)
-            part, mass = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-                query[:, :, below], key[:, :, own], value[:, :, own], 0.0, True, scale=scale
+            own = slice(branch.start, branch.end)
+            subtree = slice(branch.start, branch.subtree_end)
+            part, part_logsumexp = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+                query[:, :, subtree],
+                key[:, :, own],
+                value[:, :, own],
+                dropout_p=0.0,
+                is_causal=True,
+                scale=scale,
             )
-            joined = torch.logaddexp(total[:, :, below], mass)
-            output[:, :, below].lerp_(part, (mass - joined).exp().unsqueeze(-1).to(part.dtype))
-            total[:, :, below] = joined
-        ctx.save_for_backward(query, key, value, output, total)
-        ctx.branches, ctx.scale = branches, scale
+            joined_logsumexp = torch.logaddexp(logsumexp[:, :, subtree], part_logsumexp)
+            part_share = (part_logsumexp - joined_logsumexp).exp().unsqueeze(-1).to(part.dtype)
+            output[:, :, subtree].lerp_(part, part_share)
+            logsumexp[:, :, subtree] = joined_logsumexp
+        ctx.save_for_backward(query, key, value, output, logsumexp)
+        ctx.branches = branches
+        ctx.scale = scale
         return output
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        query, key, value, output, total = ctx.saved_tensors
-        to_query, to_key, to_value = (torch.zeros_like(t) for t in (query, key, value))
+        query, key, value, output, logsumexp = ctx.saved_tensors
+        (output_grad,) = gradients
+        query_grad = torch.zeros_like(query)
+        key_grad = torch.zeros_like(key)
+        value_grad = torch.zeros_like(value)
         for branch in ctx.branches:
-            own, below = slice(branch.start, branch.end), slice(branch.start, branch.subtree_end)
-            parts = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward(
-                gradients[0][:, :, below],
-                query[:, :, below],
+            own = slice(branch.start, branch.end)
+            subtree = slice(branch.start, branch.subtree_end)
+            part_grads = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward(
+                output_grad[:, :, subtree],
+                query[:, :, subtree],
                 key[:, :, own],
                 value[:, :, own],
-                output[:, :, below],
-                total[:, :, below],
-                0.0,
-                True,
+                output[:, :, subtree],
+                logsumexp[:, :, subtree],
+                dropout_p=0.0,
+                is_causal=True,
                 scale=ctx.scale,
             )
-            to_query[:, :, below] += parts[0]
-            to_key[:, :, own], to_value[:, :, own] = parts[1:]
-        return to_query, to_key, to_value, None, None
+            # A query takes part in the call of each ancestor, but a key in one call only.
+            query_grad[:, :, subtree] += part_grads[0]
+            key_grad[:, :, own] = part_grads[1]
+            value_grad[:, :, own] = part_grads[2]
+        return query_grad, key_grad, value_grad, None, None

@@ -21,60 +21,79 @@ _MAX_DEV_ROWS = 64
 
 
 @dataclass
-class Data:
+class TrainingData:
+    """Holds the tokenized rows of a training job. Each row is one run, or one pair of replies."""
+
     train: Dataset
     dev: Dataset | None
-    longest: int
+    max_sequence_tokens: int
+    """No sequence in either set is longer than this."""
     summary: Json
+    """The counts of rows and of dropped examples, as fields of `TrainingSummary`."""
 
 
 def load_tokenizer(settings: TrainSettings) -> Tokenizer:
+    """Load the base model's tokenizer, with the chat template that training will use.
+
+    Its limit on tokens is `train.max_run_tokens`, or the model's own limit if that is lower.
+    """
     tokenizer = load(AutoTokenizer, settings.model)
     install_template(tokenizer, settings.chat_template)
     config = load(AutoConfig, settings.model)
     try:
-        generation = GenerationConfig.from_pretrained(settings.model)
+        generation_config = GenerationConfig.from_pretrained(settings.model)
     except OSError:
-        generation = GenerationConfig.from_model_config(config)
-    fits = getattr(config.get_text_config(), "max_position_embeddings", settings.max_run_tokens)
-    bounded = settings.model_copy(update={"max_run_tokens": min(fits, settings.max_run_tokens)})
-    return Tokenizer(tokenizer, stop_tokens(tokenizer, generation), bounded)
+        generation_config = GenerationConfig.from_model_config(config)
+    max_tokens = settings.max_run_tokens
+    model_limit = getattr(config.get_text_config(), "max_position_embeddings", max_tokens)
+    settings = settings.model_copy(update={"max_run_tokens": min(model_limit, max_tokens)})
+    return Tokenizer(tokenizer, stop_tokens(tokenizer, generation_config), settings)
 
 
-def prepare(path: Path, tokenizer: Tokenizer, settings: TrainSettings) -> Data:
-    rows = _rows(path, tokenizer)
+def prepare(path: Path, tokenizer: Tokenizer, settings: TrainSettings) -> TrainingData:
+    """Tokenize a file of examples, hold back a dev set, and mix in any general data."""
     rng = random.Random(settings.seed)
-    groups = sorted({row["group"] for row in rows})
-    wanted = min(len(groups) * settings.dev_share, len(groups) * _MAX_DEV_ROWS / len(rows))
-    held = set(rng.sample(groups, int(wanted)))
-    dev = [row for row in rows if row["group"] in held]
-    train = [row for row in rows if row["group"] not in held]
+    train, dev = _split_off_dev(_read_rows(path, tokenizer), settings.dev_share, rng)
     if settings.patience and not dev:
         raise InputError(
             "train.patience needs dev rows, and there are none. Raise train.dev_share."
         )
     summary = {"examples": len(train), "dev_examples": len(dev), "general_examples": 0}
     if settings.general_data:
-        general = _rows(settings.general_data, tokenizer)
-        count = round(len(train) * settings.general_share / (1 - settings.general_share))
-        summary["general_examples"] = min(count, len(general))
+        general = _read_rows(settings.general_data, tokenizer)
+        wanted = round(len(train) * settings.general_share / (1 - settings.general_share))
+        summary["general_examples"] = min(wanted, len(general))
         train += rng.sample(general, summary["general_examples"])
-    longest = max(len(tokens) for row in train + dev for tokens in row["tokens"])
-    # Only token ids reach Arrow, which would give every tool the other tools' keys as nulls.
-    return Data(
-        Dataset.from_list(train),
-        Dataset.from_list(dev) if dev else None,
-        longest,
-        {**summary, "dropped": dict(tokenizer.counts)},
+    # Only token ids are given to Arrow, which would add the other tools' keys to each tool as null.
+    return TrainingData(
+        train=Dataset.from_list(train),
+        dev=Dataset.from_list(dev) if dev else None,
+        max_sequence_tokens=max(len(tokens) for row in train + dev for tokens in row["tokens"]),
+        summary={**summary, "dropped": dict(tokenizer.counts)},
     )
 
 
-def _rows(path: Path, tokenizer: Tokenizer) -> list[Json]:
+def _split_off_dev(
+    rows: list[Json], dev_share: float, rng: random.Random
+) -> tuple[list[Json], list[Json]]:
+    """Return the training rows and the dev rows. No group has rows in both."""
+    groups = sorted({row["group"] for row in rows})
+    max_dev_groups = len(groups) * _MAX_DEV_ROWS / len(rows)
+    dev_group_count = int(min(len(groups) * dev_share, max_dev_groups))
+    dev_groups = set(rng.sample(groups, dev_group_count))
+    train = [row for row in rows if row["group"] not in dev_groups]
+    dev = [row for row in rows if row["group"] in dev_groups]
+    return train, dev
+
+
+def _read_rows(path: Path, tokenizer: Tokenizer) -> list[Json]:
     examples = list(read_examples(path))
     check_template(tokenizer.tokenizer, examples)
     rows = list(tokenizer.rows(counting("tokenize", examples)))
-    if not rows:
-        reasons = ", ".join(f"{count} {reason}" for reason, count in tokenizer.counts.items())
-        fix = "Raise train.max_run_tokens." if "too_long" in reasons else "See: reactune show"
-        raise InputError(f"{path} has no example to train on ({reasons or 'it is empty'}). {fix}")
-    return rows
+    if rows:
+        return rows
+    reasons = ", ".join(f"{count} {reason}" for reason, count in tokenizer.counts.items())
+    fix = "See: reactune show"
+    if "too_long" in tokenizer.counts:
+        fix = "Raise train.max_run_tokens."
+    raise InputError(f"{path} has no example to train on ({reasons or 'it is empty'}). {fix}")

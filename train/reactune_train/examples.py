@@ -1,4 +1,4 @@
-"""Chat examples as `reactune format` writes them: one JSON object a line."""
+"""Reads chat examples as `reactune format` writes them: one JSON object on each line."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,42 +11,63 @@ from reactune_serve.model.control_tokens import escape
 
 
 class Message(BaseModel):
+    """A message is one turn of a chat in OpenAI's format, with a weight for training."""
+
     model_config = ConfigDict(extra="allow")
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | None = None
     weight: float = Field(1, ge=0, exclude=True)
-    """On an assistant turn, 0 makes it context only."""
+    """This scales the loss of an assistant turn. With 0, the turn is context only."""
     tool_calls: list[dict[str, Any]] | None = None
 
 
 class Example(BaseModel):
+    """An example is one conversation to train on."""
+
     version: Literal[1] = 1
     id: str = ""
-    """Neighbouring rows with one id are one run, and train in one batch."""
+    """Neighbouring rows with the same id are one run, and are trained in one batch."""
     group: str = ""
-    """Rows of one group stay on one side of the dev split."""
+    """Rows of one group are either all trained on, or all held back for the dev loss."""
     messages: list[Message] = Field(min_length=1)
     tools: list[dict[str, Any]] | None = None
     thoughts: list[str] = []
-    """For each assistant turn, the part of its content that is the thought."""
+    """For each assistant turn, this holds the part of its content that is the thought."""
     rejected: Message | None = None
-    """For preference training: a worse reply in place of the last turn."""
+    """This is a worse reply in place of the last turn, for preference training."""
 
     def targets(self) -> list[int]:
-        """The positions of the turns that are trained on."""
-        turns = enumerate(self.messages)
-        return [at for at, turn in turns if at and turn.role == "assistant" and turn.weight]
+        """Return the indices of the messages that are trained on.
+
+        The first message is never one of them, because it has no prompt.
+        """
+        return [
+            index
+            for index, message in enumerate(self.messages)
+            if index > 0 and message.role == "assistant" and message.weight
+        ]
 
     def chat(self) -> list[dict[str, Any]]:
+        """Return the messages as plain dicts, without their weights."""
         return [message.model_dump(exclude_none=True) for message in self.messages]
 
     def escaped_chat(self) -> list[dict[str, Any]]:
-        """As a server is sent it. A reply that spells a control token is left to be refused."""
-        return [turn if turn["role"] == "assistant" else escape(turn) for turn in self.chat()]
+        """Return the messages as a server gets them, with control tokens in the text escaped.
+
+        The model's own replies are not escaped. If one holds a control token, the tokenizer drops
+        the example.
+        """
+        messages = []
+        for message in self.chat():
+            if message["role"] != "assistant":
+                message = escape(message)
+            messages.append(message)
+        return messages
 
 
 def read_examples(path: Path) -> Iterator[Example]:
+    """Yield the examples in a file. One without an id gets its file name and line number."""
     if not path.is_file():
         raise InputError(f"{path} does not exist. Write it with: reactune format")
     with path.open(encoding="utf-8-sig", errors="surrogateescape") as file:

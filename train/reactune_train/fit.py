@@ -13,7 +13,7 @@ from reactune_serve.base.progress import note
 from reactune_serve.model.loading import quiet
 from reactune_serve.model.manifest import TrainingSummary
 from reactune_train.attention import enable_sharing
-from reactune_train.data import Data, load_tokenizer, prepare
+from reactune_train.data import TrainingData, load_tokenizer, prepare
 from reactune_train.job import Job
 from reactune_train.lora import add_adapter, load_base, placement
 from reactune_train.monitor import Monitor, last_checkpoint
@@ -25,114 +25,157 @@ from reactune_train.trainer import PackingTrainer
 
 _LIBRARIES = ("reactune", "torch", "transformers", "peft", "trl")
 _WARMUP_SHARE = 0.05
-# transformers 5.23 renamed this argument.
-_CHECKPOINTING = (
-    "activation_checkpointing"
-    if hasattr(TrainingArguments, "activation_checkpointing")
-    else "gradient_checkpointing"
-)
+_CHECKPOINTS_KEPT = 2
+_LOSS_DECIMALS = 4
 
 
 def fit(job: Job) -> None:
+    """Train an adapter, from the job's last checkpoint if it has one, and write the model folder.
+
+    Every rank calls this, but only the main process prints progress and writes the folder.
+    """
     quiet()
     settings = job.settings
     device, dtype = placement(settings)
     tokenizer = load_tokenizer(settings)
-    data = (prepare_pairs if settings.method == "dpo" else prepare)(
-        job.examples, tokenizer, settings
-    )
+    if settings.method == "dpo":
+        data = prepare_pairs(job.examples, tokenizer, settings)
+    else:
+        data = prepare(job.examples, tokenizer, settings)
     # TensorBoard's logs must outlive the checkpoints.
     os.environ.setdefault("TENSORBOARD_LOGGING_DIR", f"{job.output}-tensorboard")
     trainer = build_trainer(
         load_base(settings), tokenizer.tokenizer, data, settings, job.checkpoints
     )
-    resumed = last_checkpoint(job.checkpoints)
+    checkpoint = last_checkpoint(job.checkpoints)
     if trainer.is_world_process_zero():
-        left_out = "".join(f", {n} {reason}" for reason, n in data.summary["dropped"].items())
-        note(f"train: {len(data.train)} examples on {device}{left_out}.")
-        if resumed:
-            note(f"train: resuming from {resumed}.")
-    monitor = Monitor(trainer, resumed)
+        _announce_start(data, device, checkpoint)
+    monitor = Monitor(trainer, checkpoint)
     trainer.add_callback(monitor)
-    trainer.train(resume_from_checkpoint=resumed and str(resumed))
-    history = trainer.state.log_history
-    counts: dict[str, Any] = data.summary | monitor.totals()
-    summary = TrainingSummary(
-        **counts,
-        steps=trainer.state.global_step,
-        stopped_early=trainer.state.global_step < trainer.state.max_steps,
-        shared_prefixes=getattr(trainer.data_collator, "share_prefixes", False),
-        device=torch.cuda.get_device_name() if device == "cuda" else "cpu",
-        dtype=str(dtype).removeprefix("torch."),
-        loss=[(log["step"], round(log["loss"], 4)) for log in history if "loss" in log],
-        dev_loss=[
-            (log["step"], round(log["eval_loss"], 4)) for log in history if "eval_loss" in log
-        ],
-        versions={name: version(name) for name in _LIBRARIES},
-    )
+    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    summary = _summarize(trainer, data.summary | monitor.totals(), device, dtype)
     trainer.accelerator.wait_for_everyone()
     if trainer.is_world_process_zero():
         write_folder(job, trainer.accelerator.unwrap_model(trainer.model), tokenizer, summary)
 
 
 def build_trainer(
-    model: Any, tokenizer: Any, data: Data, settings: TrainSettings, checkpoints: Path
+    model: Any, tokenizer: Any, data: TrainingData, settings: TrainSettings, checkpoints: Path
 ) -> Any:
-    arguments = _arguments(settings, data, checkpoints)
-    kind: Any
+    """Add an adapter to `model`, and return the trainer for `settings.method`."""
+    arguments = _training_arguments(settings, data, checkpoints)
+    trainer_type: Any
     if settings.method == "dpo":
-        kind, options = PairTrainer, {"args": DPOConfig(**arguments)}
+        trainer_type = PairTrainer
+        options = {"args": DPOConfig(**arguments)}
     else:
-        inexact = enable_sharing(model, data.longest) if settings.share_prefixes else None
-        if inexact:
-            note(f"train: this model gets plain rows and no shared prefixes, because {inexact}.")
-        collator = Collator(settings.pack_tokens, settings.share_prefixes and not inexact)
+        trainer_type = PackingTrainer
+        collator = Collator(settings.pack_tokens, _try_to_share_prefixes(model, data, settings))
         args = SFTConfig(**arguments, dataset_kwargs={"skip_prepare_dataset": True})
-        kind, options = PackingTrainer, {"args": args, "data_collator": collator}
-    trainer = kind(
+        options = {"args": args, "data_collator": collator}
+    callbacks = []
+    if settings.patience:
+        callbacks.append(EarlyStoppingCallback(settings.patience))
+    trainer = trainer_type(
         model=add_adapter(model, settings),
         train_dataset=data.train,
         eval_dataset=data.dev,
         processing_class=tokenizer,
-        callbacks=[EarlyStoppingCallback(settings.patience)] if settings.patience else [],
+        callbacks=callbacks,
         **options,
     )
     trainer.remove_callback(PrinterCallback)
     return trainer
 
 
-def _arguments(settings: TrainSettings, data: Data, checkpoints: Path) -> dict[str, Any]:
+def _try_to_share_prefixes(model: Any, data: TrainingData, settings: TrainSettings) -> bool:
+    """Switch the model to shared prefixes if they are wanted and exact, and say whether it did."""
+    if not settings.share_prefixes:
+        return False
+    if reason := enable_sharing(model, data.max_sequence_tokens):
+        note(f"train: this model gets plain rows and no shared prefixes, because {reason}.")
+        return False
+    return True
+
+
+def _training_arguments(
+    settings: TrainSettings, data: TrainingData, checkpoints: Path
+) -> dict[str, Any]:
+    """Return the `TrainingArguments` that supervised and preference training have in common."""
     device, dtype = placement(settings)
-    steps = len(data.train) * settings.epochs / settings.batch_runs
-    return dict(
-        output_dir=str(checkpoints),
-        per_device_train_batch_size=settings.batch_runs // settings.processes,
-        per_device_eval_batch_size=len(data.dev) if data.dev else 1,
-        num_train_epochs=settings.epochs,
-        learning_rate=settings.learning_rate,
-        # A warm-up's first step has a rate of zero, which a short job cannot spare.
-        warmup_steps=_WARMUP_SHARE if steps * _WARMUP_SHARE >= 1 else 0,
-        optim="adamw_torch_fused",
-        seed=settings.seed,
-        data_seed=settings.seed,
-        use_cpu=device == "cpu",
-        bf16=dtype == torch.bfloat16,
-        **{_CHECKPOINTING: settings.gradient_checkpointing},
-        ddp_backend="gloo" if device == "cpu" and settings.processes > 1 else None,
-        ddp_find_unused_parameters=False,
-        ddp_broadcast_buffers=False,  # It would be a collective call in every forward pass.
-        dataloader_pin_memory=False,
-        remove_unused_columns=False,
-        max_length=None,
-        logging_steps=1,
-        logging_nan_inf_filter=False,
-        eval_strategy="steps" if data.dev else "no",
-        eval_steps=settings.checkpoint_steps,
-        save_steps=settings.checkpoint_steps,
-        save_total_limit=2,
-        load_best_model_at_end=bool(settings.patience),
-        metric_for_best_model="eval_loss" if settings.patience else None,
-        restore_callback_states_from_checkpoint=True,
-        report_to=list(settings.report_to),
-        disable_tqdm=True,
+    arguments: dict[str, Any] = {
+        "output_dir": str(checkpoints),
+        "per_device_train_batch_size": settings.batch_runs // settings.processes,
+        "per_device_eval_batch_size": 1,
+        "num_train_epochs": settings.epochs,
+        "learning_rate": settings.learning_rate,
+        "warmup_steps": _warmup_share(settings, len(data.train)),
+        "optim": "adamw_torch_fused",
+        "seed": settings.seed,
+        "data_seed": settings.seed,
+        "use_cpu": device == "cpu",
+        "bf16": dtype == torch.bfloat16,
+        "ddp_backend": None,
+        "ddp_find_unused_parameters": False,
+        "ddp_broadcast_buffers": False,  # It would be a collective call in every forward pass.
+        "dataloader_pin_memory": False,
+        "remove_unused_columns": False,
+        "max_length": None,
+        "logging_steps": 1,
+        "logging_nan_inf_filter": False,
+        "eval_strategy": "no",
+        "eval_steps": settings.checkpoint_steps,
+        "save_steps": settings.checkpoint_steps,
+        "save_total_limit": _CHECKPOINTS_KEPT,
+        "load_best_model_at_end": False,
+        "metric_for_best_model": None,
+        "restore_callback_states_from_checkpoint": True,
+        "report_to": list(settings.report_to),
+        "disable_tqdm": True,
+    }
+    if data.dev:
+        arguments.update(eval_strategy="steps", per_device_eval_batch_size=len(data.dev))
+    if settings.patience:
+        arguments.update(load_best_model_at_end=True, metric_for_best_model="eval_loss")
+    if device == "cpu" and settings.processes > 1:
+        arguments["ddp_backend"] = "gloo"
+    if hasattr(TrainingArguments, "activation_checkpointing"):  # Its name from transformers 5.23.
+        arguments["activation_checkpointing"] = settings.gradient_checkpointing
+    else:
+        arguments["gradient_checkpointing"] = settings.gradient_checkpointing
+    return arguments
+
+
+def _warmup_share(settings: TrainSettings, row_count: int) -> float:
+    steps = row_count * settings.epochs / settings.batch_runs
+    if steps * _WARMUP_SHARE < 1:
+        return 0  # A warm-up's first step has a learning rate of zero. A short job needs that step.
+    return _WARMUP_SHARE
+
+
+def _announce_start(data: TrainingData, device: str, checkpoint: Path | None) -> None:
+    dropped = "".join(f", {count} {reason}" for reason, count in data.summary["dropped"].items())
+    note(f"train: {len(data.train)} examples on {device}{dropped}.")
+    if checkpoint:
+        note(f"train: resuming from {checkpoint}.")
+
+
+def _summarize(
+    trainer: Any, counts: dict[str, Any], device: str, dtype: torch.dtype
+) -> TrainingSummary:
+    state = trainer.state
+    return TrainingSummary(
+        **counts,
+        steps=state.global_step,
+        stopped_early=state.global_step < state.max_steps,
+        shared_prefixes=getattr(trainer.data_collator, "share_prefixes", False),
+        device=torch.cuda.get_device_name() if device == "cuda" else "cpu",
+        dtype=str(dtype).removeprefix("torch."),
+        loss=_loss_curve(state.log_history, "loss"),
+        dev_loss=_loss_curve(state.log_history, "eval_loss"),
+        versions={name: version(name) for name in _LIBRARIES},
     )
+
+
+def _loss_curve(logs: list[dict[str, Any]], key: str) -> list[tuple[int, float | None]]:
+    return [(log["step"], round(log[key], _LOSS_DECIMALS)) for log in logs if key in log]

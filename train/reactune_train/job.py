@@ -1,4 +1,4 @@
-"""One training job, as the process that runs it is told of it."""
+"""Defines the training job that the launcher passes to the training process."""
 
 import hashlib
 import json
@@ -9,8 +9,12 @@ from pydantic import BaseModel
 from reactune_serve.model.manifest import AgentProfile, Recipe
 from reactune_train.settings import TrainSettings
 
+_RECIPE_HASH_LENGTH = 12
+
 
 class Job(BaseModel):
+    """Says what to train on, with which settings, and where to write the model folder."""
+
     examples: Path
     output: Path
     settings: TrainSettings
@@ -20,7 +24,10 @@ class Job(BaseModel):
 
     @property
     def checkpoints(self) -> Path:
-        """Each recipe has its own, so that a changed one never resumes another's."""
+        """Return the folder for the job's checkpoints.
+
+        Each recipe has its own folder, so that a job never resumes from another recipe's weights.
+        """
         recipe = json.dumps(self.recipe.model_dump(exclude_none=True), sort_keys=True)
-        key = hashlib.sha256(recipe.encode()).hexdigest()[:12]
-        return self.output.with_name(f"{self.output.name}-checkpoints") / key
+        recipe_hash = hashlib.sha256(recipe.encode()).hexdigest()[:_RECIPE_HASH_LENGTH]
+        return self.output.with_name(f"{self.output.name}-checkpoints") / recipe_hash

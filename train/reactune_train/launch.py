@@ -1,4 +1,4 @@
-"""Starts a training job in a process of its own, which gives its memory back before serving."""
+"""Starts a training job in a process of its own, so that its memory is free again for serving."""
 
 import hashlib
 import os
@@ -19,19 +19,29 @@ from reactune_serve.model.folder import MANIFEST, ModelFolder
 from reactune_serve.model.manifest import AgentProfile, Recipe
 from reactune_train.job import Job
 from reactune_train.settings import TrainSettings
-from reactune_train.worker import ERROR_FILE
+from reactune_train.worker import ERROR_FILE, INPUT_ERROR_FILE
 
-# Huge pages spare the page faults of activations, which are freed and allocated at every step.
-_ENVIRONMENT = {"THP_MEM_ALLOC_ENABLE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-_NO_EFFECT_ON_WEIGHTS = {"pack_tokens", "gradient_checkpointing", "report_to", "start_from"}
-_OF_THE_ADAPTER = ("model", "chat_template", "rank", "alpha", "target_modules")
+_DEFAULT_ENVIRONMENT = {
+    # Activations are freed and allocated at every step. Huge pages spare most of the page faults.
+    "THP_MEM_ALLOC_ENABLE": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+_SETTINGS_OUTSIDE_RECIPE = {"pack_tokens", "gradient_checkpointing", "report_to", "start_from"}
+"""These do not change the weights. For `start_from`, the recipe has the hash of its weights."""
+_INHERITED_SETTINGS = ("model", "chat_template", "rank", "alpha", "target_modules")
+"""An adapter that is trained further keeps these."""
+_STDERR = 2
+_KILLED_STATUS = 137
+"""The exit status after SIGKILL, which is how Linux ends a process when memory runs out."""
 
 
 def check_recipe(settings: TrainSettings) -> None:
-    """Fail now on what would otherwise fail after hours of collecting or training."""
+    """Fail now on settings that would otherwise fail after hours of collecting or training."""
     require_extra("train", "torch", "transformers", "peft", "trl", "datasets")
-    targets = settings.target_modules
-    check_adapter(settings.rank, () if targets == "all-linear" else targets)
+    named_modules: list[str] = []
+    if settings.target_modules != "all-linear":
+        named_modules = settings.target_modules
+    check_adapter(settings.rank, named_modules)
     if settings.batch_runs % settings.processes:
         raise InputError("Make train.batch_runs a multiple of train.processes.")
     for tool in settings.report_to:
@@ -47,17 +57,21 @@ def train(
     *,
     succeeds: bool = False,
 ) -> ModelFolder:
-    """Write a model folder to `output`. A finished job is skipped, and a killed one resumed.
+    """Write a model folder to `output`. A finished job is skipped, and a killed one is resumed.
 
-    A model that `succeeds` the one that it starts from is as up to date as that one was.
+    `succeeds` says that the new model will replace the one in `settings.start_from`. It then also
+    counts as up to date for the recipe that the first model in that line was trained with.
     """
-    parent = ModelFolder.open(settings.start_from) if settings.start_from else None
-    if parent and parent.path.resolve() == output.resolve():
-        raise InputError(f"train.start_from is also the output, {output}. Choose another output.")
-    if parent:
-        settings = _continuing(parent, settings)
+    parent = None
+    if settings.start_from:
+        parent = ModelFolder.open(settings.start_from)
+        if parent.path.resolve() == output.resolve():
+            raise InputError(
+                f"train.start_from is also the output, {output}. Choose another output."
+            )
+        settings = _inherit_settings(parent, settings)
     check_recipe(settings)
-    recipe = _recipe(examples, settings)
+    recipe = _build_recipe(examples, settings)
     if parent:
         recipe.parent = parent.manifest.weights_hash
         recipe.root = parent.manifest.root if succeeds else None
@@ -66,15 +80,15 @@ def train(
     )
     with exclusive(output):
         restore(output)
-        return _unless_done(job)
+        return _train_unless_done(job)
 
 
-def _unless_done(job: Job) -> ModelFolder:
+def _train_unless_done(job: Job) -> ModelFolder:
     output = job.output
     if (output / MANIFEST).exists():
         folder = ModelFolder.open(output)
-        stored = folder.manifest
-        if job.recipe in (stored.recipe, stored.root) and stored.agent == job.agent:
+        manifest = folder.manifest
+        if job.recipe in (manifest.recipe, manifest.root) and manifest.agent == job.agent:
             note(f"{output} is up to date.")
             return folder
     elif output.is_file() or (output.exists() and any(output.iterdir())):
@@ -89,47 +103,63 @@ def _unless_done(job: Job) -> ModelFolder:
     return ModelFolder.open(output)
 
 
-def _continuing(parent: ModelFolder, settings: TrainSettings) -> TrainSettings:
-    theirs = parent.manifest.recipe.settings
-    return settings.model_copy(update={key: theirs[key] for key in _OF_THE_ADAPTER})
+def _inherit_settings(parent: ModelFolder, settings: TrainSettings) -> TrainSettings:
+    parent_settings = parent.manifest.recipe.settings
+    return settings.model_copy(update={key: parent_settings[key] for key in _INHERITED_SETTINGS})
 
 
-def _recipe(examples: Path, settings: TrainSettings) -> Recipe:
-    def digest(path: Path) -> str:
-        if not path.is_file():
-            raise InputError(f"{path} does not exist. Write examples with: reactune format")
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-
-    data = {"examples": digest(examples)}
+def _build_recipe(examples: Path, settings: TrainSettings) -> Recipe:
+    """Collect all that decides the weights: the settings, and the hashes of the input files."""
+    hashes = {"examples": _hash_file(examples)}
     if settings.general_data:
-        data["general_data"] = digest(settings.general_data)
+        hashes["general_data"] = _hash_file(settings.general_data)
     if settings.chat_template and Path(settings.chat_template).is_file():
-        data["chat_template"] = digest(Path(settings.chat_template))
-    weights = sorted(Path(settings.model).glob("*.safetensors"))
-    data |= {f"model/{path.name}": digest(path) for path in weights}
+        hashes["chat_template"] = _hash_file(Path(settings.chat_template))
+    for weights in sorted(Path(settings.model).glob("*.safetensors")):
+        hashes[f"model/{weights.name}"] = _hash_file(weights)
     return Recipe(
-        data=data, settings=settings.model_dump(mode="json", exclude=_NO_EFFECT_ON_WEIGHTS)
+        data=hashes, settings=settings.model_dump(mode="json", exclude=_SETTINGS_OUTSIDE_RECIPE)
     )
 
 
+def _hash_file(path: Path) -> str:
+    if not path.is_file():
+        raise InputError(f"{path} does not exist. Write examples with: reactune format")
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def _run(job_file: Path, processes: int) -> None:
-    command = [sys.executable, "-m"]
-    env = {key: os.environ.get(key, value) for key, value in _ENVIRONMENT.items()}
-    if processes > 1:
-        command += ["torch.distributed.run", f"--nproc-per-node={processes}"]
-        command += ["--master-addr=127.0.0.1", f"--master-port={claim_port('127.0.0.1', 0)}", "-m"]
-        if sys.platform == "linux":
-            env["GLOO_SOCKET_IFNAME"] = "lo"
-    else:  # The trainer refuses one process that sees several cards.
-        env["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    with supervised([*command, "reactune_train.worker", str(job_file)], 2, env) as process:
+    """Run the job in new processes, and raise the error that they report, if any."""
+    command = _worker_command(job_file, processes)
+    with supervised(command, _STDERR, _worker_environment(processes)) as process:
         status = process.wait()
-    for name, kind in ((f"input-{ERROR_FILE}", InputError), (ERROR_FILE, ReactuneError)):
-        if job_file.with_name(name).exists():
-            raise kind(job_file.with_name(name).read_text(encoding="utf-8"))
+    for name, error_type in ((INPUT_ERROR_FILE, InputError), (ERROR_FILE, ReactuneError)):
+        error_file = job_file.with_name(name)
+        if error_file.exists():
+            raise error_type(error_file.read_text(encoding="utf-8"))
     if status:
-        memory = " If memory ran out, lower train.pack_tokens." if status == 137 else ""
-        raise ReactuneError(
-            f"Training stopped with status {status}.{memory} Run again to resume it."
-        )
+        message = f"Training stopped with status {status}."
+        if status == _KILLED_STATUS:
+            message += " If memory ran out, lower train.pack_tokens."
+        raise ReactuneError(f"{message} Run again to resume it.")
+
+
+def _worker_command(job_file: Path, processes: int) -> list[str]:
+    command = [sys.executable]
+    if processes > 1:
+        port = claim_port("127.0.0.1", 0)
+        command += ["-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+        command += ["--master-addr=127.0.0.1", f"--master-port={port}"]
+    return [*command, "-m", "reactune_train.worker", str(job_file)]
+
+
+def _worker_environment(processes: int) -> dict[str, str]:
+    env = {name: os.environ.get(name, default) for name, default in _DEFAULT_ENVIRONMENT.items()}
+    if processes == 1:
+        # The trainer refuses a single process that sees several GPUs.
+        visible_gpus = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")
+        env["CUDA_VISIBLE_DEVICES"] = visible_gpus[0]
+    elif sys.platform == "linux":
+        env["GLOO_SOCKET_IFNAME"] = "lo"  # The ranks talk over loopback only.
+    return env

@@ -25,16 +25,21 @@ from reactune_train.settings import TrainSettings
 
 
 def placement(settings: TrainSettings) -> tuple[str, torch.dtype]:
-    device = best_device() if settings.device == "auto" else settings.device
-    if (device == "cuda" or settings.quantize) and best_device() != "cuda":
-        key = "train.quantize=null" if settings.quantize else "train.device=auto"
-        raise InputError(f"This recipe needs a CUDA GPU, and there is none. Set {key}.")
-    return device, best_dtype(device) if settings.dtype == "auto" else getattr(
-        torch, settings.dtype
-    )
+    """Return the device and the dtype to train with. Fails if a GPU is needed and missing."""
+    device: str = settings.device
+    if device == "auto":
+        device = best_device()
+    needs_gpu = device == "cuda" or settings.quantize is not None
+    if needs_gpu and best_device() != "cuda":
+        fix = "train.quantize=null" if settings.quantize else "train.device=auto"
+        raise InputError(f"This recipe needs a CUDA GPU, and there is none. Set {fix}.")
+    if settings.dtype == "auto":
+        return device, best_dtype(device)
+    return device, getattr(torch, settings.dtype)
 
 
 def load_base(settings: TrainSettings) -> Any:
+    """Load the base model for training. Refuses one whose adapter could not be served."""
     device, dtype = placement(settings)
     options: dict[str, Any] = {"dtype": dtype}
     if device == "cuda":
@@ -61,15 +66,9 @@ def load_base(settings: TrainSettings) -> Any:
 
 
 def add_adapter(model: Any, settings: TrainSettings) -> Any:
+    """Return `model` with an adapter: a new one, or the one in `settings.start_from`."""
     if settings.target_modules != "all-linear":
-        names = [name for name, _ in model.named_modules()]
-        for target in settings.target_modules:
-            if not any(f".{name}".endswith(f".{target}") for name in names):
-                linear = (n for n, m in model.named_modules() if isinstance(m, torch.nn.Linear))
-                known = ", ".join(sorted({name.rpartition(".")[2] for name in linear}))
-                raise InputError(
-                    f"train.target_modules: the model has no {target}. It has {known}."
-                )
+        _check_target_modules(model, settings.target_modules)
     if settings.quantize:
         model = prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
     set_seed(settings.seed)
@@ -82,37 +81,59 @@ def add_adapter(model: Any, settings: TrainSettings) -> Any:
     tuned = get_peft_model(model, config)
     if settings.start_from:
         set_peft_model_state_dict(tuned, load_peft_weights(str(settings.start_from / "adapter")))
-    # DPO switches to a second adapter as its reference, which the fused layer would not see.
-    for layer in tuned.modules() if settings.method == "sft" else ():
-        base = layer.base_layer if type(layer) is LoraLinear else None
-        if (
-            type(base) is torch.nn.Linear
-            and base.weight.is_cpu
-            and base.weight.dtype == torch.float32
-        ):
-            layer.forward = partial(_fused_forward, layer)
+    # DPO switches to a second adapter as its reference, which a fused layer would ignore.
+    if settings.method == "sft":
+        for layer in tuned.modules():
+            if _can_fuse(layer):
+                layer.forward = partial(_fused_forward, layer)
     return tuned
 
 
-def fresh_base(settings: TrainSettings) -> Any:
-    """An unquantised copy to merge into: rounding would swallow small updates."""
-    return load(AutoModelForCausalLM, settings.model, dtype=placement(settings)[1])
+def load_unquantized_base(settings: TrainSettings) -> Any:
+    """Load a new copy of the base model to merge into. Quantising would round updates away."""
+    _, dtype = placement(settings)
+    return load(AutoModelForCausalLM, settings.model, dtype=dtype)
 
 
-def merge(base: Any, adapter: Path) -> Any:
+def merge_adapter(base: Any, adapter: Path) -> Any:
+    """Add a saved adapter into the weights of `base`, in place, and return the plain model."""
     return PeftModel.from_pretrained(base, adapter, torch_device="cpu").merge_and_unload()
 
 
+def _check_target_modules(model: Any, targets: list[str]) -> None:
+    """Refuse a target that names no module. A target matches the last parts of a dotted name."""
+    modules = dict(model.named_modules())
+    for target in targets:
+        if any(name == target or name.endswith(f".{target}") for name in modules):
+            continue
+        linear = [name for name, module in modules.items() if isinstance(module, torch.nn.Linear)]
+        choices = ", ".join(sorted({name.rpartition(".")[2] for name in linear}))
+        raise InputError(f"train.target_modules: the model has no {target}. It has {choices}.")
+
+
+def _can_fuse(layer: Any) -> bool:
+    """Say whether this is an adapter on a plain linear layer, in float32 on a CPU."""
+    if type(layer) is not LoraLinear or type(layer.base_layer) is not torch.nn.Linear:
+        return False
+    weight = layer.base_layer.weight
+    return weight.is_cpu and weight.dtype == torch.float32
+
+
 def _fused_forward(layer: Any, inputs: Tensor) -> Tensor:
-    down, up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
-    base, rows = layer.base_layer, inputs.reshape(-1, inputs.shape[-1])
+    base = layer.base_layer
+    down = layer.lora_A["default"].weight
+    up = layer.lora_B["default"].weight
+    rows = inputs.reshape(-1, inputs.shape[-1])
     output = _fused_lora(rows, base.weight, base.bias, down, up, layer.scaling["default"])
     return output.view(*inputs.shape[:-1], -1)
 
 
 class _FusedLora(torch.autograd.Function):
-    """PEFT's layer scales and adds full-width tensors, which on a CPU costs about as much as the
-    adapter's own products. Here the update accumulates straight into the base layer's result."""
+    """Computes a linear layer and its adapter, adding the update straight into the layer's result.
+
+    PEFT's layer scales and adds full-width tensors, which on a CPU costs about as much as the
+    adapter's own matrix products.
+    """
 
     @staticmethod
     def forward(
@@ -124,18 +145,23 @@ class _FusedLora(torch.autograd.Function):
         up: Tensor,
         scale: float,
     ) -> Tensor:
-        low = (rows @ down.T).mul_(scale)
-        ctx.save_for_backward(rows, weight, down, up, low)
+        low_rank = (rows @ down.T).mul_(scale)
+        ctx.save_for_backward(rows, weight, down, up, low_rank)
         ctx.scale = scale
-        return torch.nn.functional.linear(rows, weight, bias).addmm_(low, up.T)
+        return torch.nn.functional.linear(rows, weight, bias).addmm_(low_rank, up.T)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        rows, weight, down, up, low = ctx.saved_tensors
-        (gradient,) = gradients
-        to_low = (gradient @ up).mul_(ctx.scale)
-        to_rows = (gradient @ weight).addmm_(to_low, down) if ctx.needs_input_grad[0] else None
-        return to_rows, None, None, to_low.T @ rows, (low.T @ gradient).T, None
+        rows, weight, down, up, low_rank = ctx.saved_tensors
+        (output_grad,) = gradients
+        low_rank_grad = (output_grad @ up).mul_(ctx.scale)
+        rows_grad = None
+        if ctx.needs_input_grad[0]:
+            rows_grad = (output_grad @ weight).addmm_(low_rank_grad, down)
+        down_grad = low_rank_grad.T @ rows
+        up_grad = (low_rank.T @ output_grad).T
+        # The base layer's weight and bias are frozen, and the scale is a constant.
+        return rows_grad, None, None, down_grad, up_grad, None
 
 
 _fused_lora: Callable[..., Tensor] = _FusedLora.apply

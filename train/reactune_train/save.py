@@ -2,62 +2,70 @@
 
 import hashlib
 import json
+from pathlib import Path
 from typing import Any
 
 from reactune_serve.base.atomic import atomic_folder
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.folder import MANIFEST, PROBES, TEMPLATE, Probes
-from reactune_serve.model.manifest import (
-    Manifest,
-    TrainingSummary,
-)
+from reactune_serve.model.manifest import Manifest, TrainingSummary
 from reactune_train.examples import read_examples
 from reactune_train.job import Job
-from reactune_train.lora import fresh_base, merge
+from reactune_train.lora import load_unquantized_base, merge_adapter
 from reactune_train.probes import choose_probes, log_probabilities
 from reactune_train.sequences import Tokenizer
 
 
-def write_folder(job: Job, model: Any, reader: Tokenizer, summary: TrainingSummary) -> None:
+def write_folder(job: Job, model: Any, tokenizer: Tokenizer, summary: TrainingSummary) -> None:
+    """Write the model folder for a trained model. It appears complete, or not at all."""
     with atomic_folder(job.output) as folder:
-        model.save_pretrained(
-            folder / "adapter", save_embedding_layers=False, selected_adapters=["default"]
-        )
-        (folder / "adapter" / "README.md").unlink(missing_ok=True)  # PEFT's blank form.
-        base, probes = fresh_base(job.settings), choose_probes(read_examples(job.examples), reader)
+        adapter = folder / "adapter"
+        model.save_pretrained(adapter, save_embedding_layers=False, selected_adapters=["default"])
+        (adapter / "README.md").unlink(missing_ok=True)  # PEFT writes an empty model card.
+
+        base = load_unquantized_base(job.settings)
+        probes = choose_probes(read_examples(job.examples), tokenizer)
+        # Merging changes `base` in place, so its scores are taken first.
         for probe in probes:
             probe.base = log_probabilities(base, probe)
-        merged, tokenizer = merge(base, folder / "adapter"), reader.tokenizer
+        merged = merge_adapter(base, adapter)
         for probe in probes:
             probe.tuned = log_probabilities(merged, probe)
         (folder / PROBES).write_text(Probes(probes=probes).model_dump_json(), encoding="utf-8")
+
         merged.save_pretrained(folder / "merged")
-        tokenizer.save_pretrained(folder / "merged")
-        (folder / TEMPLATE).write_text(tokenizer.chat_template, encoding="utf-8")
-        with (folder / "adapter" / "adapter_model.safetensors").open("rb") as weights:
-            weights_hash = hashlib.file_digest(weights, "sha256").hexdigest()
-        manifest = Manifest(
-            base_model=job.settings.model,
-            weights_hash=weights_hash,
-            rank=job.settings.rank,
-            context_length=getattr(
-                merged.config.get_text_config(), "max_position_embeddings", None
-            ),
-            agent=job.agent,
-            recipe=job.recipe,
-            training=summary,
-        )
+        tokenizer.tokenizer.save_pretrained(folder / "merged")
+        (folder / TEMPLATE).write_text(tokenizer.tokenizer.chat_template, encoding="utf-8")
+
+        manifest = _build_manifest(job, adapter, merged.config, summary)
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        (folder / "README.md").write_text(_card(manifest), encoding="utf-8")
+        (folder / "README.md").write_text(_model_card(manifest), encoding="utf-8")
 
 
-def _card(manifest: Manifest) -> str:
-    def table(rows: Json) -> str:
-        cells = (
-            f"| {key} | `{json.dumps(value, ensure_ascii=False)}` |" for key, value in rows.items()
-        )
-        return "\n".join(["| | |", "|---|---|", *cells])
+def _build_manifest(
+    job: Job, adapter: Path, model_config: Any, summary: TrainingSummary
+) -> Manifest:
+    with (adapter / "adapter_model.safetensors").open("rb") as weights:
+        weights_hash = hashlib.file_digest(weights, "sha256").hexdigest()
+    return Manifest(
+        base_model=job.settings.model,
+        weights_hash=weights_hash,
+        rank=job.settings.rank,
+        context_length=getattr(model_config.get_text_config(), "max_position_embeddings", None),
+        agent=job.agent,
+        recipe=job.recipe,
+        training=summary,
+    )
 
+
+def _markdown_table(values: Json) -> str:
+    lines = ["| | |", "|---|---|"]
+    for key, value in values.items():
+        lines.append(f"| {key} | `{json.dumps(value, ensure_ascii=False)}` |")
+    return "\n".join(lines)
+
+
+def _model_card(manifest: Manifest) -> str:
     training = manifest.training.model_dump(exclude={"loss"})
     agent = manifest.agent.model_dump(exclude={"prompts"}, exclude_none=True)
     return f"""---
@@ -75,15 +83,15 @@ tags: [lora, sft, react, reactune]
 
 SHA-256 of each file:
 
-{table(manifest.recipe.data)}
+{_markdown_table(manifest.recipe.data)}
 
-{table(agent)}
+{_markdown_table(agent)}
 
 ## Recipe
 
-{table(manifest.recipe.settings)}
+{_markdown_table(manifest.recipe.settings)}
 
 ## Training
 
-{table(training)}
+{_markdown_table(training)}
 """

@@ -21,129 +21,191 @@ from reactune_serve.model.templates import encode, render
 from reactune_train.examples import Example
 from reactune_train.settings import TrainSettings
 
+_JSON_VALUE_START = ': "'
+
 
 @dataclass
 class TokenSequence:
+    """Holds tokens, and a loss weight for each."""
+
     tokens: list[int]
     weights: list[float]
     """The weight of predicting each token from those before it."""
 
 
 class _DroppedError(Exception):
-    """The example cannot be trained on, for the reason given."""
+    """The example cannot be trained on. The message is the code of the reason."""
 
 
 class Tokenizer:
+    """Tokenizes examples with a Hugging Face tokenizer, and counts those that it drops or cuts."""
+
     def __init__(self, tokenizer: Any, stop_tokens: set[int], settings: TrainSettings) -> None:
-        self.tokenizer, self.stop_tokens, self._settings = tokenizer, stop_tokens, settings
-        self.longest = settings.max_run_tokens
+        self.tokenizer = tokenizer
+        self.stop_tokens = stop_tokens
+        self.max_tokens = settings.max_run_tokens
         self.counts: Counter[str] = Counter()
-        """Examples that were dropped or cut, by reason."""
-        added = tokenizer.added_tokens_decoder.values()
-        special = {*tokenizer.all_special_tokens, *(t.content for t in added if t.special)}
-        self._control = re.compile("|".join(map(re.escape, special)))
+        """The number of examples that were dropped or cut, by reason."""
+        self._settings = settings
+        self._control_tokens = _control_token_pattern(tokenizer)
 
     def rows(self, examples: Iterable[Example]) -> Iterator[Json]:
-        """A dataset row for each run that can be trained on."""
-        for _, parts in groupby(examples, key=lambda example: example.id):
-            run = list(parts)
-            if sequences := [sequence for part in run for sequence in self.sequences(part)]:
+        """Yield a dataset row for each run that can be trained on.
+
+        Neighbouring examples with the same id are parts of one run.
+        """
+        for _, group in groupby(examples, key=lambda example: example.id):
+            parts = list(group)
+            sequences = []
+            for part in parts:
+                sequences += self.sequences(part)
+            if sequences:
                 yield {
-                    "group": run[0].group or run[0].id,
+                    "group": parts[0].group or parts[0].id,
                     "tokens": [sequence.tokens for sequence in sequences],
                     "weights": [sequence.weights for sequence in sequences],
                 }
 
     def sequences(self, example: Example) -> list[TokenSequence]:
-        joined: list[TokenSequence] = []
-        context = float(self._settings.context_weight)
+        """Return the sequences to train on. A dropped example has none, and is counted."""
         try:
-            for prompt, reply in self.steps(example):
-                if len(prompt) + len(reply.tokens) > self.longest:
-                    if self._settings.too_long == "drop" or not joined:
-                        raise _DroppedError("too_long")
-                    self.counts["cut_at_a_step"] += 1
-                    break
-                if not joined or prompt[: len(joined[-1].tokens)] != joined[-1].tokens:
-                    joined.append(TokenSequence([], []))
-                last = joined[-1]
-                last.weights += [context] * (len(prompt) - len(last.tokens)) + reply.weights
-                last.tokens = prompt + reply.tokens
-            if not joined:
-                raise _DroppedError("no_target")
+            return self._join_steps(example)
         except _DroppedError as reason:
             self.counts[str(reason)] += 1
             return []
-        return joined
 
     def steps(self, example: Example) -> Iterator[tuple[list[int], TokenSequence]]:
-        """The prompt and the reply of each assistant turn that is a target."""
+        """Yield the prompt's tokens and the weighted reply for each turn that is trained on.
+
+        It raises for an example that has to be dropped, so check with `sequences` first.
+        """
         messages = example.escaped_chat()
-        if self._control.search(json.dumps([messages, example.tools], ensure_ascii=False)):
+        if self._control_tokens.search(json.dumps([messages, example.tools], ensure_ascii=False)):
             raise _DroppedError("control_token")
-        thoughts, targets = iter(example.thoughts), set(example.targets())
+        thoughts = iter(example.thoughts)
+        targets = set(example.targets())
         for index, message in enumerate(example.messages):
-            thought = next(thoughts, "") if message.role == "assistant" else ""
+            if message.role != "assistant":
+                continue
+            thought = next(thoughts, "")
             if index not in targets:
                 continue
             try:
-                prompt, reply = self._texts(messages[:index], messages[index], example.tools)
+                prompt, reply = self._render_step(messages[:index], messages[index], example.tools)
             except (TemplateError, LookupError, TypeError, ValueError):
                 raise _DroppedError("refused_by_template") from None
             prompt_tokens = encode(self.tokenizer, prompt)
-            yield prompt_tokens, self._reply(prompt, prompt_tokens, reply, thought, message.weight)
+            reply_tokens, last_chars = self._encode_reply(prompt, prompt_tokens, reply)
+            weights = self._loss_weights(last_chars, _find_thought(reply, thought), message.weight)
+            yield prompt_tokens, TokenSequence(reply_tokens, weights)
 
-    def _texts(
+    def _join_steps(self, example: Example) -> list[TokenSequence]:
+        sequences: list[TokenSequence] = []
+        context_weight = float(self._settings.context_weight)
+        for prompt, reply in self.steps(example):
+            if len(prompt) + len(reply.tokens) > self.max_tokens:
+                if self._settings.too_long == "drop" or not sequences:
+                    raise _DroppedError("too_long")
+                self.counts["cut_at_a_step"] += 1
+                break
+            if not sequences or not _starts_with(prompt, sequences[-1].tokens):
+                sequences.append(TokenSequence([], []))
+            sequence = sequences[-1]
+            new_context_length = len(prompt) - len(sequence.tokens)
+            sequence.weights += [context_weight] * new_context_length + reply.weights
+            sequence.tokens = prompt + reply.tokens
+        if not sequences:
+            raise _DroppedError("no_target")
+        return sequences
+
+    def _render_step(
         self, history: list[Json], message: Json, tools: list[Json] | None
     ) -> tuple[str, str]:
+        """Return the text of the prompt, and the text that `message` adds to it."""
         prompt = render(self.tokenizer, history, tools, generation=True)
-        # A template may move the system prompt or the tools once a reply follows them. The reply
-        # is then read off a conversation that has neither.
-        for before, listed in ((history, tools), ([{"role": "user", "content": "?"}], None)):
-            start = (
-                prompt
-                if before is history
-                else render(self.tokenizer, before, None, generation=True)
-            )
-            whole = render(self.tokenizer, [*before, message], listed, generation=False)
-            if whole.startswith(start):
-                reply = whole[len(start) :]
-                if message.get("content", "").strip() not in reply:
-                    raise _DroppedError("changed_by_template")
-                return prompt, reply
+        conversation = render(self.tokenizer, [*history, message], tools, generation=False)
+        if conversation.startswith(prompt):
+            reply = conversation.removeprefix(prompt)
+        else:  # A template may move the system prompt or the tools once a reply follows them.
+            reply = self._render_reply_alone(message)
+        if message.get("content", "").strip() not in reply:
+            raise _DroppedError("changed_by_template")
+        return prompt, reply
+
+    def _render_reply_alone(self, message: Json) -> str:
+        """Return the text of a reply in a conversation that has no system prompt and no tools."""
+        history = [{"role": "user", "content": "?"}]
+        prompt = render(self.tokenizer, history, None, generation=True)
+        conversation = render(self.tokenizer, [*history, message], None, generation=False)
+        if conversation.startswith(prompt):
+            return conversation.removeprefix(prompt)
         raise InputError(
             "The chat template starts a reply differently in training and in serving, as those of "
             "thinking-only models do. Use the model's instruct variant, or set train.chat_template."
         )
 
-    def _reply(
-        self, prompt: str, prompt_tokens: list[int], reply: str, thought: str, weight: float
-    ) -> TokenSequence:
-        # In context first, since some tokenizers put a space before a text's first word.
-        for lead, skip in ((prompt, len(prompt_tokens)), ("", 0)):
-            encoded = self.tokenizer(
-                lead + reply, add_special_tokens=False, return_offsets_mapping=True, verbose=False
-            )
-            if encoded["input_ids"][:skip] == prompt_tokens[:skip]:
-                break
-        tokens, spans = encoded["input_ids"][skip:], encoded["offset_mapping"][skip:]
-        end = next((i + 1 for i, token in enumerate(tokens) if token in self.stop_tokens), None)
-        if end is None:
-            stops = ", ".join(self.tokenizer.convert_ids_to_tokens(sorted(self.stop_tokens)))
-            raise InputError(
-                f"The chat template ends no reply with a token that stops this model ({stops}), so "
-                "it would never stop. Use an instruct model, or another train.chat_template."
-            )
-        # The json dialect writes keys before its thought, and a short thought may spell one.
-        quoted = reply.find(f': "{thought}"')
-        start = len(lead) + (quoted + 3 if quoted >= 0 and reply[0] == "{" else reply.find(thought))
-        in_thought = range(start, start + len(thought)) if thought in reply else range(0)
-        settings = self._settings
-        weights = [
-            float(
-                weight
-                * (settings.thought_weight if stop - 1 in in_thought else settings.action_weight)
-            )
-            for _, stop in spans[:end]
-        ]
-        return TokenSequence(tokens[:end], weights)
+    def _encode_reply(
+        self, prompt: str, prompt_tokens: list[int], reply: str
+    ) -> tuple[list[int], list[int]]:
+        """Return the reply's tokens up to its stop token, and where in `reply` each one ends.
+
+        The place of a token is the index of its last character.
+        """
+        # Encode it after the prompt, since some tokenizers put a space before a text's first word.
+        tokens, spans = self._encode_with_spans(prompt + reply)
+        if _starts_with(tokens, prompt_tokens):
+            tokens = tokens[len(prompt_tokens) :]
+            last_chars = [end - 1 - len(prompt) for _, end in spans[len(prompt_tokens) :]]
+        else:  # A token spans the border, but a server gets the prompt's tokens unchanged.
+            tokens, spans = self._encode_with_spans(reply)
+            last_chars = [end - 1 for _, end in spans]
+        length = self._length_with_stop_token(tokens)
+        return tokens[:length], last_chars[:length]
+
+    def _encode_with_spans(self, text: str) -> tuple[list[int], list[tuple[int, int]]]:
+        encoded = self.tokenizer(
+            text, add_special_tokens=False, return_offsets_mapping=True, verbose=False
+        )
+        return encoded["input_ids"], encoded["offset_mapping"]
+
+    def _length_with_stop_token(self, tokens: list[int]) -> int:
+        for length, token in enumerate(tokens, start=1):
+            if token in self.stop_tokens:
+                return length
+        names = ", ".join(self.tokenizer.convert_ids_to_tokens(sorted(self.stop_tokens)))
+        raise InputError(
+            f"The chat template ends no reply with a token that stops this model ({names}), so "
+            "it would never stop. Use an instruct model, or another train.chat_template."
+        )
+
+    def _loss_weights(
+        self, last_chars: list[int], thought_chars: range, turn_weight: float
+    ) -> list[float]:
+        """Weigh each token of a reply. One that ends inside the thought is part of the thought."""
+        thought_weight = float(turn_weight * self._settings.thought_weight)
+        action_weight = float(turn_weight * self._settings.action_weight)
+        return [thought_weight if char in thought_chars else action_weight for char in last_chars]
+
+
+def _control_token_pattern(tokenizer: Any) -> re.Pattern[str]:
+    control_tokens = set(tokenizer.all_special_tokens)
+    for token in tokenizer.added_tokens_decoder.values():
+        if token.special:
+            control_tokens.add(token.content)
+    return re.compile("|".join(map(re.escape, control_tokens)))
+
+
+def _starts_with(tokens: list[int], prefix: list[int]) -> bool:
+    return tokens[: len(prefix)] == prefix
+
+
+def _find_thought(reply: str, thought: str) -> range:
+    """Return the indices of the thought's characters in `reply`, or none if it is not there."""
+    if thought not in reply:
+        return range(0)
+    start = reply.find(thought)
+    # The json dialect writes keys before its thought, and a short thought may occur in one of them.
+    as_json_value = f'{_JSON_VALUE_START}{thought}"'
+    if reply.startswith("{") and as_json_value in reply:
+        start = reply.find(as_json_value) + len(_JSON_VALUE_START)
+    return range(start, start + len(thought))

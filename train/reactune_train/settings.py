@@ -1,4 +1,4 @@
-"""The training recipe. Importing this loads no torch."""
+"""Defines the `train` section of the settings. Importing this module loads no torch."""
 
 from pathlib import Path
 from typing import Literal
@@ -7,63 +7,65 @@ from pydantic import BaseModel, ConfigDict, Field
 
 
 class TrainSettings(BaseModel):
+    """These settings say which model is tuned, and how."""
+
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    """The instruct model to tune: a Hugging Face name or a folder."""
+    """This instruct model is tuned. Give a Hugging Face name or a folder."""
     start_from: Path | None = None
-    """A model folder whose adapter is trained further. Its base, rank and template apply."""
+    """The adapter in this model folder is trained further. Its base, rank and template apply."""
     method: Literal["sft", "dpo"] = "sft"
-    """`dpo` takes examples whose last turn has a `rejected` rival."""
+    """`sft` imitates the examples. `dpo` needs examples that also have a `rejected` last reply."""
     chat_template: str | None = None
-    """A Jinja file that replaces the model's template, or `chatml-tools` for the bundled one."""
+    """This Jinja file replaces the model's template. `chatml-tools` names the bundled one."""
     rank: int = Field(default=16, ge=1)
-    """LoRA rank."""
+    """This is the rank of the LoRA adapter. A higher rank gives it more weights to learn with."""
     alpha: float = Field(default=32, gt=0)
-    """LoRA alpha."""
+    """This is LoRA's alpha. The adapter's update is multiplied by `alpha` / `rank`."""
     target_modules: list[str] | Literal["all-linear"] = "all-linear"
-    """The linear layers that get an adapter."""
+    """These linear layers get an adapter."""
     learning_rate: float = Field(default=1e-3, gt=0)
-    """The peak rate, reached after a short warm-up and then lowered linearly to zero."""
+    """The learning rate rises to this value in a short warm-up, then falls linearly to zero."""
     epochs: float = Field(default=1, gt=0)
-    """Passes over the examples."""
+    """Training passes over the examples this many times."""
     batch_runs: int = Field(default=4, ge=1)
-    """Whole runs in an optimiser step, over all processes."""
+    """Each optimiser step takes this many whole runs, counted over all processes."""
     pack_tokens: int = Field(default=3584, ge=1)
-    """Tokens in one forward pass. It bounds memory and does not change the result."""
+    """One forward pass takes up to this many tokens. It limits memory, and changes no result."""
     max_run_tokens: int = Field(default=4096, ge=1)
-    """The longest prompt plus reply."""
+    """A prompt and its reply may have this many tokens together."""
     too_long: Literal["cut", "drop"] = "cut"
-    """Whether a longer run keeps the steps that fit, or is dropped."""
+    """For a run over `max_run_tokens`, `cut` keeps the steps that fit, and `drop` drops it all."""
     thought_weight: float = Field(default=1, ge=0)
-    """Loss weight of a thought's tokens."""
+    """The tokens of a thought have this weight in the loss."""
     action_weight: float = Field(default=1, gt=0)
-    """Loss weight of the rest of a reply."""
+    """The other tokens of a reply have this weight in the loss."""
     context_weight: float = Field(default=0, ge=0)
-    """Loss weight of prompts and tool results. Above 0 only to reproduce other recipes."""
+    """Prompts and tool results have this weight in the loss. Raise it only to copy other work."""
     general_data: Path | None = None
-    """Chat JSONL to mix in against forgetting."""
+    """This file of chat examples is mixed in, so that the model keeps its general skills."""
     general_share: float = Field(default=0.1, gt=0, lt=1)
-    """The share of rows that come from `general_data`."""
+    """This share of the rows comes from `general_data`."""
     dev_share: float = Field(default=0.03, ge=0, lt=1)
-    """The share of tasks held back to measure dev loss, at most 64 rows."""
+    """This share of the tasks is held back to measure the dev loss, up to about 64 rows."""
     checkpoint_steps: int = Field(default=50, ge=1)
-    """Optimiser steps between checkpoints and dev measurements."""
+    """A checkpoint is saved, and the dev loss is measured, after this many optimiser steps."""
     patience: int | None = Field(default=None, ge=1)
     """Stop after this many dev measurements without a gain, and keep the best checkpoint."""
     share_prefixes: bool = True
-    """Compute each shared prefix once. Off, every sequence is a row of its own."""
+    """If true, a prefix that sequences share is computed once. If false, each is its own row."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    """`auto` takes CUDA where there is one."""
+    """Training runs on this device. `auto` takes a CUDA GPU if there is one."""
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    """`auto` takes bfloat16 on a GPU that has it, else float32."""
+    """Training uses this precision. `auto` takes bfloat16 on a GPU that has it, else float32."""
     quantize: Literal["4bit"] | None = None
-    """QLoRA. The merged model is still made from unquantised weights."""
+    """`4bit` saves memory with QLoRA. The merged model is still made from unquantised weights."""
     gradient_checkpointing: bool = False
-    """Trade about a third more time for much less memory."""
+    """If true, training needs much less memory and takes about a third more time."""
     processes: int = Field(default=1, ge=1)
-    """Data-parallel processes, one a card. It must divide `batch_runs`."""
+    """This many processes train in parallel, one for each GPU. It must divide `batch_runs`."""
     report_to: list[Literal["tensorboard", "wandb"]] = []
-    """Where else to log the loss."""
+    """The loss is also logged to these tools."""
     seed: int = 0
-    """Seeds the adapter, the shuffle and the dev split."""
+    """This seeds the adapter's first weights, the order of the rows and the dev split."""

@@ -10,13 +10,16 @@ from jinja2 import TemplateError
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.templates import render, tool_parser
-from reactune_train.examples import Example
+from reactune_train.examples import Example, Message
 
 BUNDLED = "chatml-tools"
+"""The name of the template that comes with Reactune."""
+
+_MAX_PROBE_CALLS = 2
 
 # These go in front of the template itself, so that they reach every server with it.
 _NO_THINKING = "{%- set enable_thinking = false -%}"
-_SYSTEM_INTO_USER = (
+_MERGE_SYSTEM_INTO_USER = (
     "{%- if messages[0].role == 'system' and messages | length > 1 -%}"
     "{%- set messages = [{'role': 'user', 'content': messages[0].content ~ '\\n\\n' "
     "~ messages[1].content}] + messages[2:] -%}{%- endif -%}"
@@ -24,16 +27,12 @@ _SYSTEM_INTO_USER = (
 
 
 def install_template(tokenizer: Any, replacement: str | None) -> None:
-    template: Any
-    if replacement == BUNDLED:
-        template = (files("reactune_train") / "templates" / f"{BUNDLED}.jinja").read_text("utf-8")
-    elif replacement:
-        if not Path(replacement).is_file():
-            raise InputError(f"train.chat_template: {replacement} is neither a file nor {BUNDLED}.")
-        template = Path(replacement).read_text(encoding="utf-8-sig")
-    else:
-        template = tokenizer.chat_template
-        template = template.get("default") if isinstance(template, dict) else template
+    """Give `tokenizer` the template to train with: its own, the bundled one, or one from a file.
+
+    Thinking is switched off. If the template has no system role, the system message is made part of
+    the first user turn.
+    """
+    template = _read_template(tokenizer, replacement)
     if not template:
         raise InputError(
             "This model has no chat template. Set train.model to an instruct model, because LoRA "
@@ -42,62 +41,112 @@ def install_template(tokenizer: Any, replacement: str | None) -> None:
     if "enable_thinking" in template and _NO_THINKING not in template:
         template = _NO_THINKING + template
     tokenizer.chat_template = template
-    asked = [{"role": "system", "content": "SYSTEM"}, {"role": "user", "content": "QUESTION"}]
-    try:
-        takes_system = "SYSTEM" in render(tokenizer, asked, None, generation=True)
-    except TemplateError:
-        takes_system = False
-    if not takes_system:
-        tokenizer.chat_template = _SYSTEM_INTO_USER + template
+    if not _renders_system_message(tokenizer):
+        tokenizer.chat_template = _MERGE_SYSTEM_INTO_USER + template
 
 
 def check_template(tokenizer: Any, examples: Sequence[Example]) -> None:
-    """Render a probe that has a marker in each kind of part that the examples use."""
-    calling = [m for example in examples for m in example.messages if m.tool_calls]
-    parts = {"system prompt": "系统S1", "question": "问题Q2", "earlier reply": "回复R3"}
-    messages: list[Json] = [
-        {"role": "system", "content": parts["system prompt"]},
-        {"role": "user", "content": parts["question"]},
-        {"role": "assistant", "content": parts["earlier reply"]},
-        {"role": "user", "content": parts.setdefault("later user turn", "结果O4")},
-    ]
-    tools = None
-    if any(example.tools for example in examples):
+    """Refuse a chat template that would lose a kind of content that the examples have.
+
+    It renders a probe, which is a conversation with a marker in each such kind of content.
+    """
+    has_tools = any(example.tools for example in examples)
+    calling_messages = []
+    for example in examples:
+        calling_messages += [message for message in example.messages if message.tool_calls]
+    probe = _Probe()
+    if has_tools:
+        probe.add_tool_list()
+    if calling_messages:
+        probe.add_calls_like(calling_messages)
+    fault = probe.find_fault(tokenizer)
+    if not fault and calling_messages and not tool_parser(tokenizer.chat_template):
+        fault = "writes tool calls in a syntax for which Reactune knows no vLLM parser"
+    if not fault:
+        return
+    fix = "Set train.chat_template"
+    if calling_messages or has_tools:
+        fix = "Use the react dialect (format.dialect=react), or set train.chat_template"
+    if "<|im_end|>" in tokenizer.get_vocab():
+        fix += f" ({BUNDLED} fits this model)"
+    raise InputError(f"The chat template {fault}. {fix}.")
+
+
+def _read_template(tokenizer: Any, replacement: str | None) -> str | None:
+    if replacement == BUNDLED:
+        return (files("reactune_train") / "templates" / f"{BUNDLED}.jinja").read_text("utf-8")
+    if replacement:
+        if not Path(replacement).is_file():
+            raise InputError(f"train.chat_template: {replacement} is neither a file nor {BUNDLED}.")
+        return Path(replacement).read_text(encoding="utf-8-sig")
+    template: str | dict[str, str] | None = tokenizer.chat_template
+    if isinstance(template, dict):  # The model has several named templates.
+        return template.get("default")
+    return template
+
+
+def _renders_system_message(tokenizer: Any) -> bool:
+    messages = [{"role": "system", "content": "SYSTEM"}, {"role": "user", "content": "QUESTION"}]
+    try:
+        return "SYSTEM" in render(tokenizer, messages, None, generation=True)
+    except TemplateError:
+        return False
+
+
+class _Probe:
+    """A conversation with markers. Most are Chinese, to catch a template that escapes it."""
+
+    def __init__(self) -> None:
+        self._markers = {
+            "system prompt": "系统S1",
+            "question": "问题Q2",
+            "earlier reply": "回复R3",
+            "later user turn": "结果O4",
+        }
+        self._messages: list[Json] = [
+            {"role": "system", "content": self._markers["system prompt"]},
+            {"role": "user", "content": self._markers["question"]},
+            {"role": "assistant", "content": self._markers["earlier reply"]},
+            {"role": "user", "content": self._markers["later user turn"]},
+        ]
+        self._tools: list[Json] | None = None
+
+    def add_tool_list(self) -> None:
         schema = {"type": "object", "properties": {"listed_key": {"type": "string"}}}
         function = {"name": "listed_tool", "description": "说明D5", "parameters": schema}
-        tools = [{"type": "function", "function": function}]
-        parts |= {"tool list": "说明D5", "tool schemas": "listed_key"}
-    if calling:
-        thought = "思考T6" if any(message.content for message in calling) else ""
-        count = min(2, max(len(message.tool_calls or ()) for message in calling))
-        messages += _probe_calls(thought, count)
-        parts |= {"tool calls": "called_tool", "argument names": "called_key", "thoughts": thought}
-        parts |= {"arguments": f"参数A{count}", "tool results": f"返回V{count}"}
-    try:
-        rendered = render(tokenizer, messages, tools, generation=True)
-        lost = [part for part, marker in parts.items() if marker not in rendered]
-        fault = f"loses or escapes {', '.join(lost)}" if lost else None
-    except (TemplateError, TypeError) as error:
-        fault = f"refuses these examples ({error})"
-    if not fault and calling and not tool_parser(tokenizer.chat_template):
-        fault = "writes tool calls in a syntax for which Reactune knows no vLLM parser"
-    if fault:
-        chatml = f" ({BUNDLED} fits this model)" if "<|im_end|>" in tokenizer.get_vocab() else ""
-        text = "Use the react dialect (format.dialect=react), or set" if calling or tools else "Set"
-        raise InputError(f"The chat template {fault}. {text} train.chat_template{chatml}.")
+        self._tools = [{"type": "function", "function": function}]
+        self._markers |= {"tool list": "说明D5", "tool schemas": "listed_key"}
 
-
-def _probe_calls(thought: str, count: int) -> list[Json]:
-    numbers = range(1, count + 1)
-    calls = [
-        {
-            "id": f"call0000{n}",
-            "type": "function",
-            "function": {"name": "called_tool", "arguments": {"called_key": f"参数A{n}"}},
+    def add_calls_like(self, messages: Sequence[Message]) -> None:
+        """Add a step with calls. It has a thought, or parallel calls, only if `messages` do."""
+        thought = ""
+        if any(message.content for message in messages):
+            thought = "思考T6"
+        most_calls = max(len(message.tool_calls or ()) for message in messages)
+        call_count = min(_MAX_PROBE_CALLS, most_calls)
+        calls = []
+        results = []
+        for number in range(1, call_count + 1):
+            call_id = f"call0000{number}"
+            function = {"name": "called_tool", "arguments": {"called_key": f"参数A{number}"}}
+            calls.append({"id": call_id, "type": "function", "function": function})
+            results.append({"role": "tool", "tool_call_id": call_id, "content": f"返回V{number}"})
+        self._messages += [{"role": "assistant", "content": thought, "tool_calls": calls}, *results]
+        self._markers |= {
+            "tool calls": "called_tool",
+            "argument names": "called_key",
+            "thoughts": thought,
+            "arguments": f"参数A{call_count}",
+            "tool results": f"返回V{call_count}",
         }
-        for n in numbers
-    ]
-    results = [
-        {"role": "tool", "tool_call_id": f"call0000{n}", "content": f"返回V{n}"} for n in numbers
-    ]
-    return [{"role": "assistant", "content": thought, "tool_calls": calls}, *results]
+
+    def find_fault(self, tokenizer: Any) -> str | None:
+        """Return what the template does wrong, as the end of "The chat template ...", or None."""
+        try:
+            rendered = render(tokenizer, self._messages, self._tools, generation=True)
+        except (TemplateError, TypeError) as error:
+            return f"refuses these examples ({error})"
+        lost = [part for part, marker in self._markers.items() if marker not in rendered]
+        if lost:
+            return f"loses or escapes {', '.join(lost)}"
+        return None

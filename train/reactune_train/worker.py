@@ -1,4 +1,7 @@
-"""The training process: `python -m reactune_train.worker JOB.json`."""
+"""Runs as the training process: `python -m reactune_train.worker JOB.json`.
+
+It passes an expected error to the launcher as a file in the folder of `JOB.json`.
+"""
 
 import os
 import re
@@ -10,9 +13,13 @@ from reactune_serve.base.errors import InputError, ReactuneError
 from reactune_train.job import Job
 
 ERROR_FILE = "error.txt"
+INPUT_ERROR_FILE = "input-error.txt"
+
+_DISK_FULL = re.compile(r"No space left|File too large|quota exceeded")
 
 
 def main(job_file: Path) -> int:
+    """Run the job in `job_file`, and return the exit status of this process."""
     import torch
     from safetensors import SafetensorError
 
@@ -20,22 +27,32 @@ def main(job_file: Path) -> int:
 
     try:
         fit(Job.model_validate_json(job_file.read_bytes()))
-    except (ReactuneError, OSError, SafetensorError, torch.OutOfMemoryError) as error:
+    except torch.OutOfMemoryError:
+        message = "The GPU ran out of memory. Lower train.pack_tokens, or set train.quantize=4bit."
+        return _report_error(job_file, message, is_bad_input=False)
+    except (ReactuneError, OSError, SafetensorError) as error:
         message = str(error)
-        if isinstance(error, torch.OutOfMemoryError):
-            message = (
-                "The GPU ran out of memory. Lower train.pack_tokens, or set train.quantize=4bit."
-            )
-        elif re.search(r"No space left|File too large|quota exceeded", message):
+        if _DISK_FULL.search(message):
             message = f"The model cannot be saved ({message}). Free some space, then run again."
-        name = "input-" if isinstance(error, InputError) else ""
-        write_text(job_file.with_name(name + ERROR_FILE), message)
-        # The launcher reports the message. A failing status would make torchrun print a traceback,
-        # but it is also what ends the other ranks, which only bad input stops by itself.
-        return int("RANK" in os.environ and not name)
+        return _report_error(job_file, message, is_bad_input=isinstance(error, InputError))
     finally:
         if torch.distributed.is_initialized():
             torch.distributed.destroy_process_group()
+    return 0
+
+
+def _report_error(job_file: Path, message: str, *, is_bad_input: bool) -> int:
+    """Leave the message for the launcher to show, and return the exit status.
+
+    A failing status makes torchrun print a traceback, so it is used only where it is needed to end
+    the other ranks. Bad input stops every rank by itself.
+    """
+    if is_bad_input:
+        write_text(job_file.with_name(INPUT_ERROR_FILE), message)
+        return 0
+    write_text(job_file.with_name(ERROR_FILE), message)
+    if "RANK" in os.environ:  # torchrun started this process.
+        return 1
     return 0
 
 
