@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from reactune.store.text import open_text
+from reactune.store.text import open_bytes
 from reactune_serve.base.atomic import remove_orphans, write_text
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
@@ -18,7 +18,7 @@ from reactune_serve.base.versioned import (
 
 
 def file_hash(path: Path) -> str:
-    with open_text(path), path.open("rb") as file:  # open_text explains a missing file.
+    with open_bytes(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 

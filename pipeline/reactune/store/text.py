@@ -1,10 +1,11 @@
-"""Opens a user's text file, however Windows or a spreadsheet saved it, gzipped or not."""
+"""Opens a user's text file, which may be gzipped and may have any common encoding."""
 
-import codecs
 import gzip
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from io import BufferedReader
 from pathlib import Path
 from typing import TextIO, TypeVar
 
@@ -12,41 +13,58 @@ from reactune_serve.base.errors import InputError
 
 Item = TypeVar("Item")
 
-_SAMPLE_BYTES = 1 << 20
+_HEAD_BYTES = 1 << 20
 _START_CHARACTERS = 1 << 16
-_DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error)
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_GZIP_MAGIC = b"\x1f\x8b"
+_GZIP_WBITS = 16 + zlib.MAX_WBITS
+_GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
+
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("gb18030", "big5hkscs", "cp932", "cp1251", "cp1252"),
 )
+# Logs are mostly ASCII, which chardet takes as evidence for cp1252. So its sample leaves out the
+# leading ASCII, and the end of each later stretch. Bytes go in pairs, to keep UTF-16 aligned.
+_SPARE_ASCII = re.compile(rb"\A[\x01-\x7f]{2}[\x00-\x7f]*|(?<=[\x01-\x7f]{4})(?:[\x01-\x7f]{2})++")
+# One broken byte in the sample makes chardet rule out UTF-8, so the sample is short. A broken byte
+# after it is reported with its line.
+_SAMPLE_BYTES = 64
 
 
-def open_text(path: Path) -> TextIO:
-    """Bytes that the encoding cannot explain become lone surrogates: see `undecodable`."""
+def open_bytes(path: Path) -> BufferedReader:
+    """Open a file for reading bytes. A missing or unreadable file raises `InputError`."""
     try:
-        with path.open("rb") as file:
-            sample = file.read(_SAMPLE_BYTES)
+        return path.open("rb")
     except FileNotFoundError:
         raise InputError(f"{path} does not exist. Check the path.") from None
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}. Name a file.") from None
-    if zipped := sample.startswith(b"\x1f\x8b"):
-        with suppress(zlib.error):
-            sample = zlib.decompressobj(wbits=31).decompress(sample, _SAMPLE_BYTES)
-    encoding = _encoding(sample)
+
+
+def open_text(path: Path) -> TextIO:
+    """Open a file for reading text, in the encoding that chardet detects.
+
+    Bytes that are not valid in that encoding become lone surrogates, so that a reader can report
+    their line and go on. `undecodable` finds them.
+    """
+    with open_bytes(path) as file:
+        head = file.read(_HEAD_BYTES)
+    is_gzip = head.startswith(_GZIP_MAGIC)
+    if is_gzip:
+        with suppress(zlib.error):  # `until_damage` reports this when the text is read.
+            head = zlib.decompressobj(_GZIP_WBITS).decompress(head, _HEAD_BYTES)
+    encoding = _detect_encoding(head)
     errors = "replace" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
-    if zipped:
+    if is_gzip:
         return gzip.open(path, "rt", encoding=encoding, errors=errors)
     return path.open(encoding=encoding, errors=errors)
 
 
 def until_damage(items: Iterator[Item], path: Path) -> Iterator[Item]:
-    """Pass on what is read from `path`, and explain a gzip file that breaks off."""
+    """Yield the items that are read from `path`. A damaged gzip file raises `InputError`."""
     try:
         yield from items
-    except _DAMAGE as error:
+    except _GZIP_ERRORS as error:
         raise InputError(
             f"{path} is a damaged gzip file ({error}). Copy it again, or keep what is whole "
             f"with: zcat {path.name} > whole.jsonl"
@@ -54,26 +72,30 @@ def until_damage(items: Iterator[Item], path: Path) -> Iterator[Item]:
 
 
 def read_start(path: Path) -> str:
-    """Enough of a file to tell its form by."""
+    """Return the start of a file's text, which is enough to recognise its format."""
     with open_text(path) as file:
-        return next(until_damage(map(file.read, [_START_CHARACTERS]), path))
+        lazy_read = map(file.read, [_START_CHARACTERS])
+        return next(until_damage(lazy_read, path))
 
 
 def suffix_of(path: Path) -> str:
+    """Return a file's suffix in lower case, ignoring `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def read_text(path: Path) -> str:
+    """Return a file's whole text. Bytes that are not text raise `InputError` with their line."""
     with open_text(path) as file:
         text = "".join(until_damage(file, path))
-    if (at := undecodable(text)) is not None:
-        line = text.count("\n", 0, at) + 1
+    position = undecodable(text)
+    if position is not None:
+        line = text.count("\n", 0, position) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text. Save the file as UTF-8.")
     return text
 
 
 def undecodable(text: str) -> int | None:
-    """The index of the first character that is not text, if there is one."""
+    """Return the index of the first byte that `open_text` could not decode, or None."""
     try:
         text.encode()
     except UnicodeEncodeError as error:
@@ -81,25 +103,16 @@ def undecodable(text: str) -> int | None:
     return None
 
 
-def _encoding(sample: bytes) -> str:
-    for mark, encoding in _MARKS:
-        if sample.startswith(mark):
-            return encoding
-    if b"\0" in sample[:2]:
-        return "utf-16-be" if sample[0] == 0 else "utf-16-le"
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(sample)
-    except UnicodeDecodeError:
-        if _is_gb18030(sample):
-            return "gb18030"
-    return "utf-8"
+def _detect_encoding(head: bytes) -> str:
+    import chardet  # Slow to import, and `reactune --help` reads no file.
 
-
-def _is_gb18030(sample: bytes) -> bool:
-    try:
-        text = codecs.getincrementaldecoder("gb18030")().decode(sample)
-    except UnicodeDecodeError:
-        return False
-    # Western text in a one-byte code page often decodes too, but into rare characters.
-    foreign = "".join(char for char in text if not char.isascii())
-    return len(foreign.encode("gb2312", "ignore")) >= 1.6 * len(foreign)
+    result = chardet.detect(
+        _SPARE_ASCII.sub(b"", head, count=_SAMPLE_BYTES),  # Later stretches are past the sample.
+        max_bytes=_SAMPLE_BYTES,
+        include_encodings=_ENCODINGS,
+        no_match_encoding="utf-8",
+        empty_input_encoding="utf-8",
+        compat_names=False,
+    )
+    # Binary data has no encoding. Read as UTF-8, its first bad line is reported.
+    return result["encoding"] or "utf-8"

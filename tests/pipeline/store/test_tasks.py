@@ -31,7 +31,7 @@ def test_however_it_was_saved(tmp_path, name, text, encoding):
         ("t.jsonl", JSONL + '{"prompt": "q"}', 't.jsonl:2: this task has no "question"'),
         ("t.jsonl", JSONL * 2, "t.jsonl:2: this repeats the task of line 1"),
         ("t.jsonl", JSONL + '{"question": "\\ud83d"}', "t.jsonl:2: .*surrogate"),
-        ("t.jsonl", '{"question": "café au lait"}'.encode("cp1252"), "t.jsonl:1: .*UTF-8"),
+        ("t.jsonl", (JSONL + JSONL.replace("x", "y")).encode() + b'"\xe9"', "t.jsonl:3: .*UTF-8"),
         ("t.jsonl", "", "holds no tasks"),
         ("t.json", f"[\n{JSONL},\n{{oops}}]", "t.json:4: this is not valid JSON"),
         ("t.csv", CSV + "a,b,c,d\n", "t.csv:3: this row has more cells"),
