@@ -1,4 +1,4 @@
-"""A JSON value written as its difference from the one before.
+"""Stores a JSON value as its difference from an earlier value.
 
 Each request of a run repeats the whole history, so whole requests would take space quadratic in
 the run's length. A delta is one of:
@@ -15,24 +15,25 @@ from typing import Any
 
 
 def make_delta(old: Any, new: Any) -> dict[str, Any]:
+    """Return the delta that turns `old` into `new`."""
     if isinstance(old, str) and isinstance(new, str):
         head = len(commonprefix([old, new]))  # noqa: RUF071  (text, not paths)
         tail = len(commonprefix([old[head:][::-1], new[head:][::-1]]))  # noqa: RUF071
         return {"head": head, "text": new[head : len(new) - tail], "tail": tail}
     if isinstance(old, list) and isinstance(new, list):
         head = 0
-        while head < min(len(old), len(new)) and _same(old[head], new[head]):
+        while head < min(len(old), len(new)) and _identical(old[head], new[head]):
             head += 1
-        return {
-            "head": head,
-            "items": [make_delta(_item(old, i), new[i]) for i in range(head, len(new))],
-        }
+        items = [make_delta(_item_or_none(old, i), new[i]) for i in range(head, len(new))]
+        return {"head": head, "items": items}
     if isinstance(old, dict) and isinstance(new, dict) and list(old) == list(new):
-        return {"keys": {k: make_delta(old[k], v) for k, v in new.items() if not _same(old[k], v)}}
+        changed_keys = [key for key in new if not _identical(old[key], new[key])]
+        return {"keys": {key: make_delta(old[key], new[key]) for key in changed_keys}}
     return {"set": new}
 
 
 def apply_delta(old: Any, delta: dict[str, Any]) -> Any:
+    """Return the value that `delta` makes of `old`, which is not modified."""
     if "set" in delta:
         return delta["set"]
     if "keys" in delta:
@@ -41,13 +42,13 @@ def apply_delta(old: Any, delta: dict[str, Any]) -> Any:
     if "text" in delta:
         return old[:head] + delta["text"] + old[len(old) - delta["tail"] :]
     changes = enumerate(delta["items"], start=head)
-    return old[:head] + [apply_delta(_item(old, i), change) for i, change in changes]
+    return old[:head] + [apply_delta(_item_or_none(old, i), change) for i, change in changes]
 
 
-def _item(items: list[Any], index: int) -> Any:
+def _item_or_none(items: list[Any], index: int) -> Any:
     return items[index] if index < len(items) else None
 
 
-def _same(a: Any, b: Any) -> bool:
+def _identical(a: Any, b: Any) -> bool:
     # `==` would equate 1, 1.0 and True, and ignore the order of keys.
     return a is b or json.dumps(a) == json.dumps(b)

@@ -1,4 +1,4 @@
-"""One run of an agent, independent of the dialect in which it was written."""
+"""The types that hold one run of an agent, whatever dialect it was written in."""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -29,73 +29,79 @@ Stopped = Literal[
 
 
 class Record(BaseModel):
+    """The base class of the stored types. An unknown field is an error."""
+
     model_config = ConfigDict(extra="forbid")
 
 
 class ToolSpec(Record):
+    """A tool, as it is described to the model."""
+
     name: str
     description: str = ""
     parameters: Json = {"type": "object", "properties": {}}
-    """A JSON schema."""
+    """The JSON schema of the tool's arguments."""
     inferred: bool = False
     """True when the schema was guessed from the calls in a log."""
 
 
 class Call(Record):
+    """One call of a tool, with its result."""
+
     tool: str
     arguments: Json = Field(default_factory=dict)
     observation: str | None = None
-    """The result as the model saw it. None if the call has not run."""
+    """The result as the model saw it. It is null if the call has not run."""
     failed: bool = False
-    """The result is an error."""
+    """True when the result is an error."""
     id: str | None = None
-    """What the provider called it."""
+    """The id that the model's provider gave to the call."""
     delegated: list["Step"] = Field(default_factory=list)
-    """The steps of its sub-runs, with nothing but their author and usage."""
+    """The steps of the sub-runs that the call started. They hold only their author and usage."""
 
 
 class Malformed(Record):
-    """Why a reply is neither a call nor an answer."""
+    """A reply that is neither a valid call nor an answer, and the reason why."""
 
     cause: Cause
     detail: str
     text: str = ""
-    """The reply."""
+    """The text of the reply."""
     feedback: str | None = None
-    """What the model was told about it, if the run went on."""
+    """What the model was told about the mistake, if the run continued."""
 
 
 class Exchange(Record):
-    """A step's request and reply. `Trajectory.exchanges` gives the request back whole."""
+    """The request and reply of a recorded step. `Trajectory.exchanges` rebuilds the request."""
 
     request_delta: Json
-    """How the request differs from the last step's, as `core/delta.py` writes it."""
+    """How the request differs from that of the previous step, as `core/delta.py` writes it."""
     reply: Json
-    """The message."""
+    """The message that the model replied with."""
     finish_reason: str | None = None
     path: str = "/v1/chat/completions"
     line: int | None = None
-    """Where a recording holds it."""
+    """The line of the recording that holds this exchange."""
     response_id: str | None = None
     escalation: Json | None = None
-    """Why the gateway gave this step to the teacher, and what the student had said."""
+    """Why the gateway gave this step to the teacher, and what the student had replied."""
 
 
 class Framing(Record):
-    """Which part of a recorded run's first request is its client's static prompt."""
+    """The position of the client's static prompt in the first request of a recorded run."""
 
     messages: int = 0
-    """So many leading messages,"""
+    """How many messages at the start belong wholly to the prompt."""
     head: int = 0
-    """so many characters of the next one,"""
+    """How many characters at the start of the next message belong to the prompt."""
     tail: str = ""
-    """this end of the last but for those that close it,"""
+    """The prompt's text at the end of the last message before the closing messages."""
     closing: int = 0
-    """and so many whole messages at the end."""
+    """How many messages at the end belong wholly to the prompt."""
 
 
 class Step(Record):
-    """One reply of the model: calls, or an answer that ends its turn, or a malformed reply."""
+    """One reply of the model: tool calls with their results, an answer, or a malformed reply."""
 
     kind: Literal["step"] = "step"
     thought: str = ""
@@ -105,14 +111,14 @@ class Step(Record):
     reasoning: str | None = None
     """A thinking model's private text. It is stored and never trained on."""
     invented_observation: bool = False
-    """The model went on to write a result itself, which was cut off."""
+    """True when the model also wrote a tool's result itself. That text was removed."""
     masked: str | None = None
-    """Why this step is context only and no training target."""
+    """Why the student is not trained on this step. The step stays in the run as context."""
     by: Role | None = None
     model: str | None = None
-    """Where the run's origin does not name it."""
+    """The model that wrote the step, if the run's origin does not name it."""
     confidence: float | None = None
-    """The log-probability of the least likely token of its action."""
+    """The log-probability of the least likely token in the step's action."""
     cached: str | None = None
     """How the cache matched, if the reply came from there: `exact` or `vector`."""
     usage: Usage | None = None
@@ -120,106 +126,119 @@ class Step(Record):
     exchange: Exchange | None = None
 
     def mask(self, reason: str) -> None:
-        """Keep this step as context only. The first reason stands."""
+        """Exclude this step from training. A step that is already masked keeps its reason."""
         self.masked = self.masked or reason
 
 
 class UserTurn(Record):
+    """One message from the user."""
+
     kind: Literal["user"] = "user"
     text: str
     context: str = ""
-    """Passages that the model was shown before it."""
+    """Passages that the model was shown before the user's text."""
 
 
 Turn = Annotated[UserTurn | Step, Field(discriminator="kind")]
 
 
 class Origin(Record):
+    """The source of a run."""
+
     kind: Literal["model", "reference", "import", "recording", "command"]
     name: str
-    """The model's name, or the imported file's."""
+    """The name of the model, or of the imported file."""
     dialect: str | None = None
     engine: str | None = None
-    """What served an open model."""
+    """The inference server, if the run used an open model."""
     concurrency: int | None = None
-    """The runs that were in flight at once."""
+    """How many runs were in progress at the same time."""
     file: str | None = None
     line: int | None = None
     id: str | None = None
-    """What the log calls the run: its record's, trace's or session's id."""
+    """The run's id in the log: the id of its record, trace or session."""
 
 
 class Trajectory(Record):
+    """One run: a conversation between a user and an agent, with its tool calls and outcome."""
+
     version: Literal[1] = 1
     id: str
     task_id: str | None = None
-    """The task that it is a run of."""
+    """The id of the task that this run attempts."""
     group: str | None = None
     """Runs of one group stay on one side of a split."""
     sample: int = 0
-    """Which of its task's runs it is."""
+    """The number of this run among the runs of its task, counted from 0."""
     instructions: str = ""
     """The system message, without the tool prompt."""
     tools: list[ToolSpec] = Field(default_factory=list)
     turns: list[Turn]
     outcome: Outcome | None = "unverified"
-    """None when the infrastructure failed; `error` then says how."""
+    """It is null when the infrastructure failed. `error` then says how."""
     error: str | None = None
     checked: str | None = None
-    """In an evaluation: a hash of the checker and the answer that gave the outcome."""
+    """In an evaluation, this is a hash of the checker and the answer that gave the outcome."""
     judge: str | None = None
-    """The model whose opinion the outcome is, where no label or checker gave one."""
+    """The model that decided the outcome, if no label or checker did."""
     stopped: Stopped | None = None
     """Why the run ended."""
     started: float | None = None
-    """Unix time."""
+    """When the run started, in Unix time."""
     seconds: float | None = None
     origin: Origin
     framing: Framing | None = None
     ambiguous: list[str] = Field(default_factory=list)
-    """What the recording left open about this run."""
+    """What could not be decided about this run from its recording."""
     warnings: list[str] = Field(default_factory=list)
     output: str | None = None
-    """The answer as a user's own agent printed it."""
+    """The answer, as the user's own agent printed it."""
     divergence: Json | None = None
-    """In a replay: the first step that differs from the log's, counted from 1, and how."""
+    """In a replay, this is the first step that differs from the log (counted from 1), and how."""
     redacted: list[str] = Field(default_factory=list)
     """The kinds of value that curation has replaced. Keys are also replaced on import."""
 
     @property
     def steps(self) -> list[Step]:
+        """Return the model's steps in order, without the user's turns."""
         return [turn for turn in self.turns if turn.kind == "step"]
 
     @property
     def calls(self) -> list[Call]:
+        """Return the tool calls of all steps, in order."""
         return [call for step in self.steps for call in step.calls]
 
     @property
     def user_texts(self) -> list[str]:
+        """Return the text of each user turn, in order."""
         return [turn.text for turn in self.turns if turn.kind == "user"]
 
     @property
     def question(self) -> str:
+        """Return the text of the first user turn, or an empty string if there is none."""
         return next((turn.text for turn in self.turns if turn.kind == "user"), "")
 
     @property
     def answer(self) -> str | None:
-        last = self.turns[-1] if self.turns else None
+        """Return the answer that ends the run, or None if the run ends without one."""
         if self.origin.kind == "command":
             return self.output
-        return last.answer if isinstance(last, Step) else None
+        if self.turns and isinstance(self.turns[-1], Step):
+            return self.turns[-1].answer
+        return None
 
     @property
     def usage(self) -> Usage | None:
+        """Return the total usage of the run and its sub-runs, or None if it is not known."""
         return total_usage(step.usage for step in self.replies)
 
     @property
     def replies(self) -> list[Step]:
-        """Its steps and those of its sub-runs."""
+        """Return the run's own steps, followed by the steps of its sub-runs."""
         return [*self.steps, *(step for call in self.calls for step in call.delegated)]
 
     def exchanges(self) -> Iterator[tuple[Json, Json]]:
-        """Yield each recorded step's request and reply exactly as they crossed the wire."""
+        """Yield each recorded step's request and reply exactly as they were sent."""
         request: Json = {}
         for step in self.steps:
             if step.exchange:
@@ -227,7 +246,7 @@ class Trajectory(Record):
                 yield request, step.exchange.reply
 
     def to_line(self) -> str:
-        """The stored form: one line of JSON that leaves defaults out."""
+        """Return the stored form: one line of JSON, without fields that have their default."""
         fields = self.model_dump(exclude_defaults=True)
         turns = zip(self.turns, fields["turns"], strict=True)
         fields["turns"] = [{"kind": turn.kind, **stored} for turn, stored in turns]
@@ -235,4 +254,5 @@ class Trajectory(Record):
 
 
 def breaks_schema(step: Step) -> bool:
+    """Return whether a step calls an unknown tool, or has arguments that its tool rejects."""
     return bool(step.malformed and step.malformed.cause in ("unknown_tool", "invalid_arguments"))
