@@ -1,1 +1,1 @@
-"""Reading users' files and keeping our own."""
+"""Reads users' files, and writes Reactune's own."""

@@ -11,34 +11,34 @@ from reactune_serve.base.atomic import remove_orphans, write_text
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
-from reactune_serve.base.versioned import (
-    DamagedFileError,
-    read_versioned_json,
-)
+from reactune_serve.base.versioned import DamagedFileError, read_versioned_json
 
 
 def file_hash(path: Path) -> str:
+    """Return the SHA-256 hash of a file, in hexadecimal."""
     with open_bytes(path) as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def manifest_path(output: Path) -> Path:
+    """Return the path of the file that records how `output` was made."""
     return output.with_name(f"{output.name}.manifest.json")
 
 
 def read_summary(output: Path) -> Json | None:
-    """What the stage that wrote `output` reported, unless the file has changed since."""
+    """Return the summary of the stage that wrote `output`, or None if the file has changed."""
     manifest = _current_manifest(output)
     return manifest["summary"] if manifest else None
 
 
 def written_summary(output: Path) -> Json | None:
-    """The same, even if the file has been edited since."""
-    manifest = _manifest(output)
+    """Return the summary of the stage that wrote `output`, even if the file has changed."""
+    manifest = _read_manifest(output)
     return manifest["summary"] if manifest else None
 
 
 def sidecar_path(output: Path, name: str) -> Path:
+    """Return the path of an extra JSONL file that belongs to `output`, such as its `dev` split."""
     return output.with_name(f"{output.name}.{name}.jsonl")
 
 
@@ -50,9 +50,10 @@ def run_if_stale(
     *,
     always: bool = False,
 ) -> Json:
-    """Call `make`, which writes `output` and returns a summary, unless that is already done.
+    """Call `make`, which writes `output` and returns a summary, unless `output` is up to date.
 
-    `always` is for work that depends on something which cannot be hashed.
+    Return the summary in both cases. `always` is for work that depends on something that cannot
+    be hashed.
     """
     if output.resolve() in [path.resolve() for path in inputs]:
         raise InputError(f"{output} is also an input. Choose another output, so that none is lost.")
@@ -75,12 +76,14 @@ def run_if_stale(
 
 
 def _current_manifest(output: Path) -> Json | None:
-    manifest = _manifest(output)
-    intact = manifest and output.is_file() and manifest["sha256"] == file_hash(output)
-    return manifest if intact else None
+    """Return the manifest of `output`, unless the file has changed since it was written."""
+    manifest = _read_manifest(output)
+    if manifest and output.is_file() and manifest["sha256"] == file_hash(output):
+        return manifest
+    return None
 
 
-def _manifest(output: Path) -> Json | None:
+def _read_manifest(output: Path) -> Json | None:
     try:
         return read_versioned_json(manifest_path(output), "", ["recipe", "sha256", "summary"])
     except (OSError, DamagedFileError):
@@ -88,7 +91,7 @@ def _manifest(output: Path) -> Json | None:
 
 
 def describe(summary: Json) -> str:
-    """A stage's counts on one line."""
+    """Return a stage's counts as one line of text."""
     counts = [f"{n:,} {name}" for name, n in summary.items() if type(n) is int]
     counts += [f"{n:,} dropped as {reason}" for reason, n in summary.get("dropped", {}).items()]
     counts += [f"{n:,} steps masked as {why}" for why, n in summary.get("masked", {}).items()]

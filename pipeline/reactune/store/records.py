@@ -13,15 +13,22 @@ from reactune_serve.base.errors import InputError
 
 NO_LIMIT = sys.maxsize - 1
 
+_SKIP_CHARACTERS = 1 << 20
 _SPANS_LINES = re.compile(r"\[|\{(?:[^\n]*[\[{,])?[ \t]*\n")
 
 
 def read_entries(path: Path, limit: int = NO_LIMIT, flatten: bool = True) -> Iterator[Entry]:
-    """Stream the records, not yet decoded. One of over `limit` characters is passed over unread."""
+    """Yield the records of a file without decoding them.
+
+    A record of more than `limit` characters is skipped, and its entry has a `problem`. With
+    `flatten`, each item of a top-level list is a record.
+    """
     spans_lines = _SPANS_LINES.match(read_start(path).lstrip("\ufeff \t\n"))
     with open_text(path) as file:
-        entries = read_document(file, limit, flatten) if spans_lines else _lines(file, limit)
-        yield from until_damage(entries, path)
+        if spans_lines:
+            yield from until_damage(read_document(file, limit, flatten), path)
+        else:
+            yield from until_damage(_read_jsonl(file, limit), path)
 
 
 def read_records(path: str | Path) -> Iterator[tuple[int, Any]]:
@@ -33,17 +40,17 @@ def read_records(path: str | Path) -> Iterator[tuple[int, Any]]:
 
 
 def bounded_lines(file: TextIO, limit: int) -> Iterator[tuple[int, str | None]]:
-    """Each line with its number, or None in place of one that is too long."""
+    """Yield each line's number and text. The text is None if it is longer than `limit`."""
     for number, line in enumerate(iter(lambda: file.readline(limit + 1), ""), start=1):
         if len(line) <= limit or line.endswith("\n"):
             yield number, line
             continue
         while line and not line.endswith("\n"):
-            line = file.readline(1 << 20)
+            line = file.readline(_SKIP_CHARACTERS)
         yield number, None
 
 
-def _lines(file: TextIO, limit: int) -> Iterator[Entry]:
+def _read_jsonl(file: TextIO, limit: int) -> Iterator[Entry]:
     for number, line in bounded_lines(file, limit):
         if line is None:
             yield Entry(number, problem=too_long(limit))

@@ -1,4 +1,4 @@
-"""Reads CSV as spreadsheets write it: any delimiter, a title above, a total below."""
+"""Reads CSV as spreadsheets write it: with any delimiter, a title above and a total below."""
 
 import csv
 from collections import Counter
@@ -13,42 +13,53 @@ from reactune_serve.base.progress import note
 
 SUFFIXES = (".csv", ".tsv")
 
-_TITLE_LINES = 20
-_TOTALS = {"total", "totals", "grand total", "sum", "合计", "总计"}
+_DELIMITERS = ",;\t|"
+_MAX_CELL_LENGTH = 2**31 - 1
+_MAX_TITLE_LINES = 20
+_TOTAL_LABELS = {"total", "totals", "grand total", "sum", "合计", "总计"}
 
 
 class NoHeaderError(InputError):
-    pass
+    """No line near the top of a CSV file names one of the needed columns."""
 
 
 def read_sheet(path: Path, known: Collection[str], needed: Collection[str]) -> Iterator[Entry]:
-    """A row's cells by column. The header is the first line that has one of the `needed` names.
+    """Yield each row as a dict of cells by column name. A last row of totals is left out.
 
-    A column that is one of `known` but for its case gets that spelling.
+    The header is the first line that has one of the `needed` names. A column name that differs
+    from one of `known` only in letter case gets the known spelling.
     """
-    held: Entry | None = None
-    for entry in until_damage(_rows(path, known, needed), path):
-        if held:
-            yield held
-        held = entry
-    first = next(filter(None, held.value.values()), "") if held and held.value else ""
-    if held and first.lower().rstrip(":：") in _TOTALS:
-        note(f"{path}:{held.line}: leaving out the row of totals.")
-    elif held:
-        yield held
+    last_row: Entry | None = None
+    for row in until_damage(_read_rows(path, known, needed), path):
+        if last_row:
+            yield last_row
+        last_row = row
+    if last_row is None:
+        return
+    if _is_total(last_row):
+        note(f"{path}:{last_row.line}: leaving out the row of totals.")
+    else:
+        yield last_row
 
 
-def _rows(path: Path, known: Collection[str], needed: Collection[str]) -> Iterator[Entry]:
-    csv.field_size_limit(2**31 - 1)
+def _is_total(row: Entry) -> bool:
+    if not row.value:
+        return False
+    first_cell = next((cell for cell in row.value.values() if cell), "")
+    return first_cell.lower().rstrip(":：") in _TOTAL_LABELS
+
+
+def _read_rows(path: Path, known: Collection[str], needed: Collection[str]) -> Iterator[Entry]:
+    csv.field_size_limit(_MAX_CELL_LENGTH)
     with open_text(path) as file:
-        top = list(islice(file, _TITLE_LINES))
-        delimiter, above = _find_header(top, needed, path)
-        lines = chain(top[above:], file)
+        top_lines = list(islice(file, _MAX_TITLE_LINES))
+        delimiter, header_index = _find_header(top_lines, needed, path)
+        lines = chain(top_lines[header_index:], file)
         reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True)
         header: list[str] = []
         names: list[str] = []
         while True:
-            line = above + reader.line_num + 1
+            line = header_index + reader.line_num + 1
             try:
                 row = [cell.strip() for cell in next(reader)]
             except StopIteration:
@@ -57,28 +68,32 @@ def _rows(path: Path, known: Collection[str], needed: Collection[str]) -> Iterat
                 yield Entry(line, problem=f"this is not valid CSV ({error}); check its quotes")
                 continue
             if not header:
-                header, names = row, _names(row, known, f"{path}:{line}")
+                header = row
+                names = _column_names(header, known, f"{path}:{line}")
             elif undecodable("".join(row)) is not None:
                 yield Entry(line, problem="this is not UTF-8 text")
             elif any(row[len(names) :]):
                 fix = f"put quotes around a cell that holds {delimiter!r}"
                 yield Entry(line, problem=f"this row has more cells than the header; {fix}")
             elif any(row) and row != header:
-                yield Entry(line, {name: c for name, c in zip(names, row, strict=False) if name})
+                cells = zip(names, row, strict=False)
+                yield Entry(line, {name: cell for name, cell in cells if name})
 
 
-def _names(header: list[str], known: Collection[str], place: str) -> list[str]:
-    spelt = {name.lower(): name for name in known}
-    names = [spelt.get(name.lower(), name) for name in header]
-    if twice := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise InputError(f"{place}: two columns are named {twice[0]}. Rename one.")
+def _column_names(header: list[str], known: Collection[str], location: str) -> list[str]:
+    spellings = {name.lower(): name for name in known}
+    names = [spellings.get(name.lower(), name) for name in header]
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            raise InputError(f"{location}: two columns are named {name}. Rename one.")
     return names
 
 
 def _find_header(lines: list[str], needed: Collection[str], path: Path) -> tuple[str, int]:
-    wanted = {name.lower() for name in needed}
+    """Return the delimiter and the index of the header line."""
+    needed_names = {name.lower() for name in needed}
     for index, line in enumerate(lines):
-        for delimiter in ",;\t|":
-            if any(cell.strip(' "\n').lower() in wanted for cell in line.split(delimiter)):
+        for delimiter in _DELIMITERS:
+            if any(cell.strip(' "\n').lower() in needed_names for cell in line.split(delimiter)):
                 return delimiter, index
     raise NoHeaderError(f"{path}:1: no column is named {' or '.join(needed)}. Add a header row.")

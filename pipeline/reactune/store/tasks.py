@@ -1,4 +1,4 @@
-"""The user's questions, from JSONL, JSON or CSV."""
+"""Reads the user's questions from JSONL, JSON or CSV."""
 
 import re
 from collections.abc import Iterator
@@ -14,19 +14,19 @@ from reactune.store.text import suffix_of
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 
-_KNOWN = ("id", "question", "answer", "group", "gold")
-_PART = re.compile(r"(.+)#(\d{0,9}):(\d{0,9})")
+_TASK_FIELDS = ("id", "question", "answer", "group", "gold")
+_PATH_WITH_RANGE = re.compile(r"(?P<path>.+)#(?P<start>\d{0,9}):(?P<stop>\d{0,9})")
 
 
 @dataclass(frozen=True)
 class Task:
-    """A question. Models see `question` alone; tools and checkers may read the rest."""
+    """A question for the agent. Models see only `question`; tools and checkers may read more."""
 
     id: str
     question: str
     answer: str | None = None
     group: str | None = None
-    """Tasks of one group are related, and never stand on both sides of a split."""
+    """Tasks of one group are related, so they always stay on the same side of a split."""
     gold: Any = None
     """What a reference teacher needs to solve the task."""
     data: Json = field(default_factory=dict)
@@ -34,23 +34,24 @@ class Task:
 
 
 def read_tasks(path: str | Path) -> list[Task]:
-    """`FILE#10:50` stands for the tasks from the 11th to the 50th."""
-    part = None if Path(path).exists() else _PART.fullmatch(str(path))
-    path = Path(part[1] if part else path)
+    """Return the tasks of a JSONL, JSON or CSV file.
+
+    `FILE#10:50` selects the tasks from the 11th to the 50th.
+    """
+    path, selection = _split_range(path)
     tasks: list[Task] = []
-    lines: dict[str, int] = {}
-    for line, row in _rows(path):
-        task = _task(row, f"{path}:{line}")
-        if task.id in lines:
-            what = "id" if row.get("id") not in (None, "") else "task"
+    line_of_id: dict[str, int] = {}
+    for line, row in _read_rows(path):
+        task = _make_task(row, f"{path}:{line}")
+        if task.id in line_of_id:
+            repeated = "id" if _text_field(row, "id") else "task"
             raise InputError(
-                f"{path}:{line}: this repeats the {what} of line {lines[task.id]}. "
+                f"{path}:{line}: this repeats the {repeated} of line {line_of_id[task.id]}. "
                 "Remove one, or give each its own id."
             )
-        lines[task.id] = line
+        line_of_id[task.id] = line
         tasks.append(task)
-    if part:
-        tasks = tasks[slice(*(int(end) if end else None for end in part.groups()[1:]))]
+    tasks = tasks[selection]
     if not tasks:
         raise InputError(
             f'{path} holds no tasks. Add lines like {{"question": "…", "answer": "…"}}.'
@@ -59,35 +60,48 @@ def read_tasks(path: str | Path) -> list[Task]:
 
 
 def question_key(question: str) -> str:
-    """Equal for questions that differ only in case, width, spacing or closing punctuation."""
+    """Return a key that ignores a question's case, character width, spacing and end punctuation."""
     folded = normalized("NFKC", question).casefold().strip().removeprefix("question:")
     return "".join(folded.split()).rstrip("?!.。")
 
 
-def _task(row: Any, place: str) -> Task:
+def _split_range(path: str | Path) -> tuple[Path, slice]:
+    match = _PATH_WITH_RANGE.fullmatch(str(path))
+    if not match or Path(path).exists():
+        return Path(path), slice(None)
+    start = int(match["start"] or 0)
+    stop = int(match["stop"]) if match["stop"] else None
+    return Path(match["path"]), slice(start, stop)
+
+
+def _make_task(row: Any, location: str) -> Task:
     question = row.get("question") if isinstance(row, dict) else None
     if not isinstance(question, str) or not question.strip():
-        raise InputError(f'{place}: this task has no "question" text. Add one, or remove the line.')
-
-    def text(key: str) -> str | None:
-        return None if row.get(key) in (None, "") else as_text(row[key])
-
-    data = {key: value for key, value in row.items() if key not in _KNOWN}
+        raise InputError(
+            f'{location}: this task has no "question" text. Add one, or remove the line.'
+        )
+    data = {key: value for key, value in row.items() if key not in _TASK_FIELDS}
     return Task(
-        id=text("id") or fingerprint([question.strip(), data]),
+        id=_text_field(row, "id") or fingerprint([question.strip(), data]),
         question=question.strip(),
-        answer=text("answer"),
-        group=text("group"),
+        answer=_text_field(row, "answer"),
+        group=_text_field(row, "group"),
         gold=row.get("gold"),
         data=data,
     )
 
 
-def _rows(path: Path) -> Iterator[tuple[int, Any]]:
+def _text_field(row: Json, key: str) -> str | None:
+    if row.get(key) in (None, ""):
+        return None
+    return as_text(row[key])
+
+
+def _read_rows(path: Path) -> Iterator[tuple[int, Any]]:
     if suffix_of(path) not in sheets.SUFFIXES:
         yield from read_records(path)
         return
-    for entry in sheets.read_sheet(path, _KNOWN, ["question"]):
+    for entry in sheets.read_sheet(path, _TASK_FIELDS, ["question"]):
         if entry.problem:
             raise InputError(f"{path}:{entry.line}: {entry.problem}. Fix or remove that row.")
         yield entry.line, entry.value

@@ -1,11 +1,11 @@
-"""Trajectory files: JSONL that is either appended to or written whole."""
+"""Reads and writes files of runs. They are JSONL, and are appended to or written whole."""
 
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from pydantic import ValidationError
 
@@ -16,12 +16,10 @@ from reactune_serve.base.atomic import atomic_file, remove_orphans
 from reactune_serve.base.errors import InputError, first_problem
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
-from reactune_serve.base.versioned import (
-    check_version,
-)
+from reactune_serve.base.versioned import check_version
 
 _LINE_START = b'{"version":'
-_CURRENT = '{"version":1,'
+_CURRENT_VERSION_START = '{"version":1,'
 
 
 def read_trajectories(path: str | Path) -> Iterator[Trajectory]:
@@ -31,7 +29,8 @@ def read_trajectories(path: str | Path) -> Iterator[Trajectory]:
 
 
 def decode_run(entry: Entry, path: str | Path) -> Trajectory:
-    if entry.source and entry.source.startswith(_CURRENT):
+    """Return the run that an entry holds. A bad one raises `InputError` with its line in `path`."""
+    if entry.source and entry.source.startswith(_CURRENT_VERSION_START):
         with suppress(ValueError):  # The slower way below says what is wrong.
             return Trajectory.model_validate_json(entry.source)
     line, value, problem, *_ = entry.decoded()
@@ -52,10 +51,12 @@ def decode_run(entry: Entry, path: str | Path) -> Trajectory:
 
 
 def is_trajectory(value: Any) -> bool:
+    """Return whether a record looks like one of Reactune's runs. Its fields are not validated."""
     return isinstance(value, dict) and "version" in value and "turns" in value
 
 
 def write_trajectories(path: Path, runs: Iterable[Trajectory]) -> None:
+    """Write runs to a file, replacing it atomically."""
     remove_orphans(path)
     with atomic_file(path) as file:
         file.writelines(run.to_line() + "\n" for run in runs)
@@ -63,19 +64,9 @@ def write_trajectories(path: Path, runs: Iterable[Trajectory]) -> None:
 
 @contextmanager
 def appending(path: Path) -> Iterator[Callable[[Trajectory], None]]:
-    """Yield a function that puts one run durably at the end of `path`."""
+    """Lock a file, and yield a function that appends one run and flushes it to the disk."""
     with exclusive(path), path.open("a+b") as file:
-        file.seek(0)
-        last = b""
-        for last in file:  # noqa: B007
-            pass
-        if last and not last.endswith(b"\n"):
-            if _is_torn(last):
-                note(f"{path}: dropping the half-written line that an interruption left.")
-                file.truncate(file.tell() - len(last))
-            elif last.startswith(_LINE_START):
-                file.write(b"\n")
-                file.flush()
+        _repair_last_line(file, path)
 
         def append(run: Trajectory) -> None:
             file.write(run.to_line().encode() + b"\n")
@@ -85,7 +76,23 @@ def appending(path: Path) -> Iterator[Callable[[Trajectory], None]]:
         yield append
 
 
-def _is_torn(line: bytes) -> bool:
+def _repair_last_line(file: BinaryIO, path: Path) -> None:
+    """Remove a half-written last run, or add the line break that a complete one lacks."""
+    file.seek(0)
+    last_line = b""
+    for line in file:
+        last_line = line
+    if not last_line or last_line.endswith(b"\n"):
+        return
+    if _is_half_written(last_line):
+        note(f"{path}: dropping the half-written line that an interruption left.")
+        file.truncate(file.tell() - len(last_line))
+    elif last_line.startswith(_LINE_START):
+        file.write(b"\n")
+        file.flush()
+
+
+def _is_half_written(line: bytes) -> bool:
     if not (line.startswith(_LINE_START) or _LINE_START.startswith(line)):
         return False
     try:
