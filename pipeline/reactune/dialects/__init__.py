@@ -16,6 +16,7 @@ DIALECTS: dict[str, Dialect] = {
 
 
 def get_dialect(name: str) -> Dialect:
+    """Return the dialect `react`, `json`, `bracket` or `tools`."""
     if name not in DIALECTS:
         raise InputError(f"There is no dialect {name!r}. Choose one of: {', '.join(DIALECTS)}.")
     return DIALECTS[name]

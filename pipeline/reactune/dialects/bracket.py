@@ -1,6 +1,6 @@
 """The ReAct paper's dialect: `Action 1: Search[...]`, ending in `Finish[...]`.
 
-Brackets hold a tool's one text argument, or a JSON object where plain text would not do.
+Brackets hold a tool's one text argument, or a JSON object where plain text is not enough.
 """
 
 import re
@@ -8,23 +8,24 @@ from collections.abc import Sequence
 
 from reactune.core.json_values import dump
 from reactune.core.trajectory import Step, ToolSpec
-from reactune.dialects.base import Dialect, MalformedError, Tools, assistant
+from reactune.dialects.base import Dialect, MalformedError, Tools, assistant_message
 from reactune.dialects.calls import call_from_text, checked_call, find_tool, sole_parameter
 from reactune.dialects.labels import (
     PLAIN_THOUGHT,
-    protect,
+    Section,
+    escape_labels,
+    read_thought,
     sections,
+    strip_wrapping,
     thought_line,
-    thought_of,
-    visible_steps,
 )
 from reactune.dialects.react import describe_arguments
 from reactune.dialects.values import ValueSyntaxError, read_value
 from reactune_serve.base.json_values import Json
 
-_OPENING = re.compile(r"\s*[*`]{0,3}([^\[【［\n]{0,128})([\[【［]?)")
-_BARE_ACTION = re.compile(r"^[*`]{0,3}([\w.-]{1,128})\[", re.MULTILINE)
-_PLAIN = re.compile(PLAIN_THOUGHT + r"Action(?: \d{1,4})?: (?P<action>[^\n`]*\])")
+_ACTION_START = re.compile(r"\s*[*`]{0,3}(?P<name>[^\[【［\n]{0,128})(?P<bracket>[\[【［]?)")
+_UNLABELLED_ACTION = re.compile(r"^[*`]{0,3}(?P<name>[\w.-]{1,128})\[", re.MULTILINE)
+_PLAIN_STEP = re.compile(PLAIN_THOUGHT + r"Action(?: \d{1,4})?: (?P<action>[^\n`]*\])")
 _CLOSERS = {"[": "]", "【": "】", "［": "］"}
 _FINISH = ToolSpec(
     name="Finish", parameters={"type": "object", "properties": {"answer": {"type": "string"}}}
@@ -32,6 +33,8 @@ _FINISH = ToolSpec(
 
 
 class BracketDialect(Dialect):
+    """Writes a step as a `Thought:` line and an `Action: Tool[input]` line."""
+
     name = "bracket"
     stop = ("\nObservation",)
     reminder = (
@@ -40,80 +43,100 @@ class BracketDialect(Dialect):
     )
 
     def tool_prompt(self, tools: Sequence[ToolSpec]) -> str:
-        def entry(tool: ToolSpec) -> str:
-            names = list(tool.parameters.get("properties", {}))
-            if len(names) > 1:
-                return f"{tool.name}[JSON object]: {tool.description} {describe_arguments(tool)}"
-            return f"{tool.name}[{''.join(names)}]: {tool.description}".rstrip(": ")
-
-        listed = "\n".join(map(entry, tools))
+        """Return a `Tool[input]: description` line for each tool, and the reply format."""
+        tool_lines = "\n".join(map(_describe_tool, tools))
         return (
-            f"You have these tools:\n{listed}\n\n{self.reminder}\n\n"
+            f"You have these tools:\n{tool_lines}\n\n{self.reminder}\n\n"
             "Write one step and stop. A tool's result comes back as an Observation."
         )
 
     def written_thought(self, thought: str) -> str:
-        return protect(thought)
+        """Return the thought with a backslash before each line that looks like a label."""
+        return escape_labels(thought)
 
     def render(self, step: Step, tools: Tools) -> Json:
+        """Return the message for a step. The input is plain text if that parses back, or JSON."""
         if step.answer is not None:
-            name, arguments = "Finish", {"answer": step.answer}
+            name, arguments = _FINISH.name, {"answer": step.answer}
         else:
             (call,) = step.calls
             name, arguments = call.tool, call.arguments
+        thought = thought_line(step.thought)
         values = list(arguments.values())
         if len(values) <= 1 and all(isinstance(value, str) for value in values):
-            plain = assistant(thought_line(step.thought), f"Action: {name}[{''.join(values)}]")
+            plain = assistant_message(thought, f"Action: {name}[{''.join(values)}]")
             if self.stop[0] not in plain["content"] and self.reads_back(plain, step, tools):
                 return plain
-        return assistant(thought_line(step.thought), f"Action: {name}[{dump(arguments)}]")
+        return assistant_message(thought, f"Action: {name}[{dump(arguments)}]")
 
-    def _read(self, text: str, message: Json, tools: Tools, cut_off: bool) -> Step:
-        if plain := _PLAIN.fullmatch(text):
-            step = _action(plain["action"], tools, cut_off)
+    def _parse_step(self, text: str, message: Json, tools: Tools, cut_off: bool) -> Step:
+        if plain := _PLAIN_STEP.fullmatch(text):
+            step = _parse_action(plain["action"], tools, cut_off)
             step.thought = (plain["thought"] or "").strip()
             return step
-        text = visible_steps(text)
+        text = strip_wrapping(text)
         parts = sections(text)
-        seen = next((part.start for part in parts if part.label == "observation"), len(text))
-        action = next((p for p in parts if p.label == "action" and p.start < seen), None)
-        if action:
-            start, body = action.start, action.body_start
-        else:
-            names = {"finish", *(tool.name.lower() for tool in tools or ())}
-            bare = (m for m in _BARE_ACTION.finditer(text, 0, seen) if m[1].lower() in names)
-            start = body = next((match.start() for match in bare), -1)
-            if start < 0:
-                raise MalformedError("no_action", "The reply had no Action.")
-        step = _action(text[body:seen], tools, cut_off and seen == len(text))
-        step.thought = thought_of(text[:start], sections(text[:start]))
-        step.invented_observation = seen < len(text)
+        step_end = next((part.start for part in parts if part.label == "observation"), len(text))
+        has_observation = step_end < len(text)
+        start, body_start = _find_action(text, parts, step_end, tools)
+        step = _parse_action(text[body_start:step_end], tools, cut_off and not has_observation)
+        step.thought = read_thought(text[:start], sections(text[:start]))
+        step.invented_observation = has_observation
         return step
 
 
-def _action(text: str, tools: Tools, cut_off: bool) -> Step:
-    opening = _OPENING.match(text)
-    assert opening  # Every part of the pattern is optional.
-    name = opening[1].strip(" *`")
-    if not opening[2] and cut_off:
-        raise MalformedError("incomplete", "The action was cut off.")
-    if not opening[2] and (tools is None or " " in name):
-        raise MalformedError("no_action", "The action was not written as Tool[input].")
-    tool = _FINISH if name.lower() == "finish" else find_tool(name, tools)
-    rest = text[opening.end() :] if opening[2] else "]"
-    arguments = _json_arguments(rest, tool)
-    inside = "" if arguments is not None else _enclosed(rest, opening[2] or "[")
-    if tool is not _FINISH:
-        call = call_from_text(tool, inside) if arguments is None else checked_call(tool, arguments)
-        return Step(calls=[call])
-    answer = inside if arguments is None else arguments["answer"]
+def _describe_tool(tool: ToolSpec) -> str:
+    names = list(tool.parameters.get("properties", {}))
+    if len(names) > 1:
+        return f"{tool.name}[JSON object]: {tool.description} {describe_arguments(tool)}"
+    return f"{tool.name}[{''.join(names)}]: {tool.description}".rstrip(": ")
+
+
+def _find_action(text: str, parts: list[Section], end: int, tools: Tools) -> tuple[int, int]:
+    """Return where the first action before `end` starts, with its label and without it."""
+    for part in parts:
+        if part.label == "action" and part.start < end:
+            return part.start, part.body_start
+    known_names = {"finish", *(tool.name.lower() for tool in tools or ())}
+    for match in _UNLABELLED_ACTION.finditer(text, 0, end):
+        if match["name"].lower() in known_names:
+            return match.start(), match.start()
+    raise MalformedError("no_action", "The reply had no Action.")
+
+
+def _parse_action(text: str, tools: Tools, cut_off: bool) -> Step:
+    start = _ACTION_START.match(text)
+    assert start  # Every part of the pattern is optional.
+    name, bracket = start["name"].strip(" *`"), start["bracket"]
+    rest = text[start.end() :]
+    if not bracket:
+        if cut_off:
+            raise MalformedError("incomplete", "The action was cut off.")
+        if tools is None or " " in name:
+            raise MalformedError("no_action", "The action was not written as Tool[input].")
+        bracket, rest = "[", "]"  # A name alone is read as `Tool[]`.
+    if name.lower() == "finish":
+        return Step(answer=_parse_answer(rest, bracket))
+    tool = find_tool(name, tools)
+    value = _bracketed_object(rest)
+    if value is not None and _is_arguments(value, tool):
+        return Step(calls=[checked_call(tool, value)])
+    return Step(calls=[call_from_text(tool, _bracketed_text(rest, bracket))])
+
+
+def _parse_answer(rest: str, bracket: str) -> str:
+    value = _bracketed_object(rest)
+    if value is not None and list(value) == ["answer"] and isinstance(value["answer"], str):
+        answer = value["answer"]
+    else:
+        answer = _bracketed_text(rest, bracket)
     if not answer:
         raise MalformedError("invalid_arguments", "Finish needs an answer between its brackets.")
-    return Step(answer=answer)
+    return answer
 
 
-def _json_arguments(rest: str, tool: ToolSpec) -> Json | None:
-    """The object that fills the brackets, unless it is the text of a tool's one argument."""
+def _bracketed_object(rest: str) -> Json | None:
+    """Return the JSON object that fills the brackets, if any. `rest` follows the opening one."""
     if not rest.lstrip().startswith("{"):
         return None
     try:
@@ -124,23 +147,31 @@ def _json_arguments(rest: str, tool: ToolSpec) -> Json | None:
         return None
     if rest[end:].lstrip()[:1] not in _CLOSERS.values():
         return None
-    if tool is _FINISH:
-        return value if list(value) == ["answer"] and isinstance(value["answer"], str) else None
-    named = sole_parameter(tool) is None or set(value) <= set(
-        tool.parameters.get("properties", value)
-    )
-    return value if named else None
+    return dict(value)
 
 
-def _enclosed(rest: str, opener: str) -> str:
-    closer, depth = _CLOSERS[opener], 1
-    if opener not in rest and 0 <= rest.find(closer) == len(rest) - 1:
+def _is_arguments(value: Json, tool: ToolSpec) -> bool:
+    """Return whether an object holds the arguments, and is not the text of the only argument."""
+    if sole_parameter(tool) is None or "properties" not in tool.parameters:
+        return True
+    return set(value) <= set(tool.parameters["properties"])
+
+
+def _bracketed_text(rest: str, opener: str) -> str:
+    """Return the text up to the matching closing bracket. `rest` follows the opening one."""
+    closer = _CLOSERS[opener]
+    if opener not in rest and rest.endswith(closer) and rest.count(closer) == 1:
         return rest[:-1].strip()
-    for at, char in enumerate(rest):
-        depth += (char == opener) - (char == closer)
+    depth = 1
+    for index, char in enumerate(rest):
+        if char == opener:
+            depth += 1
+        elif char == closer:
+            depth -= 1
         if depth == 0:
-            # A stray closer inside the text, as in `Finish[(0, 1] is half-open]`.
-            line = rest[at + 1 :].partition("\n")[0].rstrip(" *`.")
-            stray = line.endswith(closer) and opener not in line
-            return rest[: at + len(line) if stray else at].strip()
+            line_end = rest[index + 1 :].partition("\n")[0].rstrip(" *`.")
+            if line_end.endswith(closer) and opener not in line_end:
+                # This bracket was part of the text, as in `Finish[(0, 1] is half-open]`.
+                return rest[: index + len(line_end)].strip()
+            return rest[:index].strip()
     raise MalformedError("incomplete", "The action's bracket is not closed.")

@@ -1,4 +1,4 @@
-"""Request fields with which vLLM can only write calls that fit their tool's schema."""
+"""Builds the request fields that make vLLM write only calls that fit their tool's schema."""
 
 from collections.abc import Sequence
 
@@ -10,46 +10,61 @@ from reactune_serve.base.json_values import Json
 
 
 def constraint(dialect: Dialect, tools: Sequence[ToolSpec], *, bare_input: bool = False) -> Json:
-    """Empty where there is no constraint. `bare_input` leaves a react input as a line of text."""
+    """Return the fields to add to a request. There are none for `bracket`, or without tools.
+
+    With `bare_input`, a call's input is any one line of text instead of a JSON object.
+    """
     if not tools or dialect.name == "bracket":
         return {}
     if dialect.name == "json":
-        finish = FINISH.model_copy(
-            update={"parameters": FINISH.parameters | {"required": ["answer"]}}
-        )
-        listed = [*(tool for tool in tools if tool.name != FINISH.name), finish]
-        return {"structured_outputs": {"json": {"anyOf": [_json_step(tool) for tool in listed]}}}
-    if dialect.native:
+        return {"structured_outputs": {"json": _json_reply_schema(tools)}}
+    tag = _structural_tag(tools, dialect.native, bare_input)
+    return {"structured_outputs": {"structural_tag": dump(tag)}}
+
+
+def _structural_tag(tools: Sequence[ToolSpec], native: bool, bare_input: bool) -> Json:
+    """Return a grammar that allows free text up to a trigger string, and then only a call."""
+    if native:
         trigger, end = "<tool_call>", "}\n</tool_call>"
         begins = [f'{trigger}\n{{"name": {dump(tool.name)}, "arguments": ' for tool in tools]
     else:
         trigger, end = "Action:", ""
         begins = [f"{trigger} {tool.name}\nAction Input: " for tool in tools]
-    line = {"type": "regex", "pattern": "[^\\n]*"}
     tags = [
-        {
-            "type": "tag",
-            "begin": begin,
-            "content": line
-            if bare_input
-            else {"type": "json_schema", "json_schema": _object(tool)},
-            "end": end,
-        }
+        {"type": "tag", "begin": begin, "content": _input_format(tool, bare_input), "end": end}
         for begin, tool in zip(begins, tools, strict=True)
     ]
-    shape = {"type": "triggered_tags", "triggers": [trigger], "tags": tags}
-    tag = {"type": "structural_tag", "format": shape | {"stop_after_first": not dialect.native}}
-    return {"structured_outputs": {"structural_tag": dump(tag)}}
+    return {
+        "type": "structural_tag",
+        "format": {
+            "type": "triggered_tags",
+            "triggers": [trigger],
+            "tags": tags,
+            "stop_after_first": not native,
+        },
+    }
 
 
-def _object(tool: ToolSpec) -> Json:
+def _input_format(tool: ToolSpec, bare_input: bool) -> Json:
+    if bare_input:
+        return {"type": "regex", "pattern": "[^\\n]*"}
+    return {"type": "json_schema", "json_schema": _arguments_schema(tool)}
+
+
+def _arguments_schema(tool: ToolSpec) -> Json:
     return {"type": "object"} | tool.parameters
 
 
-def _json_step(tool: ToolSpec) -> Json:
+def _json_reply_schema(tools: Sequence[ToolSpec]) -> Json:
+    finish = FINISH.model_copy(update={"parameters": FINISH.parameters | {"required": ["answer"]}})
+    other_tools = [tool for tool in tools if tool.name != FINISH.name]
+    return {"anyOf": [_json_step_schema(tool) for tool in [*other_tools, finish]]}
+
+
+def _json_step_schema(tool: ToolSpec) -> Json:
     arguments = {
         "type": "object",
-        "properties": {tool.name: _object(tool)},
+        "properties": {tool.name: _arguments_schema(tool)},
         "required": [tool.name],
     }
     return {

@@ -1,21 +1,22 @@
-"""Reads chat messages back into turns: the inverse of `dialects.conversation`."""
+"""Reads chat messages back into turns. This is the inverse of `dialects.conversation`."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from reactune.core.json_values import as_text
-from reactune.core.trajectory import Malformed, Outcome, Step, UserTurn, breaks_schema
+from reactune.core.trajectory import Call, Malformed, Outcome, Step, UserTurn, breaks_schema
 from reactune.core.words import normalized
 from reactune.dialects import DIALECTS, Dialect
-from reactune.dialects.base import Tools, message_text
+from reactune.dialects.base import Tools, join_lines, message_text
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.requests import MAX_CALLS
 
 MAX_MESSAGES = 2000
-"""In a request or a run. Each step is compared with those before it."""
+"""The most messages in a request or a run. Each step is compared with all the earlier ones."""
 TOO_MANY_MESSAGES = f"the run has more than {MAX_MESSAGES:,} messages"
 TOO_MANY_CALLS = f"a reply makes more than {MAX_CALLS} calls"
+_RESULT_WITHOUT_CALL = "a tool's result follows no call"
 
 _OBSERVATION = re.compile(r"\s*Observation ?\d*[:：] ?")
 _VERDICT = re.compile(r"(?:Episode finished, reward =|Answer is(?= (?:IN)?CORRECT)) (\S+)\s*$")
@@ -32,20 +33,24 @@ ERROR = re.compile(
     r"|\s*\{\s*[\"'](?:status[\"']\s*:\s*[\"'](?:error|fail)|(?:success|ok)[\"']\s*:\s*false)",
     re.IGNORECASE,
 )
+"""Matches a tool result that reports an error."""
 REJECTION = re.compile(
     r"(?:Observation ?\d*[:：]\s*)?(?:Invalid Format|Invalid or incomplete response|"
     r"Could not parse|Parsing LLM output|(?:Error:\s*)?[^\n]{0,128} is not a valid tool|"
     r"Error:\s*(?:Error while parsing|Unknown tool)|Invalid action)",
     re.IGNORECASE,
 )
-"""What frameworks send back in place of a result when they could not use a reply."""
+"""Matches what a framework sends in place of a result when it cannot use a reply."""
 FINISHING_TOOLS = ("final_answer", "final_result", "TaskCompleteTool")
-_HINTS = {
+"""The tools through which some frameworks give their answer."""
+
+# A dialect's pattern is tried only if one of its keywords occurs, which is faster to check.
+_DIALECT_KEYWORDS = {
     "json": ("tool_names",),
     "react": ("Action Input", "Final Answer", "action_input"),
     "bracket": ("Action",),
 }
-_SIGNS = {
+_DIALECT_PATTERNS = {
     "json": re.compile(r"[\"“']tool_names[\"”']\s*[:：]"),
     "react": re.compile(r"^\W{0,4}(Action Input|Final Answer)\W{0,2}[:：]|\"action_input\"", re.M),
     "bracket": re.compile(r"^\W{0,4}Action ?\d*\W{0,2}[:：]\W{0,4}[\w .-]{1,128}\[", re.M),
@@ -57,16 +62,20 @@ class BadRecordError(Exception):
 
 
 UNREADABLE = (BadRecordError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
-"""What reading a record raises, above all when a field is missing or of another type."""
+"""The errors that reading a record can raise, mostly for a missing field or a wrong type."""
 
 
 def cause_of(error: Exception) -> str:
-    known = isinstance(error, BadRecordError)
-    return str(error) if known else f"the record is not as its form has it ({error!r})"
+    """Return the message to show for one of the `UNREADABLE` errors."""
+    if isinstance(error, BadRecordError):
+        return str(error)
+    return f"the record is not as its form has it ({error!r})"
 
 
 @dataclass
 class Transcript:
+    """The parts of a run that its chat messages contain."""
+
     dialect: Dialect
     instructions: str = ""
     turns: list[UserTurn | Step] = field(default_factory=list)
@@ -74,19 +83,19 @@ class Transcript:
 
 
 def detect_dialect(messages: Sequence[Json]) -> Dialect:
-    """The dialect of the assistant's messages. Plain chat counts as `tools` without a call."""
-    said = [message for message in messages if message.get("role") == "assistant"]
-    if not any(message.get("tool_calls") or message.get("function_call") for message in said):
-        texts = [message_text(message) for message in said]
-        whole = "\n".join(texts)
-        votes = {
-            name: sum(bool(sign.search(text)) for text in texts)
-            for name, sign in _SIGNS.items()
-            if any(map(whole.__contains__, _HINTS[name]))
-        }
-        if any(votes.values()) and "<tool_call>" not in whole:
-            return DIALECTS[max(votes, key=votes.__getitem__)]
-    return DIALECTS["tools"]
+    """Return the dialect that most assistant messages use. Plain chat counts as `tools`."""
+    replies = [message for message in messages if message.get("role") == "assistant"]
+    if any(reply.get("tool_calls") or reply.get("function_call") for reply in replies):
+        return DIALECTS["tools"]
+    texts = [message_text(reply) for reply in replies]
+    all_text = "\n".join(texts)
+    votes = {}
+    for name, pattern in _DIALECT_PATTERNS.items():
+        if any(keyword in all_text for keyword in _DIALECT_KEYWORDS[name]):
+            votes[name] = sum(1 for text in texts if pattern.search(text))
+    if not any(votes.values()) or "<tool_call>" in all_text:
+        return DIALECTS["tools"]
+    return DIALECTS[max(votes, key=lambda name: votes[name])]
 
 
 def read_messages(
@@ -97,83 +106,147 @@ def read_messages(
     *,
     lenient: bool = False,
 ) -> Transcript:
-    """`parse` reads a reply where the dialect alone would not.
+    """Return the instructions, turns and outcome in a conversation, or raise `BadRecordError`.
 
-    `lenient` keeps a call that does not fit `tools` as the call that it was, for curation to judge.
+    If `parse` is given, it reads each reply in place of the dialect. With `lenient`, a call that
+    does not fit `tools` is kept as a call, so that curation can decide about it.
     """
     if len(messages) > MAX_MESSAGES:
         raise BadRecordError(TOO_MANY_MESSAGES)
-    transcript = Transcript(dialect)
-    turns = transcript.turns
-    finished = False
+    builder = _TranscriptBuilder(dialect)
     for message in messages:
-        role, text = message.get("role"), message_text(message)
-        last = turns[-1] if turns and isinstance(turns[-1], Step) else None
-        waiting = [call for call in last.calls if call.observation is None] if last else []
+        role = message.get("role")
         if role in ("system", "developer"):
-            transcript.instructions = "\n\n".join(filter(None, [transcript.instructions, text]))
+            builder.add_instructions(message_text(message))
         elif role == "assistant":
-            turns.append(
-                step := parse(message) if parse else _step(message, dialect, tools, lenient)
-            )
-            finished = bool(message.get("tool_calls"))
-            if len(step.calls) > MAX_CALLS:
-                raise BadRecordError(TOO_MANY_CALLS)
-        elif role not in ("user", "tool", "function"):
+            step = parse(message) if parse else _parse_reply(message, dialect, tools, lenient)
+            builder.add_step(step, has_native_calls=bool(message.get("tool_calls")))
+        elif role in ("user", "tool", "function"):
+            builder.add_input(message, is_last=message is messages[-1])
+        else:
             raise BadRecordError(f"a message has the unknown role {role!r}")
-        elif last and message is messages[-1] and (verdict := _VERDICT.match(_result(text))):
-            transcript.outcome = outcome_of(verdict[1])
-        elif waiting and (role != "user" or not dialect.native):
-            # Call ids are matched within their own step, since logs reuse them.
-            named = [call for call in waiting if call.id == message.get("tool_call_id")]
-            call = (named or waiting)[0]
-            call.observation = _result(text) if dialect.stop else text
-            call.failed = bool(message.get("is_error")) or is_error(call.observation)
-        elif last and last.malformed:
-            last.malformed.feedback = "\n".join(filter(None, [last.malformed.feedback, text]))
-        elif role != "user":
-            if not (last and last.answer):
-                raise BadRecordError("a tool's result follows no call")
-            if not finished:  # The reply held a call, in words that are not one.
-                detail = "A result followed a reply that held no call."
-                fault = Malformed(cause="no_action", detail=detail, text=last.answer, feedback=text)
-                turns[-1] = Step(malformed=fault)
-        elif not (last and dialect.stop and _OBSERVATION.match(text)):
-            # What a harness observes after the answer is its verdict, not something a user said.
-            turns.append(UserTurn(text=text))
-    return transcript
+    return builder.transcript
 
 
 def outcome_of(label: object) -> Outcome:
+    """Return the outcome that a log's label means, such as `true`, `0.0` or `passed`."""
     word = normalized("NFKC", str(label)).strip().lower()
     if _SUCCESS.fullmatch(word):
         return "success"
-    return "failure" if _FAILURE.fullmatch(word) else "unverified"
+    if _FAILURE.fullmatch(word):
+        return "failure"
+    return "unverified"
 
 
 def is_error(observation: str) -> bool:
+    """Return whether a result is a tool's error, or a framework's rejection of the reply."""
     return bool(ERROR.match(observation) or REJECTION.match(observation))
 
 
 def finishing(step: Step) -> Step:
-    """Some frameworks answer through a tool, which is then no call."""
+    """Change a step that only calls one of `FINISHING_TOOLS` into an answer, and return it."""
     if len(step.calls) == 1 and step.calls[0].tool in FINISHING_TOOLS:
         arguments = step.calls.pop().arguments
-        step.answer = as_text(next(iter(arguments.values())) if len(arguments) == 1 else arguments)
+        if len(arguments) == 1:
+            (answer,) = arguments.values()
+            step.answer = as_text(answer)
+        else:
+            step.answer = as_text(arguments)
     return step
 
 
-def _result(text: str) -> str:
+class _TranscriptBuilder:
+    """Builds a transcript one message at a time, and gives each result to its call."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.transcript = Transcript(dialect)
+        self._dialect = dialect
+        self._open_step: Step | None = None
+        """The last turn, if it is a step."""
+        self._had_native_calls = False
+
+    def add_instructions(self, text: str) -> None:
+        transcript = self.transcript
+        transcript.instructions = join_lines(transcript.instructions, text, separator="\n\n")
+
+    def add_step(self, step: Step, has_native_calls: bool) -> None:
+        if len(step.calls) > MAX_CALLS:
+            raise BadRecordError(TOO_MANY_CALLS)
+        self.transcript.turns.append(step)
+        self._open_step = step
+        self._had_native_calls = has_native_calls
+
+    def add_input(self, message: Json, is_last: bool) -> None:
+        """Add a user or tool message, which is a verdict, a result, feedback or a user's turn."""
+        text = message_text(message)
+        from_user = message["role"] == "user"
+        step = self._open_step
+        if step is None:
+            if not from_user:
+                raise BadRecordError(_RESULT_WITHOUT_CALL)
+            self._add_user_turn(text)
+            return
+        pending_calls = [call for call in step.calls if call.observation is None]
+        if is_last and (verdict := _VERDICT.match(_strip_observation_label(text))):
+            self.transcript.outcome = outcome_of(verdict[1])
+        elif pending_calls and not (from_user and self._dialect.native):
+            self._add_result(message, text, pending_calls)
+        elif step.malformed:
+            step.malformed.feedback = join_lines(step.malformed.feedback, text)
+        elif not from_user:
+            self._add_result_without_call(step, text)
+        elif not (self._dialect.stop and _OBSERVATION.match(text)):
+            # An observation after the answer is a harness's verdict, not a user's turn.
+            self._add_user_turn(text)
+
+    def _add_user_turn(self, text: str) -> None:
+        self.transcript.turns.append(UserTurn(text=text))
+        self._open_step = None
+
+    def _add_result(self, message: Json, text: str, pending_calls: list[Call]) -> None:
+        # Call ids are matched within their own step, since logs reuse them.
+        call_id = message.get("tool_call_id")
+        call = next((call for call in pending_calls if call.id == call_id), pending_calls[0])
+        if self._dialect.stop:
+            text = _strip_observation_label(text)
+        call.observation = text
+        call.failed = bool(message.get("is_error")) or is_error(text)
+
+    def _add_result_without_call(self, step: Step, text: str) -> None:
+        if not step.answer:
+            raise BadRecordError(_RESULT_WITHOUT_CALL)
+        if self._had_native_calls:  # This is the result of a finishing tool.
+            return
+        # What was read as an answer was an attempt at a call, in a wrong format.
+        detail = "A result followed a reply that held no call."
+        malformed = Malformed(cause="no_action", detail=detail, text=step.answer, feedback=text)
+        self._open_step = Step(malformed=malformed)
+        self.transcript.turns[-1] = self._open_step
+
+
+def _strip_observation_label(text: str) -> str:
     label = _OBSERVATION.match(text)
     return text[label.end() :] if label else text
 
 
-def _step(message: Json, dialect: Dialect, tools: Tools, lenient: bool) -> Step:
+def _parse_reply(message: Json, dialect: Dialect, tools: Tools, lenient: bool) -> Step:
     if message.get("function_call"):
         message = message | {"tool_calls": [message["function_call"]]}
-    step = dialect.parse(message, None if lenient and dialect.native else tools)
     if lenient:
-        step = finishing(dialect.parse(message, None) if tools and breaks_schema(step) else step)
+        step = finishing(_parse_leniently(message, dialect, tools))
+    else:
+        step = dialect.parse(message, tools)
     if message.get("weight") == 0:
         step.masked = "weight_zero"
+    return step
+
+
+def _parse_leniently(message: Json, dialect: Dialect, tools: Tools) -> Step:
+    """Parse a reply, and accept a call even if it does not fit `tools`."""
+    if dialect.native:
+        return dialect.parse(message, None)
+    # A text dialect needs the schemas, to name the parameter of a plain input.
+    step = dialect.parse(message, tools)
+    if tools and breaks_schema(step):
+        return dialect.parse(message, None)
     return step

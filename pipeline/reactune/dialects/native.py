@@ -1,4 +1,4 @@
-"""Native function calling: calls in `tool_calls`, the thought in `content`.
+"""Native function calling: the calls are in `tool_calls`, and the thought is in `content`.
 
 A message with no call is the answer, so an answer has no place for a thought.
 """
@@ -13,18 +13,23 @@ from reactune.dialects.base import Dialect, MalformedError, Tools
 from reactune.dialects.calls import checked_call, find_tool, read_json
 from reactune_serve.base.json_values import Json
 
-_MARKUP = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|<\|tool_call")
+_CALL_TAG = "<tool_call>"
+_CALL_MARKUP = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|<\|tool_call")
 
 
 class ToolsDialect(Dialect):
+    """Writes calls in the `tool_calls` field of the chat API."""
+
     name = "tools"
     native = True
     reminder = "Call one of the tools, or reply with the answer."
 
     def tool_prompt(self, tools: Sequence[ToolSpec]) -> str:
+        """Return an empty string, because the request's `tools` field lists the tools."""
         return ""
 
     def render(self, step: Step, tools: Tools) -> Json:
+        """Return the message for a step, with all of its calls. An answer loses its thought."""
         if step.answer is not None:
             return {"role": "assistant", "content": step.answer}
         calls = [
@@ -37,19 +42,17 @@ class ToolsDialect(Dialect):
         ]
         return {"role": "assistant", "content": step.thought, "tool_calls": calls}
 
-    def _read(self, text: str, message: Json, tools: Tools, cut_off: bool) -> Step:
-        if listed := message.get("tool_calls"):
-            entries = listed if isinstance(listed, list) else [listed]
-            return Step(thought=text.strip(), calls=[_call(e, tools, cut_off) for e in entries])
-        if markup := _MARKUP.search(text):
-            # The server's tool parser missed a call. It must not pass for an answer.
-            if markup[0] != "<tool_call>":
+    def _parse_step(self, text: str, message: Json, tools: Tools, cut_off: bool) -> Step:
+        if entries := message.get("tool_calls"):
+            if not isinstance(entries, list):
+                entries = [entries]
+            calls = [_parse_call(entry, tools, cut_off) for entry in entries]
+            return Step(thought=text.strip(), calls=calls)
+        if markup := _CALL_MARKUP.search(text):
+            # The server's tool parser missed a call. It must not be taken for an answer.
+            if markup[0] != _CALL_TAG:
                 raise MalformedError("no_action", "A tool call came back as text.")
-            calls, at = [], markup.start()
-            while at >= 0:
-                entry, end = read_json(text, at + len(markup[0]))
-                calls.append(_call(entry, tools, cut_off))
-                at = text.find(markup[0], end)
+            calls = _parse_tagged_calls(text, tools, cut_off)
             return Step(thought=text[: markup.start()].strip(), calls=calls)
         if cut_off:
             raise MalformedError("incomplete", "The answer was cut off.")
@@ -57,12 +60,22 @@ class ToolsDialect(Dialect):
 
 
 def tool_schema(tool: ToolSpec) -> Json:
-    """A tool as the `tools` field of a request lists it."""
+    """Return a tool as an entry of a request's `tools` field."""
     function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
     return {"type": "function", "function": function}
 
 
-def _call(entry: Any, tools: Tools, cut_off: bool) -> Call:
+def _parse_tagged_calls(text: str, tools: Tools, cut_off: bool) -> list[Call]:
+    calls = []
+    start = text.find(_CALL_TAG)
+    while start >= 0:
+        entry, end = read_json(text, start + len(_CALL_TAG))
+        calls.append(_parse_call(entry, tools, cut_off))
+        start = text.find(_CALL_TAG, end)
+    return calls
+
+
+def _parse_call(entry: Any, tools: Tools, cut_off: bool) -> Call:
     function = entry.get("function", entry) if isinstance(entry, dict) else None
     if not isinstance(function, dict):
         raise MalformedError("no_action", "A tool call was not an object.")
@@ -70,14 +83,20 @@ def _call(entry: Any, tools: Tools, cut_off: bool) -> Call:
     arguments = function.get("arguments")
     if cut_off and not arguments and arguments != {}:
         raise MalformedError("incomplete", "The call was cut off before its arguments.")
-    for _ in range(2):  # Some models encode the object twice.
-        if isinstance(arguments, str) and arguments.strip():
-            value, end = read_json(arguments)
-            if arguments[end:].strip():
-                raise MalformedError("invalid_arguments", "Text followed the call's arguments.")
-            arguments = value
-        if not (isinstance(arguments, str) and arguments.lstrip().startswith("{")):
-            break
-    call = checked_call(tool, arguments or None if isinstance(arguments, str) else arguments)
-    call.id = str(entry["id"]) if entry.get("id") else None
+    if isinstance(arguments, str) and arguments.strip():
+        arguments = _decode_arguments(arguments)
+    if isinstance(arguments, str) and arguments.lstrip().startswith("{"):
+        arguments = _decode_arguments(arguments)  # Some models encode the object twice.
+    if arguments == "":
+        arguments = None
+    call = checked_call(tool, arguments)
+    if entry.get("id"):
+        call.id = str(entry["id"])
     return call
+
+
+def _decode_arguments(text: str) -> Any:
+    value, end = read_json(text)
+    if text[end:].strip():
+        raise MalformedError("invalid_arguments", "Text followed the call's arguments.")
+    return value

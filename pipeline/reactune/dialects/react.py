@@ -1,33 +1,35 @@
 """LangChain's dialect: `Thought:`, `Action:`, `Action Input:` and `Final Answer:` lines.
 
-The structured-chat variant, a fenced `{"action", "action_input"}` after `Action:`, is read too.
+It also reads the structured-chat variant: a fenced `{"action", "action_input"}` after `Action:`.
 """
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
+from itertools import takewhile
 
 from reactune.core.json_values import as_text, dump
 from reactune.core.trajectory import Call, Step, ToolSpec
-from reactune.dialects.base import Dialect, MalformedError, Tools, assistant
+from reactune.dialects.base import Dialect, MalformedError, Tools, assistant_message
 from reactune.dialects.calls import call_from_text, checked_call, find_tool, read_json
 from reactune.dialects.labels import (
     PLAIN_THOUGHT,
     Section,
-    protect,
+    escape_labels,
+    read_thought,
     sections,
+    strip_wrapping,
     thought_line,
-    thought_of,
+    unescape_labels,
     unfence,
-    unprotect,
-    visible_steps,
 )
 from reactune_serve.base.json_values import Json
 
 _OBJECT_START = re.compile(r"\s*(?:`{1,4}[\w+-]*\s*)?(?=\{)")
-_BLOB_START = re.compile(r"\{\s*[\"'“]action(?:_input)?[\"'”]")
+_STRUCTURED_START = re.compile(r"\{\s*[\"'“]action(?:_input)?[\"'”]")
 _INLINE_INPUT = re.compile(r"[^\n]{1,128}?(Action Input[:：])")
 _LEADING_NAME = re.compile(r"[\w.-]*\w")
-_PLAIN = re.compile(
+_PLAIN_STEP = re.compile(
     PLAIN_THOUGHT + r"(?:Final Answer: (?P<answer>[^\s`][^\n`]*)"
     r"|Action: (?P<tool>\w+)\nAction Input: (?P<input>\{[^\n`]*\}))"
 )
@@ -35,6 +37,8 @@ _QUOTES = {'"': '"', "'": "'", "“": "”", "`": "`"}
 
 
 class ReactDialect(Dialect):
+    """Writes a step as labelled lines, with the tool's arguments as a JSON object."""
+
     name = "react"
     stop = ("\nObservation:",)
     reminder = (
@@ -44,130 +48,171 @@ class ReactDialect(Dialect):
     )
 
     def tool_prompt(self, tools: Sequence[ToolSpec]) -> str:
-        listed = "\n".join(f"{t.name}: {t.description} {describe_arguments(t)}" for t in tools)
+        """Return a line for each tool with its arguments, and the reply format."""
+        tool_lines = "\n".join(
+            f"{tool.name}: {tool.description} {describe_arguments(tool)}" for tool in tools
+        )
         return (
-            f"You have these tools:\n{listed}\n\n{self.reminder}\n\n"
+            f"You have these tools:\n{tool_lines}\n\n{self.reminder}\n\n"
             "Write one step and stop. A tool's result comes back as an Observation."
         )
 
     def written_thought(self, thought: str) -> str:
-        return protect(thought)
+        """Return the thought with a backslash before each line that looks like a label."""
+        return escape_labels(thought)
 
     def render(self, step: Step, tools: Tools) -> Json:
+        """Return the message for a step that has an answer or exactly one call."""
+        thought = thought_line(step.thought)
         if step.answer is not None:
-            return assistant(thought_line(step.thought), f"Final Answer: {protect(step.answer)}")
+            return assistant_message(thought, f"Final Answer: {escape_labels(step.answer)}")
         (call,) = step.calls
         action = f"Action: {call.tool}\nAction Input: {dump(call.arguments)}"
-        return assistant(thought_line(step.thought), action)
+        return assistant_message(thought, action)
 
-    def _read(self, text: str, message: Json, tools: Tools, cut_off: bool) -> Step:
-        if not cut_off and (plain := _PLAIN.fullmatch(text)):
-            thought = (plain["thought"] or "").strip()
-            if plain["answer"]:
-                return Step(thought=thought, answer=plain["answer"].strip())
-            call = checked_call(find_tool(plain["tool"], tools), read_json(plain["input"])[0])
-            return Step(thought=thought, calls=[call])
-        text = visible_steps(text)
-        parts = sections(text)
-        labels = [part.label for part in parts]
-        seen = labels.index("observation") if "observation" in labels else len(parts)
-        acts = [i for i in range(seen) if labels[i] in ("action", "finalanswer")]
-        if not acts:
-            blob = _BLOB_START.search(text, 0, parts[seen - 1].end)
-            if not blob:
-                raise MalformedError("no_action", "The reply had no Action and no Final Answer.")
-            step = _structured(text, blob.start(), tools)
-            lead = re.sub(r"`{3}\w*\s*$", "", text[: blob.start()])
-            step.thought = thought_of(lead, sections(lead))
-            return step
-        first = acts[0]
-        answers = [i for i in acts if labels[i] == "finalanswer"]
-        try:
-            step = _step(text, parts[first:seen], tools, cut_off and seen == len(parts))
-        except MalformedError as error:
-            # `Action: None` before an answer means that no tool was needed.
-            if error.cause != "no_action" or not answers or answers[0] == first:
-                raise
-            step = _step(text, parts[answers[0] : seen], tools, cut_off and seen == len(parts))
-        step.thought = thought_of(text, parts[:first])
-        step.invented_observation = seen < len(parts)
-        return step
+    def _parse_step(self, text: str, message: Json, tools: Tools, cut_off: bool) -> Step:
+        if not cut_off and (plain := _PLAIN_STEP.fullmatch(text)):
+            return _parse_plain_step(plain, tools)
+        text = strip_wrapping(text)
+        all_parts = sections(text)
+        parts = list(takewhile(lambda part: part.label != "observation", all_parts))
+        has_observation = len(parts) < len(all_parts)
+        for index, part in enumerate(parts):
+            if part.label in ("action", "finalanswer"):
+                step = _parse_labelled(text, parts[index:], tools, cut_off and not has_observation)
+                step.thought = read_thought(text, parts[:index])
+                step.invented_observation = has_observation
+                return step
+        return _parse_unlabelled(text, parts[-1].end, tools)
 
 
 def describe_arguments(tool: ToolSpec) -> str:
-    schema = {k: v for k, v in tool.parameters.items() if k not in ("type", "additionalProperties")}
-    properties = schema.pop("properties", {})
+    """Return the text that describes a tool's parameters in a prompt."""
+    schema = tool.parameters
+    properties = schema.get("properties", {})
     optional = [name for name in properties if name not in schema.get("required", [])]
-    notes = [f"Arguments: {dump(properties)}"]
-    notes += [f"Optional: {', '.join(optional)}"] if optional else []
-    notes += [f"Definitions: {dump(schema['$defs'])}"] if "$defs" in schema else []
-    return " ".join(notes)
+    description = f"Arguments: {dump(properties)}"
+    if optional:
+        description += f" Optional: {', '.join(optional)}"
+    if "$defs" in schema:
+        description += f" Definitions: {dump(schema['$defs'])}"
+    return description
 
 
-def _step(text: str, parts: list[Section], tools: Tools, cut_off: bool) -> Step:
-    head, *rest = parts
-    if head.label == "finalanswer":
-        # Labels belong to the answer unless the model has gone on to write more steps.
-        went_on = any(part.label in ("thought", "actioninput", "finalanswer") for part in rest)
-        if cut_off and not went_on:
-            raise MalformedError("incomplete", "The answer was cut off.")
-        answer = unprotect(text[head.body_start : head.end if went_on else parts[-1].end])
-        if not answer:
-            raise MalformedError("incomplete", "Nothing followed Final Answer.")
-        return Step(answer=answer)
-    if blob := _OBJECT_START.match(text, head.body_start):
-        return _structured(text, blob.end(), tools)
-    if inline := _INLINE_INPUT.match(text, head.body_start, head.end):
-        rest.insert(0, Section("actioninput", inline.start(1), inline.end(), head.end))
-        head = Section("action", head.start, head.body_start, inline.start(1))
-    given = rest[0] if rest and rest[0].label == "actioninput" else None
+def _parse_plain_step(match: re.Match[str], tools: Tools) -> Step:
+    thought = (match["thought"] or "").strip()
+    if match["answer"]:
+        return Step(thought=thought, answer=match["answer"].strip())
+    tool = find_tool(match["tool"], tools)
+    arguments, _ = read_json(match["input"])
+    return Step(thought=thought, calls=[checked_call(tool, arguments)])
+
+
+def _parse_unlabelled(text: str, end: int, tools: Tools) -> Step:
+    """Parse a structured-chat object that starts before `end` and has no `Action:` label."""
+    structured = _STRUCTURED_START.search(text, 0, end)
+    if not structured:
+        raise MalformedError("no_action", "The reply had no Action and no Final Answer.")
+    step = _parse_structured(text, structured.start(), tools)
+    before = re.sub(r"`{3}\w*\s*$", "", text[: structured.start()])
+    step.thought = read_thought(before, sections(before))
+    return step
+
+
+def _parse_labelled(text: str, parts: list[Section], tools: Tools, cut_off: bool) -> Step:
+    """Parse the step that starts with `parts[0]`, which is an action or an answer."""
+    if parts[0].label == "finalanswer":
+        return _parse_answer(text, parts, cut_off)
+    try:
+        return _parse_action(text, parts, tools, cut_off)
+    except MalformedError as error:
+        # `Action: None` before an answer means that no tool was needed.
+        labels = [part.label for part in parts]
+        if error.cause != "no_action" or "finalanswer" not in labels:
+            raise
+        return _parse_answer(text, parts[labels.index("finalanswer") :], cut_off)
+
+
+def _parse_answer(text: str, parts: list[Section], cut_off: bool) -> Step:
+    first, *rest = parts
+    # Later labels belong to the answer, unless the model has continued with more steps.
+    if any(part.label in ("thought", "actioninput", "finalanswer") for part in rest):
+        end = first.end
+    elif cut_off:
+        raise MalformedError("incomplete", "The answer was cut off.")
+    else:
+        end = parts[-1].end
+    answer = unescape_labels(text[first.body_start : end])
+    if not answer:
+        raise MalformedError("incomplete", "Nothing followed Final Answer.")
+    return Step(answer=answer)
+
+
+def _parse_action(text: str, parts: list[Section], tools: Tools, cut_off: bool) -> Step:
+    action, *rest = parts
+    if object_start := _OBJECT_START.match(text, action.body_start):
+        return _parse_structured(text, object_start.end(), tools)
+    if inline := _INLINE_INPUT.match(text, action.body_start, action.end):
+        rest.insert(0, Section("actioninput", inline.start(1), inline.end(), action.end))
+        action = replace(action, end=inline.start(1))
     if cut_off and not rest:
         raise MalformedError("incomplete", "The reply ended before its Action Input.")
-    line = text[head.body_start : head.end].strip().partition("\n")[0].strip(" *`\"'[]“”")
-    if line.lower() == "final answer" and given:
-        answer_part = Section("finalanswer", given.start, given.body_start, given.end)
-        return _step(text, [answer_part, *rest[1:]], tools, cut_off)
-    tool = _named_tool(line, tools)
-    if given is None:
-        return Step(calls=[checked_call(tool, {})])
-    if start := _OBJECT_START.match(text, given.body_start):
-        return Step(calls=[checked_call(tool, read_json(text, start.end())[0])])
-    if cut_off and given is rest[-1]:
+    first_line = text[action.body_start : action.end].strip().partition("\n")[0]
+    name = first_line.strip(" *`\"'[]“”")
+    if not rest or rest[0].label != "actioninput":
+        return Step(calls=[checked_call(_find_named_tool(name, tools), {})])
+    if name.lower() == "final answer":
+        return _parse_answer(text, rest, cut_off)
+    tool = _find_named_tool(name, tools)
+    action_input = rest[0]
+    if object_start := _OBJECT_START.match(text, action_input.body_start):
+        arguments, _ = read_json(text, object_start.end())
+        return Step(calls=[checked_call(tool, arguments)])
+    if cut_off and len(rest) == 1:
         raise MalformedError("incomplete", "The input was cut off.")
-    return Step(calls=[_plain_call(tool, text[given.body_start : given.end].strip())])
+    input_text = text[action_input.body_start : action_input.end].strip()
+    return Step(calls=[_parse_text_input(tool, input_text)])
 
 
-def _named_tool(line: str, tools: Tools) -> ToolSpec:
+def _find_named_tool(line: str, tools: Tools) -> ToolSpec:
     try:
         return find_tool(line, tools)
     except MalformedError:
         word = _LEADING_NAME.match(line)
-        # A remark may follow the name; a second word may also make it another tool's name.
+        # A remark may follow the name. But exactly two words may be the name of an unknown tool.
         if word and not re.match(r" \w+$", line[word.end() :]):
             return find_tool(word[0], tools)
         raise
 
 
-def _plain_call(tool: ToolSpec, text: str) -> Call:
+def _parse_text_input(tool: ToolSpec, text: str) -> Call:
     if text.startswith("```"):
         if text.count("```") == 1:
             raise MalformedError("incomplete", "The input's code block is not closed.")
         text = unfence(text).strip().strip("`")
     elif text[:1] in _QUOTES:
-        closer = _QUOTES[text[0]]
-        if text[0] in '"“' and closer not in text[1:]:
-            raise MalformedError("incomplete", "The input's quotation is not closed.")
-        inside = text[1:-1]
-        if len(text) > 1 and text.endswith(closer) and not re.search(rf"(?<!\\){closer}", inside):
-            text = read_json(text)[0] if text[0] == '"' else inside
+        text = _unquote(text)
     return call_from_text(tool, text)
 
 
-def _structured(text: str, start: int, tools: Tools) -> Step:
-    blob, _ = read_json(text, start)
-    name, value = str(blob.get("action", "")), blob.get("action_input")
+def _unquote(text: str) -> str:
+    """Remove the quotes from a text that is a single quotation. Return other text unchanged."""
+    opener, inside = text[0], text[1:-1]
+    closer = _QUOTES[opener]
+    if opener in '"“' and closer not in text[1:]:
+        raise MalformedError("incomplete", "The input's quotation is not closed.")
+    if len(text) == 1 or not text.endswith(closer) or re.search(rf"(?<!\\){closer}", inside):
+        return text
+    if opener == '"':  # A JSON string, which may have escapes.
+        inside, _ = read_json(text)
+    return inside
+
+
+def _parse_structured(text: str, start: int, tools: Tools) -> Step:
+    reply, _ = read_json(text, start)
+    name, action_input = str(reply.get("action", "")), reply.get("action_input")
     if name.lower() != "final answer":
-        return Step(calls=[checked_call(find_tool(name, tools), value)])
-    if value is None:
+        return Step(calls=[checked_call(find_tool(name, tools), action_input)])
+    if action_input is None:
         raise MalformedError("invalid_arguments", "Final Answer needs an action_input.")
-    return Step(answer=as_text(value))
+    return Step(answer=as_text(action_input))

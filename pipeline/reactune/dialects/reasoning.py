@@ -1,4 +1,4 @@
-"""Splits a thinking model's private text from its reply, so that drafts are never run."""
+"""Splits a thinking model's private text from its reply, so that a draft call is never run."""
 
 import re
 from typing import NamedTuple
@@ -14,21 +14,25 @@ _LONE_CLOSING = re.compile(
 _REPLY_BEGUN = re.compile(r"^\W{0,8}(?:final answer|action input)|finish\[", re.I | re.MULTILINE)
 
 
-class Parts(NamedTuple):
+class SplitReply(NamedTuple):
+    """A reply, split into the model's private reasoning and the rest of its text."""
+
     reasoning: str
     text: str
     unclosed: bool
+    """True when the reply ended inside its `<think>` block."""
 
 
-def split_reasoning(content: str) -> Parts:
+def split_reasoning(content: str) -> SplitReply:
+    """Split off the `<think>` block. A tag after the start of a step is ordinary text."""
     if "think" not in content:
-        return Parts("", content, False)
+        return SplitReply("", content, False)
     opening = _OPENING.search(content)
     if opening and _REPLY_BEGUN.search(content, 0, opening.start()):
-        return Parts("", content, False)
+        return SplitReply("", content, False)
     if opening:
-        inside, closed, after = content[opening.end() :].partition(f"</{opening[1]}>")
-        return Parts(inside.strip(), content[: opening.start()] + after, not closed)
+        inside, closing_tag, after = content[opening.end() :].partition(f"</{opening[1]}>")
+        return SplitReply(inside.strip(), content[: opening.start()] + after, not closing_tag)
     if closing := _LONE_CLOSING.search(content):
-        return Parts(content[: closing.start()].strip(), content[closing.end() :], False)
-    return Parts("", content, False)
+        return SplitReply(content[: closing.start()].strip(), content[closing.end() :], False)
+    return SplitReply("", content, False)

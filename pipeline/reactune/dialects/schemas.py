@@ -1,4 +1,4 @@
-"""Tool schemas of a log: those that it states, else those that its calls imply."""
+"""Reads the tool schemas that a log states, or infers them from its calls."""
 
 import json
 import re
@@ -16,7 +16,7 @@ from reactune.store.records import read_records
 from reactune_serve.base.errors import InputError, first_problem
 from reactune_serve.base.json_values import Json
 
-_TYPES = {
+_JSON_TYPES = {
     str: "string",
     bool: "boolean",
     int: "number",
@@ -25,29 +25,33 @@ _TYPES = {
     dict: "object",
     type(None): "null",
 }
-_ALIASES = {kind.__name__: name for kind, name in _TYPES.items()} | {"int": "integer"}
+_TYPE_ALIASES = {kind.__name__: name for kind, name in _JSON_TYPES.items()} | {"int": "integer"}
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_schema")
-_ONCE_BOOLEAN = ("required", "exclusiveMinimum", "exclusiveMaximum")
-_DATA = ("default", "enum", "const", "examples")
+_BOOLEAN_IN_OLD_DRAFTS = ("required", "exclusiveMinimum", "exclusiveMaximum")
+_DATA_KEYWORDS = ("default", "enum", "const", "examples")
+"""The values of these keywords are data and not schemas, so they are left unchanged."""
 
 
 def listed_functions(listed: Any) -> list[Json]:
-    """Tools in any provider's wrapping, as objects with `name` and `parameters`."""
+    """Return a list of tools in any provider's format as objects with the fields of `ToolSpec`."""
     functions = []
     for entry in listed:
-        declared = entry.get("function_declarations") or entry.get("functionDeclarations")
-        for function in declared or [entry.get("function") or entry]:
-            schema = next(filter(None, map(function.get, _SCHEMA_KEYS)), None)
-            kept = {k: v for k, v in function.items() if k in ToolSpec.model_fields and v}
+        declarations = entry.get("function_declarations") or entry.get("functionDeclarations")
+        if not declarations:
+            declarations = [entry.get("function") or entry]
+        for function in declarations:
+            fields = _tool_fields(function)
             if "name" in function or function.get("type", "function") == "function":
-                functions.append(kept | ({"parameters": _standard(schema)} if schema else {}))
+                functions.append(fields)
     return functions
 
 
 def read_tools(listed: Any) -> list[ToolSpec]:
+    """Return the tools in a list, or in its JSON text. A bad tool raises `BadRecordError`."""
     try:
-        functions = listed_functions(json.loads(listed) if isinstance(listed, str) else listed)
-        tools = [ToolSpec(**function) for function in functions]
+        if isinstance(listed, str):
+            listed = json.loads(listed)
+        tools = [ToolSpec(**function) for function in listed_functions(listed)]
         for tool in tools:
             _check_schema(json.dumps(tool.parameters))
     except ValidationError as error:
@@ -60,6 +64,7 @@ def read_tools(listed: Any) -> list[ToolSpec]:
 
 
 def read_tools_file(path: Path) -> list[ToolSpec]:
+    """Return the tools in a JSON or JSONL file. Each record is a tool, or has a `tools` list."""
     tools = []
     for line, record in read_records(path):
         try:
@@ -71,26 +76,60 @@ def read_tools_file(path: Path) -> list[ToolSpec]:
     return tools
 
 
-def _standard(schema: Any) -> Any:
-    """Providers accept older drafts, types in capitals and Python's names for them."""
+def _tool_fields(function: Json) -> Json:
+    fields = {
+        key: value for key, value in function.items() if key in ToolSpec.model_fields and value
+    }
+    for key in _SCHEMA_KEYS:
+        if function.get(key):
+            return fields | {"parameters": _standardize(function[key])}
+    return fields
+
+
+def _standardize(schema: Any) -> Any:
+    """Return a schema in draft 2020-12.
+
+    Providers also accept older drafts, type names in capitals, and Python's type names.
+    """
     if isinstance(schema, list):
-        return [_standard(item) for item in schema]
+        return [_standardize(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
-    fixed = {key: item if key in _DATA else _standard(item) for key, item in schema.items()}
-    if isinstance(kind := schema.get("type"), str):
-        name = re.split(r"[\[, ]", kind.lower())[0]
-        fixed["type"] = _ALIASES.get(name, name)
-    if isinstance(fixed.get("items"), list):
-        fixed["prefixItems"] = fixed.pop("items")
-    if isinstance(listed := fixed.get("properties"), dict):  # `true` allows any value.
-        fixed["properties"] = {
-            k: {} if v is True else v for k, v in listed.items() if v is not False
-        }
-    if isinstance(named := schema.get("properties"), dict) and "required" not in schema:
-        marked = [k for k, v in named.items() if isinstance(v, dict) and v.get("required") is True]
-        fixed |= {"required": marked} if marked else {}
-    return {key: item for key, item in fixed.items() if _can_check(key, item)}
+    standard = dict(schema)
+    for keyword, value in schema.items():
+        if keyword not in _DATA_KEYWORDS:
+            standard[keyword] = _standardize(value)
+    if isinstance(schema.get("type"), str):
+        name = re.split(r"[\[, ]", schema["type"].lower())[0]
+        standard["type"] = _TYPE_ALIASES.get(name, name)
+    if isinstance(standard.get("items"), list):
+        standard["prefixItems"] = standard.pop("items")
+    if isinstance(schema.get("properties"), dict):
+        standard["properties"] = _without_boolean_schemas(standard["properties"])
+        required = _marked_as_required(schema["properties"])
+        if required and "required" not in schema:
+            standard["required"] = required
+    return {keyword: value for keyword, value in standard.items() if _can_check(keyword, value)}
+
+
+def _without_boolean_schemas(properties: Json) -> Json:
+    """Replace the schema `true`, which allows any value, and drop properties that are `false`."""
+    result: Json = {}
+    for name, schema in properties.items():
+        if schema is True:
+            result[name] = {}
+        elif schema is not False:
+            result[name] = schema
+    return result
+
+
+def _marked_as_required(properties: Json) -> list[str]:
+    """Return the properties that have `"required": true`, as older drafts write it."""
+    return [
+        name
+        for name, schema in properties.items()
+        if isinstance(schema, dict) and schema.get("required") is True
+    ]
 
 
 def _can_check(keyword: str, value: Any) -> bool:
@@ -100,8 +139,8 @@ def _can_check(keyword: str, value: Any) -> bool:
         except re.error:  # Such as \p{L}, which Python lacks.
             return False
     if keyword == "type" and isinstance(value, str):
-        return value in ("integer", *_TYPES.values())
-    return not (keyword in _ONCE_BOOLEAN and isinstance(value, bool))
+        return value in ("integer", *_JSON_TYPES.values())
+    return not (keyword in _BOOLEAN_IN_OLD_DRAFTS and isinstance(value, bool))
 
 
 @lru_cache(maxsize=1024)
@@ -114,36 +153,42 @@ class SchemaGuesser:
 
     def __init__(self) -> None:
         self._types: dict[str, dict[str, set[str]]] = {}
-        self._always: dict[str, set[str]] = {}
+        """The JSON types that occurred, by tool and parameter."""
+        self._required: dict[str, set[str]] = {}
+        """The parameters that every call had, by tool."""
 
     def add(self, calls: Iterable[Call]) -> None:
+        """Learn from some calls. A failed call is ignored: its tool or arguments may not exist."""
         for call in calls:
-            if call.failed:  # Its tool or its arguments may be made up.
+            if call.failed:
                 continue
             types = self._types.setdefault(call.tool, {})
             for name, value in call.arguments.items():
-                types.setdefault(name, set()).add(_TYPES[type(value)])
-            self._always.setdefault(call.tool, set(call.arguments)).intersection_update(
-                call.arguments
-            )
+                types.setdefault(name, set()).add(_JSON_TYPES[type(value)])
+            self._narrow_required(call.tool, set(call.arguments))
 
     def merge(self, other: "SchemaGuesser") -> None:
-        for tool, theirs in other._types.items():
+        """Add what another guesser has learnt, such as one in a worker process."""
+        for tool, other_types in other._types.items():
             types = self._types.setdefault(tool, {})
-            for name, seen in theirs.items():
-                types.setdefault(name, set()).update(seen)
-            self._always[tool] = self._always.get(tool, other._always[tool]) & other._always[tool]
+            for name, type_names in other_types.items():
+                types.setdefault(name, set()).update(type_names)
+            self._narrow_required(tool, other._required[tool])
 
     def tools(self) -> list[ToolSpec]:
+        """Return the inferred tools, sorted by name."""
         return [
             ToolSpec(name=name, parameters=self._schema(name), inferred=True)
             for name in sorted(self._types)
         ]
 
+    def _narrow_required(self, tool: str, names: set[str]) -> None:
+        self._required[tool] = self._required.get(tool, names) & names
+
     def _schema(self, tool: str) -> Json:
-        properties = {
-            name: {"type": min(seen) if len(seen) == 1 else sorted(seen)}
-            for name, seen in self._types[tool].items()
-        }
-        required = [name for name in properties if name in self._always[tool]]
+        properties = {}
+        for name, type_names in self._types[tool].items():
+            types = sorted(type_names)
+            properties[name] = {"type": types[0] if len(types) == 1 else types}
+        required = [name for name in properties if name in self._required[tool]]
         return {"type": "object", "properties": properties, "required": required}

@@ -1,4 +1,4 @@
-"""Cuts thoughts down, alike in a student's examples and in the history that it is later sent."""
+"""Shortens thoughts in the same way in a student's examples and in the history sent to it."""
 
 import re
 
@@ -10,13 +10,20 @@ _SENTENCE_END = re.compile(r"(?<=[^\sA-Z]{2}[.!?])\s+(?=[A-Z\d\"'])|(?<=[。！�
 
 
 def with_thought(turn: UserTurn | Step, length: str) -> UserTurn | Step:
+    """Return a turn with its `full` thought, a `short` one (the first sentence), or `none`."""
     if length == "full" or isinstance(turn, UserTurn):
         return turn
-    thought = _SENTENCE_END.split(turn.thought, maxsplit=1)[0] if length == "short" else ""
+    thought = ""
+    if length == "short":
+        thought = _SENTENCE_END.split(turn.thought, maxsplit=1)[0]
     return turn.model_copy(update={"thought": thought})
 
 
 def message_with_thought(message: Json, length: str, dialect: Dialect, tools: Tools) -> Json:
+    """Return a chat message with its thought shortened as by `with_thought`.
+
+    A malformed reply, and a message that has no place for a thought, are returned unchanged.
+    """
     if length == "full" or message["role"] != "assistant":
         return message
     step = with_thought(dialect.parse(message, tools), length)

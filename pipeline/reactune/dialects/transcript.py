@@ -1,4 +1,4 @@
-"""Splits a run that was logged as one text, so that its observations stay out of the loss."""
+"""Splits a run that was logged as one text, so that the student is not trained on its results."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,15 +8,19 @@ from reactune_serve.base.json_values import Json
 
 
 def split_transcripts(messages: Sequence[Json]) -> Iterator[Json]:
-    """An observation inside a reply is a real one, unless this log gives results a message."""
-    apart = any(map(_is_result, messages))
+    """Yield the messages, with each observation inside a reply moved to its own user message.
+
+    If any result already has its own message, nothing is split: an observation inside a reply
+    was then invented by the model.
+    """
+    if any(map(_is_result, messages)):
+        yield from messages
+        return
     for message in messages:
-        said = message.get("role") == "assistant" and not message.get("tool_calls")
-        if not said or apart:
-            yield message
+        if message.get("role") == "assistant" and not message.get("tool_calls"):
+            yield from _split_reply(message)
         else:
-            for role, text in _parts(message_text(message).replace("\r\n", "\n")):
-                yield (message if role == "assistant" else {}) | {"role": role, "content": text}
+            yield message
 
 
 def _is_result(message: Json) -> bool:
@@ -24,15 +28,20 @@ def _is_result(message: Json) -> bool:
     return role == "tool" or (role == "user" and text.lstrip().startswith("Observation"))
 
 
-def _parts(text: str) -> Iterator[tuple[str, str]]:
-    role, start, acted = "assistant", 0, False
+def _split_reply(reply: Json) -> Iterator[Json]:
+    text = message_text(reply).replace("\r\n", "\n")
+    current = reply
+    start = 0
+    after_action = False
     for section in sections(text):
-        if role == "assistant":
-            changes = acted and section.label == "observation"
+        if current is reply:
+            role_changes = after_action and section.label == "observation"
         else:
-            changes = section.label in ("thought", "action", "finalanswer")
-        if changes:
-            yield role, text[start : section.start].strip()
-            role, start = "user" if role == "assistant" else "assistant", section.start
-        acted = acted or section.label == "action"
-    yield role, text[start:].strip()
+            role_changes = section.label in ("thought", "action", "finalanswer")
+        if role_changes:
+            yield current | {"content": text[start : section.start].strip()}
+            current = {"role": "user"} if current is reply else reply
+            start = section.start
+        if section.label == "action":
+            after_action = True
+    yield current | {"content": text[start:].strip()}

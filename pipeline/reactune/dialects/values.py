@@ -1,9 +1,8 @@
 """Reads exactly one JSON value out of a model's text.
 
-Valid JSON reads as it does anywhere. Beyond that the reader accepts, in structural positions only,
-Python literals, curly quotes, full-width punctuation, bare keys and trailing commas. It closes
-nothing that the model left open, which is why no repair library is used: those finish a cut-off
-value.
+Valid JSON is read as usual. Outside of strings, the reader also accepts Python literals, curly
+quotes, full-width punctuation, unquoted keys and trailing commas. It closes nothing that the model
+left open. That is why no repair library is used: those would complete a value that was cut off.
 """
 
 import json
@@ -14,22 +13,29 @@ from typing import Any, NoReturn
 
 MAX_DEPTH = 64
 
+_MAX_QUOTED_WORD = 40
+_FENCE_LOOKAHEAD = 8
+_BRACKETS = {"[": "]", "(": ")"}
+# An object of strings without escapes is the usual input, and `json` reads it faster.
 _PAIR = r'"[^"\\\x00-\x1f]*+": ?"[^"\\\x00-\x1f]*+"'
 _FLAT_OBJECT = re.compile(rf"\{{(?:{_PAIR}(?:, ?{_PAIR})*+)?\}}")
 _SPACE = re.compile(r"\s*")
 _WORD = re.compile(r"[\w.+-]+")
-_NUMBER = re.compile(r"-?\d{1,300}(\.\d+)?([eE][+-]?\d{1,3})?", re.ASCII)
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.DOTALL)
+_NUMBER = re.compile(r"-?\d{1,300}(?P<fraction>\.\d+)?(?P<exponent>[eE][+-]?\d{1,3})?", re.ASCII)
+_ESCAPE = re.compile(r"\\(?:u(?P<hex>[0-9a-fA-F]{4})|(?P<char>.))", re.DOTALL)
 _AFTER_STRING = re.compile(r"\s*+(?:[:：}\]]|[,，]\s*[\"'“‘”{\[\]}\dtfnTFN-]|[,，]?\s*\Z)")
 _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"} | {c: c for c in "\"'\\/"}
 _LITERALS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
-_CLOSERS = {'"': '"', "'": "'", "“": "”", "”": "”", "‘": "’"}
+_QUOTES = {'"': '"', "'": "'", "“": "”", "”": "”", "‘": "’"}
 
 
 class ValueSyntaxError(ValueError):
+    """The text is not a JSON value. `unterminated` says that it ended before the value did."""
+
     def __init__(self, message: str, position: int, unterminated: bool) -> None:
         super().__init__(message)
-        self.position, self.unterminated = position, unterminated
+        self.position = position
+        self.unterminated = unterminated
 
 
 def read_value(text: str, start: int = 0) -> tuple[Any, int]:
@@ -37,98 +43,111 @@ def read_value(text: str, start: int = 0) -> tuple[Any, int]:
     if flat := _FLAT_OBJECT.match(text, start):
         return json.loads(flat[0]), flat.end()
     reader = _Reader(text, start)
-    return reader.value(0), reader.at
+    return reader.value(0), reader.position
 
 
 class _Reader:
-    def __init__(self, text: str, at: int) -> None:
-        self.text, self.at = text, at
+    """A recursive-descent parser. Each method reads one construct and moves past it."""
+
+    def __init__(self, text: str, position: int) -> None:
+        self.text = text
+        self.position = position
 
     def value(self, depth: int) -> Any:
         first = self._peek()
         if depth > MAX_DEPTH:
             self._fail(f"values are nested more than {MAX_DEPTH} deep")
-        if first in _CLOSERS:
+        if first in _QUOTES:
             return self._string()
         if first == "{":
             return dict(self._pair(depth) for _ in self._items("}"))
-        if first in "[(":
-            return [self.value(depth + 1) for _ in self._items("]" if first == "[" else ")")]
+        if first in _BRACKETS:
+            return [self.value(depth + 1) for _ in self._items(_BRACKETS[first])]
         word = self._word()
         if word in _LITERALS:
             return _LITERALS[word]
         if number := _NUMBER.fullmatch(word):
-            if not (number[1] or number[2]):
+            if not (number["fraction"] or number["exponent"]):
                 return int(word)
             if math.isfinite(float(word)):
                 return float(word)
-        self._fail(f"{word[:40]!r} is not a JSON value")
+        self._fail(f"{word[:_MAX_QUOTED_WORD]!r} is not a JSON value")
 
     def _items(self, closer: str) -> Iterator[None]:
-        self.at += 1
+        """Yield once for each item of a list or object, which the caller must then read."""
+        self.position += 1
         while self._peek() != closer:
             yield
             if self._peek() in ",，":
-                self.at += 1
+                self.position += 1
             elif self._peek() != closer:
                 self._fail(f"expected a comma or {closer}")
-        self.at += 1
+        self.position += 1
 
     def _pair(self, depth: int) -> tuple[str, Any]:
-        key = self._string() if self._peek() in _CLOSERS else self._word()
+        key = self._string() if self._peek() in _QUOTES else self._word()
         if self._peek() not in ":：":
             self._fail("expected a colon")
-        self.at += 1
+        self.position += 1
         return key, self.value(depth + 1)
 
     def _word(self) -> str:
-        word = _WORD.match(self.text, self.at)
+        word = _WORD.match(self.text, self.position)
         if not word:
             self._fail(f"unexpected {self._peek()!r}")
-        self.at = word.end()
+        self.position = word.end()
         return word[0]
 
     def _string(self) -> str:
-        opener = self.text[self.at]
-        closer, start, inner = _CLOSERS[opener], self.at + 1, 0
-        at = start
-        while at < len(self.text):
-            char = self.text[at]
+        opener = self.text[self.position]
+        closer = _QUOTES[opener]
+        start = self.position + 1
+        open_quotes = 0
+        position = start
+        while position < len(self.text):
+            char = self.text[position]
             if char == "\\":
-                at += 1
+                position += 1
             elif char == closer:
-                # Curly quotes also stand inside Chinese text, so one closes the string only if
+                # Curly quotes also occur inside Chinese text, so one closes the string only if
                 # it pairs with no inner quote and structure follows it.
-                if inner:
-                    inner -= 1
-                elif opener in "\"'" or _AFTER_STRING.match(self.text, at + 1):
-                    self.at = at + 1
-                    return _decode(self.text[start:at])
+                if open_quotes:
+                    open_quotes -= 1
+                elif opener in "\"'" or _AFTER_STRING.match(self.text, position + 1):
+                    self.position = position + 1
+                    return _decode(self.text[start:position])
             elif char == opener:
-                inner += 1
-            at += 1
-        self.at = len(self.text)
+                open_quotes += 1
+            position += 1
+        self.position = len(self.text)
         self._fail("a string is not closed")
 
     def _peek(self) -> str:
-        space = _SPACE.match(self.text, self.at)
-        self.at = space.end() if space else self.at
-        if self.at == len(self.text):
+        """Skip white space, and return the next character without moving past it."""
+        space = _SPACE.match(self.text, self.position)
+        assert space  # The pattern also matches an empty string.
+        self.position = space.end()
+        if self.position == len(self.text):
             self._fail("the value is not closed")
-        return self.text[self.at]
+        return self.text[self.position]
 
     def _fail(self, message: str) -> NoReturn:
-        rest = self.text[self.at : self.at + 8].strip()
-        ended = self.at >= len(self.text) or (rest == "```" and self.at + 8 >= len(self.text))
-        raise ValueSyntaxError(message, self.at, ended)
+        remaining = len(self.text) - self.position
+        only_a_fence_remains = (
+            remaining <= _FENCE_LOOKAHEAD and self.text[self.position :].strip() == "```"
+        )
+        raise ValueSyntaxError(message, self.position, remaining <= 0 or only_a_fence_remains)
 
 
 def _decode(body: str) -> str:
-    def unescape(match: re.Match[str]) -> str:
-        code = match[1]
-        return chr(int(code[1:], 16)) if len(code) == 5 else _ESCAPES.get(code, match[0])
-
     if "\\" not in body:
         return body
     # The round trip joins surrogate pairs, and replaces a lone half, which no file could hold.
-    return _ESCAPE.sub(unescape, body).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    unescaped = _ESCAPE.sub(_unescape, body)
+    return unescaped.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    if escape["hex"]:
+        return chr(int(escape["hex"], 16))
+    return _ESCAPES.get(escape["char"], escape[0])
