@@ -1,1 +1,1 @@
-"""Understands the prompts and requests of other people's agents."""
+"""Reads the prompts and requests of agents that other programs run."""

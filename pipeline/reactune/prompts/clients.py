@@ -1,8 +1,7 @@
-"""Reads replies and histories as another program's agent loop means them."""
+"""Reads replies and histories in the way that another program's agent loop reads them."""
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 
 from reactune.core.json_values import as_text, dump
@@ -15,67 +14,91 @@ from reactune.dialects.schemas import read_tools
 from reactune.dialects.transcript import split_transcripts
 from reactune.dialects.values import ValueSyntaxError, read_value
 from reactune.prompts.prompt import Prompt, leading_system
-from reactune.prompts.scratchpads import unroll, without_open_label
+from reactune.prompts.scratchpads import split_scratchpad, without_open_label
 from reactune_serve.base.json_values import Json
 
-_SHORT_ANSWER = re.compile(r"^Answer:", re.MULTILINE)
 CALLS_AS_TEXT = "Calling tools:\n"
+"""In its history, smolagents writes this line and then a reply's calls as Python text."""
+
+_SHORT_ANSWER = re.compile(r"^Answer:", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Client:
+    """The dialect, the tools and the parsing rules of another program's agent."""
+
     dialect: Dialect
     tools: Sequence[ToolSpec]
     raw_inputs: bool = False
-    """Classic ReAct hands its input over as text, so a tool that takes text may be sent JSON."""
+    """Classic ReAct passes the input on as text, so a tool that takes text may be sent JSON."""
     short_answer: bool = False
-    """LlamaIndex ends with `Answer:`."""
+    """LlamaIndex labels the answer `Answer:` instead of `Final Answer:`."""
     lenient: bool = False
-    """Keep a call that does not fit the tools, which a log may list only in part."""
+    """Keep a call that does not fit the tools, because a log may list only some of them."""
 
     def parse(self, message: Json, cut_off: bool = False) -> Step:
+        """Return the step that this client would read in a reply."""
         if self.short_answer:
             text = _SHORT_ANSWER.sub("Final Answer:", message_text(message), count=1)
             message = message | {"content": text}
         step = self.dialect.parse(message, self.tools or None, cut_off=cut_off)
         if self.raw_inputs and step.malformed and step.malformed.cause == "invalid_arguments":
-            step = self._as_raw_text(message, cut_off) or step
+            step = self._parse_json_as_text(message, cut_off) or step
         if self.lenient and breaks_schema(step):
             step = self.dialect.parse(message, None, cut_off=cut_off)
         return finishing(step)
 
     def turns(self, messages: Sequence[Json], first: Step | None = None) -> list[UserTurn | Step]:
-        """The turns of a request without its prompt, or of a reply, `first`, and what followed."""
+        """Return the turns in the messages of a request, from which the prompt was removed.
+
+        If `first` is given, the messages are a reply and what followed it, and `first` is that
+        reply, already parsed.
+        """
 
         def parse(message: Json) -> Step:
-            return first if first and message is messages[0] else self.parse(message)
+            if first and message is messages[0]:
+                return first
+            return self.parse(message)
 
-        unrolled = list(with_native_calls(messages))
-        if self.dialect.stop and not first:  # A result may be appended to the reply's own message.
-            unrolled = list(split_transcripts(unrolled))
-        has_reply = len(unrolled) > 1 and unrolled[-2]["role"] == "assistant"
-        is_result = has_reply and parse(unrolled[-2]).answer is None
-        if not (self.dialect.native or first or is_result) and unrolled[-1]["role"] == "user":
-            unrolled[-1:] = unroll(unrolled[-1])
-        turns = read_messages(unrolled, self.dialect, None, parse).turns
+        chat = list(with_native_calls(messages))
+        if not first and not self.dialect.native:
+            chat = self._split_joined_steps(chat)
+        turns = read_messages(chat, self.dialect, None, parse).turns
         for turn in turns:
-            if isinstance(turn, UserTurn):
-                turn.text = without_open_label(turn.text).strip()
-            else:
-                for call in turn.calls:
-                    if call.observation and self.dialect.name == "json":
-                        call.observation = call.observation.removeprefix("Observation: ")
-                    call.failed = is_error(call.observation or "")
+            self._clean_turn(turn)
         return turns
 
-    def _as_raw_text(self, message: Json, cut_off: bool) -> Step | None:
+    def _split_joined_steps(self, messages: list[Json]) -> list[Json]:
+        """Give each step and each result its own message, where the client joined them."""
+        if self.dialect.stop:  # A result may be appended to the reply's own message.
+            messages = list(split_transcripts(messages))
+        follows_reply = len(messages) > 1 and messages[-2]["role"] == "assistant"
+        is_result = follows_reply and self.parse(messages[-2]).answer is None
+        if is_result or messages[-1]["role"] != "user":
+            return messages
+        return [*messages[:-1], *split_scratchpad(messages[-1])]
+
+    def _clean_turn(self, turn: UserTurn | Step) -> None:
+        """Remove the labels that the client added, and mark the calls that failed."""
+        if isinstance(turn, UserTurn):
+            turn.text = without_open_label(turn.text).strip()
+            return
+        for call in turn.calls:
+            if call.observation and self.dialect.name == "json":
+                call.observation = call.observation.removeprefix("Observation: ")
+            call.failed = is_error(call.observation or "")
+
+    def _parse_json_as_text(self, message: Json, cut_off: bool) -> Step | None:
+        """Read a JSON input as the text of the tool's one string parameter, if it has one."""
         step = self.dialect.parse(message, None, cut_off=cut_off)
         if len(step.calls) != 1:
             return None
         (call,) = step.calls
         tool = next((tool for tool in self.tools if tool.name == call.tool), None)
-        name = tool and sole_parameter(tool)
-        properties = tool.parameters.get("properties", {}) if tool else {}
+        if tool is None:
+            return None
+        name = sole_parameter(tool)
+        properties = tool.parameters.get("properties", {})
         if not name or name in call.arguments or properties.get(name, {}).get("type") != "string":
             return None
         call.arguments = {name: dump(call.arguments)}
@@ -83,7 +106,7 @@ class Client:
 
 
 def dialect_of(replies: Sequence[Json], chat: Json) -> Dialect:
-    """That of the replies or, if none shows one, that which the request asks for."""
+    """Return the dialect of the replies. If they show none, return the one that `chat` asks for."""
     dialect = detect_dialect(replies)
     if not dialect.native or chat["tools"] or any(reply.get("tool_calls") for reply in replies):
         return dialect
@@ -92,47 +115,58 @@ def dialect_of(replies: Sequence[Json], chat: Json) -> Dialect:
 
 
 def client_of(prompt: Prompt) -> Client:
+    """Return the client that sends this prompt."""
     specs = read_tools(prompt.tools) if prompt.tools else prompt.specs
     raw_inputs = prompt.dialect == "react" and prompt.inputs == "text"
     return Client(get_dialect(prompt.dialect), specs, raw_inputs, shows_short_answer(prompt.text()))
 
 
 def shows_short_answer(prompt: str) -> bool:
+    """Return whether a ReAct prompt asks for `Answer:` instead of `Final Answer:`."""
     return bool(_SHORT_ANSWER.search(prompt)) and "Action Input:" in prompt
 
 
 def with_native_calls(messages: Sequence[Json]) -> Iterator[Json]:
-    """Undo smolagents' rewriting: calls become Python text, and their results one user message."""
-    waiting: list[Json] = []
+    """Yield the messages with native calls and tool messages, where smolagents rewrote them.
+
+    It writes calls as Python text, and joins their results into one user message.
+    """
+    pending_calls: list[Json] = []
     for message in messages:
-        if waiting and message["role"] == "user":
-            yield from results_of(waiting, message["content"]) or [message]
-            waiting = []
+        if pending_calls and message["role"] == "user":
+            yield from results_of(pending_calls, message["content"]) or [message]
+            pending_calls = []
             continue
-        thought, marker, listed = message["content"].rpartition(CALLS_AS_TEXT)
-        if message["role"] == "assistant" and marker and (calls := _read_calls(listed)):
+        thought, marker, calls_text = message["content"].rpartition(CALLS_AS_TEXT)
+        if message["role"] == "assistant" and marker and (calls := _read_calls(calls_text)):
             message = {"role": "assistant", "content": thought.strip(), "tool_calls": calls}
-        waiting = message.get("tool_calls", [])
+        pending_calls = message.get("tool_calls", [])
         yield message
 
 
 def results_of(calls: Sequence[Json], text: str) -> list[Json]:
-    """A tool message for each call, or none if the joined text cannot be split with certainty."""
+    """Return a tool message for each call, or none if `text` cannot be split with certainty."""
     text = re.sub(r"\AObservation:\s", "", text)
-    whole = len(calls) == 1 or ERROR.match(text)
-    parts = [text] * len(calls) if whole else text.split("\n")
-    if len(parts) != len(calls):
+    results = text.split("\n")
+    if len(calls) == 1 or ERROR.match(text):
+        results = [text] * len(calls)
+    if len(results) != len(calls):
         return []
-    pairs = zip(calls, parts, strict=True)
-    return [{"role": "tool", "tool_call_id": call["id"], "content": part} for call, part in pairs]
+    return [
+        {"role": "tool", "tool_call_id": call["id"], "content": result}
+        for call, result in zip(calls, results, strict=True)
+    ]
 
 
 def _read_calls(text: str) -> list[Json]:
-    with suppress(ValueSyntaxError, TypeError, KeyError):
-        return [
-            call
-            | {"function": call["function"] | {"arguments": as_text(call["function"]["arguments"])}}
-            for call in read_value(text)[0]
-            if call["id"] and call["function"]["name"]
-        ]
-    return []
+    """Return the native calls in a list that is written as Python text, or none if it is not."""
+    calls = []
+    try:
+        entries, _ = read_value(text)
+        for entry in entries:
+            if entry["id"] and entry["function"]["name"]:
+                arguments = as_text(entry["function"]["arguments"])
+                calls.append(entry | {"function": entry["function"] | {"arguments": arguments}})
+    except (ValueSyntaxError, TypeError, KeyError):
+        return []
+    return calls

@@ -1,4 +1,4 @@
-"""The static part of a client's requests: finding it, and taking it out."""
+"""Finds the static part of a client's requests, and removes it from a request."""
 
 import json
 import re
@@ -20,12 +20,13 @@ _FINISH = re.compile(r"Final Answer|Finish\[|TaskCompleteTool")
 
 
 class Prompt(StoredPrompt):
-    """The part that all of one agent's requests have in common, and how to take it out."""
+    """The part that all of one agent's requests have in common."""
 
     specs: list[ToolSpec] = Field(default_factory=list)
 
     @classmethod
     def of(cls, chat: Json, framing: Framing, **fields: object) -> "Prompt":
+        """Return the prompt that `framing` marks in a request. `fields` are its other fields."""
         messages = chat["messages"]
         static = {
             "messages": messages[: framing.messages],
@@ -37,16 +38,18 @@ class Prompt(StoredPrompt):
         return cls.model_validate(static | fields)
 
     def key(self) -> str:
+        """Return a text that is equal for equal prompts, whatever the order of their tools."""
         return json.dumps(
             [self.messages, self.head, self.tail, self.closing, _tool_set(self.tools)]
         )
 
     def text(self) -> str:
+        """Return the system messages and the text before the question, joined."""
         system = [message["content"] for message in self.messages if message["role"] == "system"]
         return "\n\n".join([*system, self.head]).strip()
 
     def strip(self, chat: Json) -> list[Json] | None:
-        """The messages without this prompt, or None if the request has another."""
+        """Return a request's messages without this prompt, or None if it has another prompt."""
         start, end = len(self.messages), len(chat["messages"]) - len(self.closing)
         rest: list[Json] = chat["messages"][start:end]
         if not rest or rest[0]["role"] == "system":
@@ -65,25 +68,32 @@ class Prompt(StoredPrompt):
 
 
 def leading_system(messages: list[Json]) -> int:
-    """How many system messages come first. The last message is never counted."""
-    others = (i for i, message in enumerate(messages) if message["role"] != "system")
-    return next(others, len(messages) - 1)
+    """Return how many system messages come first. The last message is never counted."""
+    for index, message in enumerate(messages):
+        if message["role"] != "system":
+            return index
+    return len(messages) - 1
 
 
 def find_head(before: list[Json], text: str) -> tuple[int, bool]:
-    """Where the question starts in its message, and whether a label says so.
+    """Return where the question starts in `text`, and whether that is certain or only a guess.
 
-    A prompt shows the format with labels of its own, `Question:` among them. The real one is the
-    first after the format's, or the last example's, final answer.
+    `before` holds the messages before `text`. A prompt that shows the reply format has labels of
+    its own, and `Question:` may be one of them. The real label is the first one after the last
+    final answer in the format or its examples.
     """
-    shown = _FORMAT.search(text)
-    if shown and (labels := list(_QUESTION.finditer(text, shown.start()))):
-        finish = max((match.end() for match in _FINISH.finditer(text)), default=0)
-        return next((label for label in labels if label.start() > finish), labels[-1]).end(), True
-    if shown and not any(_FORMAT.search(message["content"]) for message in before):
-        return without_open_label(text).rfind("\n") + 1, False
-    label = _QUESTION.match(text)
-    return label.end() if label else 0, True
+    if reply_format := _FORMAT.search(text):
+        labels = list(_QUESTION.finditer(text, reply_format.start()))
+        if labels:
+            examples_end = max((match.end() for match in _FINISH.finditer(text)), default=0)
+            later_labels = (label for label in labels if label.start() > examples_end)
+            return next(later_labels, labels[-1]).end(), True
+        if not any(_FORMAT.search(message["content"]) for message in before):
+            last_line_start = without_open_label(text).rfind("\n") + 1
+            return last_line_start, False
+    if label := _QUESTION.match(text):
+        return label.end(), True
+    return 0, True
 
 
 def _tool_set(tools: list[Json]) -> list[str]:

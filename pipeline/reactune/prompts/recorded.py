@@ -1,4 +1,7 @@
-"""Writes a run as its client sent it: one row, split where the client rewrote its history."""
+"""Writes a recorded run as training rows that hold the messages as its client sent them.
+
+A run is one row, but a new row starts wherever the client rewrote its history.
+"""
 
 from collections.abc import Iterator
 from itertools import takewhile
@@ -13,84 +16,113 @@ from reactune_serve.protocols.requests import CHAT, as_chat
 
 
 def recorded_steps(run: Trajectory) -> Iterator[tuple[Step, Json, Json]]:
-    """Each recorded step with its request and its reply, both as plain chat."""
+    """Yield each recorded step with its request and its reply, both converted to plain chat."""
     steps = (step for step in run.steps if step.exchange)
     for step, (request, reply) in zip(steps, run.exchanges(), strict=True):
         assert step.exchange
-        (said,) = as_chat(CHAT, {"messages": [{"role": "assistant"} | reply]})["messages"]
-        yield step, as_chat(step.exchange.path, request), said
+        (message,) = as_chat(CHAT, {"messages": [{"role": "assistant"} | reply]})["messages"]
+        yield step, as_chat(step.exchange.path, request), message
 
 
 def prompt_of(run: Trajectory) -> Prompt:
+    """Return the static prompt of a run. One with no recording raises `UnrepresentableError`."""
     steps = list(recorded_steps(run))
     if not steps:
         raise UnrepresentableError("not_recorded")
-    chat, calling = steps[0][1], [(s, reply["content"]) for s, _, reply in steps if s.calls]
-    if any("action_input" in text for _, _, reply in steps if (text := reply["content"])):
-        inputs = "blob"
-    else:
-        as_objects = all(f'"{n}"' in text for s, text in calling for n in s.calls[0].arguments)
-        inputs = "object" if as_objects or run.origin.dialect != "react" else "text"
+    _, first_request, _ = steps[0]
+    replies = [(step, reply["content"]) for step, _, reply in steps]
     return Prompt.of(
-        chat,
-        run.framing or Framing(messages=leading_system(chat["messages"])),
+        first_request,
+        run.framing or Framing(messages=leading_system(first_request["messages"])),
         dialect=run.origin.dialect or "tools",
         specs=run.tools,
-        inputs=inputs,
+        inputs=_input_style(replies, run.origin.dialect),
     )
 
 
 def student_request(chat: Json, prompt: Prompt | None) -> Json | None:
-    """A request as a student sees it: without `prompt`, if it absorbed that.
+    """Return a request as it is sent to a student, or None if it does not have `prompt`.
 
-    None if the request has another prompt.
+    `prompt` is the prompt that the student learnt in training, if any. It is removed.
     """
     if prompt:
         chat = {"messages": prompt.strip(chat), "tools": []}
     if not chat["messages"]:
         return None
-    tools = {"tools": chat["tools"]} if chat["tools"] else {}
-    request: Json = escape({"messages": with_numbered_calls(chat["messages"])} | tools)
-    return request
+    request: Json = {"messages": with_numbered_calls(chat["messages"])}
+    if chat["tools"]:
+        request["tools"] = chat["tools"]
+    escaped: Json = escape(request)
+    return escaped
 
 
 def recorded_rows(run: Trajectory, absorbed: Prompt | None) -> list[Json]:
-    dialect, rows = get_dialect(run.origin.dialect or "tools"), list[Json]()
-    for step, chat, said in recorded_steps(run):
+    """Return the training rows of a recorded run, without the prompt `absorbed` if it is given."""
+    dialect = get_dialect(run.origin.dialect or "tools")
+    rows: list[Json] = []
+    for step, chat, reply in recorded_steps(run):
         if step.malformed or step.masked or step.invented_observation:
             continue
         request = student_request(chat, absorbed)
         if request is None:
             raise UnrepresentableError("prompt_changes_within_the_run")
-        messages = [
-            m | {"weight": 0} if m["role"] == "assistant" else m for m in request["messages"]
-        ]
+        messages = [_as_context(message) for message in request["messages"]]
+        thoughts = ["" for message in messages if "weight" in message]
         if not rows:
             _train_on_history(messages, run, step)
-        thoughts = [""] * sum("weight" in message for message in messages)
-        if rows and _extends(request, rows[-1]):
-            last = rows.pop()
-            messages[: len(last["messages"])] = last["messages"]
-            thoughts[: len(last["thoughts"])] = last["thoughts"]
+        elif _continues(request, rows[-1]):
+            previous = rows.pop()
+            messages[: len(previous["messages"])] = previous["messages"]
+            thoughts[: len(previous["thoughts"])] = previous["thoughts"]
         if step.reasoning:
-            said["content"] = said["content"].rpartition("</think>")[2].lstrip()
-        thought = escape(dialect.written_thought(step.thought))
-        said = with_numbered_calls([*request["messages"], said])[-1]
-        ending = {"messages": [*messages, escape(said) | {"weight": 1}]}
-        rows.append(request | ending | {"thoughts": [*thoughts, thought]})
+            reply["content"] = reply["content"].rpartition("</think>")[2].lstrip()
+        reply = with_numbered_calls([*request["messages"], reply])[-1]
+        messages.append(escape(reply) | {"weight": 1})
+        thoughts.append(escape(dialect.written_thought(step.thought)))
+        rows.append(request | {"messages": messages, "thoughts": thoughts})
     if not rows:
         raise UnrepresentableError("no_target")
     return rows
 
 
+def _input_style(replies: list[tuple[Step, str]], dialect: str | None) -> str:
+    """Return how replies write a tool's input: as `text`, an `object` or a structured `blob`."""
+    if any(text and "action_input" in text for _, text in replies):
+        return "blob"
+    if dialect != "react":
+        return "object"
+    for step, text in replies:
+        if step.calls and any(f'"{name}"' not in text for name in step.calls[0].arguments):
+            return "text"
+    return "object"
+
+
+def _as_context(message: Json) -> Json:
+    """Return a message of the history, marked so that the student is not trained on it."""
+    if message["role"] == "assistant":
+        return message | {"weight": 0}
+    return message
+
+
 def _train_on_history(messages: list[Json], run: Trajectory, first: Step) -> None:
-    """A log may hold only a run's last request, whose history is the model's own all the same."""
-    earlier = list(takewhile(lambda step: step is not first, run.steps))
-    said = [message for message in messages if "weight" in message]
-    for step, message in zip(reversed(earlier), reversed(said), strict=False):
-        message["weight"] = int(not (step.exchange or step.masked or step.malformed))
+    """Give weight 1 to the replies before `first` that were not recorded by themselves.
+
+    A log may hold only a run's last request. The replies in its history are still the model's own.
+    """
+    earlier_steps = list(takewhile(lambda step: step is not first, run.steps))
+    replies = [message for message in messages if "weight" in message]
+    for step, reply in zip(reversed(earlier_steps), reversed(replies), strict=False):
+        reply["weight"] = int(not (step.exchange or step.masked or step.malformed))
 
 
-def _extends(request: Json, row: Json) -> bool:
-    said = [{k: v for k, v in message.items() if k != "weight"} for message in row["messages"]]
-    return request.get("tools") == row.get("tools") and request["messages"][: len(said)] == said
+def _continues(request: Json, row: Json) -> bool:
+    """Return whether a request starts with all the messages of a row, and has the same tools."""
+    if request.get("tools") != row.get("tools"):
+        return False
+    history = [without_weight(message) for message in row["messages"]]
+    return bool(request["messages"][: len(history)] == history)
+
+
+def without_weight(message: Json) -> Json:
+    """Return a copy of a row's message without its training weight."""
+    return {key: value for key, value in message.items() if key != "weight"}

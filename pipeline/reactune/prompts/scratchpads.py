@@ -1,4 +1,4 @@
-"""Clients that keep their history as text inside one message."""
+"""Reads a scratchpad: a history that a client keeps as text inside one user message."""
 
 import re
 from collections.abc import Iterator
@@ -9,53 +9,76 @@ from reactune.dialects.values import ValueSyntaxError, read_value
 from reactune_serve.base.json_values import Json
 
 _OPEN_LABEL = re.compile(r"(?:^|\n)[ \t]*Thought ?\d{0,4}[:：]$")
-_GLUED = re.compile(r"^(Thought:) {0,2}(?=Action:|Final Answer:|```)", re.MULTILINE)
-_STEP_OBJECT = re.compile(r'(?:```\w{0,8}\s{0,8})?(\{\s*"(?:thought|tool_names|action)"\s*:)')
+_MAX_OPEN_LABEL_LENGTH = 32
+_EMPTY_THOUGHT = re.compile(r"^(Thought:) {0,2}(?=Action:|Final Answer:|```)", re.MULTILINE)
+_STEP_OBJECT = re.compile(
+    r'(?:```\w{0,8}\s{0,8})?(?P<object>\{\s*"(?:thought|tool_names|action)"\s*:)'
+)
 
 
 def without_open_label(text: str) -> str:
-    """Without the `Thought:` with which a prompt invites the next step."""
+    """Return the text without a final `Thought:`, with which a prompt asks for the next step."""
     text = text.rstrip()
-    label = _OPEN_LABEL.search(text, max(len(text) - 32, 0))
+    label = _OPEN_LABEL.search(text, max(len(text) - _MAX_OPEN_LABEL_LENGTH, 0))
     return text[: label.start()] if label else text
 
 
 def unglued(scratchpad: str) -> str:
-    """A reply that has no thought lands on the line of the prompt's `Thought:`."""
-    return _GLUED.sub("\\1\n", scratchpad)
+    """Return the scratchpad with a line break after each `Thought:` that has no thought.
+
+    A client appends a reply directly to the prompt's `Thought:`. So if the reply starts with its
+    action, both labels are on one line.
+    """
+    return _EMPTY_THOUGHT.sub("\\1\n", scratchpad)
 
 
 def scratchpad_start(text: str) -> int:
-    """Where the first step starts in a user's message, or its length if it holds none."""
+    """Return where the first step starts in a user's message, or its length if it holds none."""
     starts = [part.start for part in sections(text) if part.label in ("thought", "action")]
-    found = _STEP_OBJECT.search(text)
-    return min([len(text), *starts, *([found.start()] if found else [])])
+    if step_object := _STEP_OBJECT.search(text):
+        starts.append(step_object.start())
+    return min(starts, default=len(text))
 
 
-def unroll(message: Json) -> list[Json]:
-    """A user's message as its question and, if steps with results follow, a message for each."""
+def split_scratchpad(message: Json) -> list[Json]:
+    """Split a user's message into its question and a message for each step and each result.
+
+    A message that holds no steps with results is returned unchanged.
+    """
     text = unglued(without_open_label(message["content"]))
-    at = scratchpad_start(text)
-    question, scratchpad = text[:at], text[at:]
-    if not question.strip() or "observation" in (part.label for part in sections(question)):
+    start = scratchpad_start(text)
+    question, scratchpad = text[:start], text[start:]
+    if not question.strip() or "observation" in _labels(question):
         return [message]
-    labels = [part.label for part in sections(scratchpad)]
-    if "action" in labels:
-        whole = {"role": "assistant", "content": scratchpad}
-        steps = list(split_transcripts([whole])) if "observation" in labels else []
-    else:
-        steps = list(_between_objects(scratchpad))
-    return [message | {"content": question}, *steps] if steps else [message]
+    history = _split_steps(scratchpad)
+    if not history:
+        return [message]
+    return [message | {"content": question}, *history]
 
 
-def _between_objects(text: str) -> Iterator[Json]:
-    found = _STEP_OBJECT.search(text)
-    while found:
+def _labels(text: str) -> set[str]:
+    return {part.label for part in sections(text)}
+
+
+def _split_steps(scratchpad: str) -> list[Json]:
+    labels = _labels(scratchpad)
+    if "action" not in labels:
+        return list(_split_json_steps(scratchpad))
+    if "observation" not in labels:
+        return []
+    return list(split_transcripts([{"role": "assistant", "content": scratchpad}]))
+
+
+def _split_json_steps(text: str) -> Iterator[Json]:
+    """Yield each JSON step as a reply, and the text up to the next step as its result."""
+    step = _STEP_OBJECT.search(text)
+    while step:
         try:
-            end = read_value(text, found.start(1))[1]
+            _, step_end = read_value(text, step.start("object"))
         except ValueSyntaxError:
             return
-        yield {"role": "assistant", "content": text[found.start(1) : end]}
-        found = _STEP_OBJECT.search(text, end)
-        result = text[end : found.start() if found else None].strip().removeprefix("```")
+        yield {"role": "assistant", "content": text[step.start("object") : step_end]}
+        step = _STEP_OBJECT.search(text, step_end)
+        result_end = step.start() if step else len(text)
+        result = text[step_end:result_end].strip().removeprefix("```")
         yield {"role": "user", "content": without_open_label(result).strip()}
