@@ -1,1 +1,1 @@
-"""Trajectories in, chat examples out: our own, or those of another trainer."""
+"""Writes runs as chat examples, for our own trainer or for another one."""

@@ -1,4 +1,4 @@
-"""The part of formatting that runs in a worker: stored runs in, lines of examples out."""
+"""Turns one batch of stored runs into lines of examples. This runs in a worker process."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -20,21 +20,29 @@ from reactune.store.trajectories import decode_run
 from reactune_serve.base.json_values import Json
 
 MAX_PROMPTS = 16
+"""The most different prompts that one student can learn, or that its manifest lists."""
 BRANCH = "#"
+"""In a run's id, this separates the id of an attempt from the name of one of its branches."""
 
 Rewrite = Callable[[Json], Iterable[Json]]
+"""A function that turns one of our rows into the rows of another trainer."""
 
 
 @dataclass
-class Formatted:
+class FormatResult:
+    """The lines that formatting wrote for some runs, with their counts and prompts."""
+
     lines: list[str] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     dropped: Counter[str] = field(default_factory=Counter)
     prompts: dict[str, Prompt] = field(default_factory=dict)
-    """Up to one more than `MAX_PROMPTS`."""
+    """The prompts by key. At most `MAX_PROMPTS + 1` are kept, to show that there are too many."""
 
-    def note_prompt(self, prompt: Prompt) -> None:
-        """Two runs of one prompt may each show only part of its tools and of their style."""
+    def add_prompt(self, prompt: Prompt) -> None:
+        """Add a prompt, or merge it into an equal one.
+
+        Each run of a prompt may show only some of its tools, and not the style of their inputs.
+        """
         if len(self.prompts) > MAX_PROMPTS:
             return
         known = self.prompts.setdefault(prompt.key(), prompt)
@@ -46,47 +54,63 @@ class Formatted:
 
 @dataclass(frozen=True)
 class Formatter:
+    """Redacts runs and writes them as rows. Call it with a batch of entries from `path`."""
+
     path: Path
     dialect: str
     settings: FormatSettings
     redactor: Redactor
     rewrite: Rewrite | None = None
-    """Turns one of our rows into those of another trainer."""
 
-    def __call__(self, batch: list[Entry]) -> Formatted:
-        done, last, noted, opening = Formatted(), None, False, Json()
+    def __call__(self, batch: list[Entry]) -> FormatResult:
+        result = FormatResult()
+        # Neighbouring runs usually have the same prompt, so it is only built when it changes.
+        prompt_parts = None
+        prompt_is_new = False
+        opening: Json = {}
         for entry in batch:
             run = decode_run(entry, self.path)
             self.redactor.finish(run)
-            if self.dialect != RECORDED and last != (last := (run.instructions, run.tools)):
-                noted = False
+            if self.dialect != RECORDED and (run.instructions, run.tools) != prompt_parts:
+                prompt_parts = (run.instructions, run.tools)
+                prompt_is_new = True
                 opening = preamble(get_dialect(self.dialect), run.instructions, run.tools)
             try:
-                rows = self.rows(run, opening)
-                written = (
-                    [new for row in rows for new in self.rewrite(row)] if self.rewrite else rows
-                )
+                self._add_run(result, run, opening)
             except UnrepresentableError as reason:
-                done.dropped[str(reason)] += 1
+                result.dropped[str(reason)] += 1
                 continue
-            done.lines += [dump(row) + "\n" for row in written]
-            weights = [m["weight"] for row in rows for m in row["messages"] if "weight" in m]
-            masked = len(run.steps) - sum(weights) if self.dialect == RECORDED else weights.count(0)
-            done.counts.update(examples=len(written), steps=sum(weights), masked_steps=masked)
             if self.dialect == RECORDED:
-                done.note_prompt(prompt_of(run))
-            elif not noted:
-                noted = True
-                done.note_prompt(own_prompt(run, get_dialect(self.dialect)))
-        return done
+                result.add_prompt(prompt_of(run))
+            elif prompt_is_new:
+                prompt_is_new = False
+                result.add_prompt(own_prompt(run, get_dialect(self.dialect)))
+        return result
 
     def rows(self, run: Trajectory, opening: Json) -> list[Json]:
+        """Return a run's rows. `opening` is its preamble, which a recorded run does not use."""
         if self.dialect == RECORDED:
             prompt = prompt_of(run)
             rows = recorded_rows(run, prompt if self.settings.prompt == "drop" else None)
         else:
             rows = [to_row(run, get_dialect(self.dialect), self.settings, opening)]
         group = run.group or fingerprint(question_key(run.question))
-        # The branches of one attempt share an id, and so a batch in which their start is shared.
-        name = run.id.partition(BRANCH)[0]
-        return [{"version": 1, "id": name, "group": group} | row for row in rows]
+        # The branches of one attempt get the same id. Training then puts them in one batch, where
+        # they share their common start.
+        attempt_id = run.id.partition(BRANCH)[0]
+        return [{"version": 1, "id": attempt_id, "group": group} | row for row in rows]
+
+    def _add_run(self, result: FormatResult, run: Trajectory, opening: Json) -> None:
+        rows = self.rows(run, opening)
+        examples = rows
+        if self.rewrite:
+            examples = [example for row in rows for example in self.rewrite(row)]
+        result.lines += [dump(example) + "\n" for example in examples]
+        weights = [
+            message["weight"] for row in rows for message in row["messages"] if "weight" in message
+        ]
+        masked_steps = weights.count(0)
+        if self.dialect == RECORDED:
+            # A step can be context in several rows, so the rows would count it more than once.
+            masked_steps = len(run.steps) - sum(weights)
+        result.counts.update(examples=len(examples), steps=sum(weights), masked_steps=masked_steps)

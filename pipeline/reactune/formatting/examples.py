@@ -1,14 +1,15 @@
-"""Writes a file of runs as chat examples, and notes the prompts that a student will know."""
+"""Writes a file of runs as chat examples, and lists the prompts that a student will know."""
 
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from reactune.config.data import RECORDED
+from reactune.config.data import RECORDED, FormatSettings
 from reactune.config.schema import Config
 from reactune.core.json_values import fingerprint
-from reactune.formatting.batches import MAX_PROMPTS, Formatted, Formatter, Rewrite
+from reactune.formatting.batches import MAX_PROMPTS, FormatResult, Formatter, Rewrite
 from reactune.parallel import map_batches
+from reactune.prompts.prompt import Prompt
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
 from reactune.store.manifest import run_if_stale
@@ -24,61 +25,80 @@ from reactune_serve.model.manifest import AgentProfile
 def format_runs(runs: str | Path, output: str | Path, config: Config | None = None) -> Json:
     """Write chat JSONL as the config's `format` section says, and return the counts."""
     runs, output, config = Path(runs), Path(output), config or Config()
-    how = _how(runs, config) | {
+    settings = _resolve_options(runs, config.format, config.agent.dialect) | {
         "stage": "format",
         "redact": fingerprint(config.redact.model_dump()),
     }
-    return run_if_stale(output, [runs], how, lambda: write_examples(runs, output, config))
+    return run_if_stale(output, [runs], settings, lambda: write_examples(runs, output, config))
 
 
 def write_examples(
     runs: Path, output: Path, config: Config, rewrite: Rewrite | None = None
 ) -> Json:
-    how, total = _how(runs, config), Formatted(counts=Counter(examples=0, steps=0, masked_steps=0))
+    """Write the examples, even if `output` is up to date. Return the counts and the agent."""
+    options = _resolve_options(runs, config.format, config.agent.dialect)
+    drops_prompt = options["prompt"] == "drop"
+    total = FormatResult(counts=Counter(examples=0, steps=0, masked_steps=0))
     with atomic_file(output) as file:
-        for part in counting("format", _parts(runs, config, rewrite), lambda part: len(part.lines)):
-            file.writelines(part.lines)
-            total.counts.update(part.counts)
-            total.dropped.update(part.dropped)
-            for prompt in part.prompts.values():
-                total.note_prompt(prompt)
-            if len(total.prompts) > MAX_PROMPTS and how["prompt"] == "drop":
+        batches = _format_batches(runs, config, rewrite)
+        for batch in counting("format", batches, lambda batch: len(batch.lines)):
+            file.writelines(batch.lines)
+            total.counts.update(batch.counts)
+            total.dropped.update(batch.dropped)
+            for prompt in batch.prompts.values():
+                total.add_prompt(prompt)
+            if drops_prompt and len(total.prompts) > MAX_PROMPTS:
                 raise InputError(
                     f"The runs in {runs} have more than {MAX_PROMPTS} different prompts, too "
                     "many for a student to absorb. Set format.prompt=keep."
                 )
         if not total.counts["examples"]:
-            why = ", ".join(f"{n} {reason}" for reason, n in total.dropped.items()) or "it is empty"
-            raise InputError(f"{runs} has no run that {how['dialect']} can hold ({why}).")
+            reasons = ", ".join(f"{count} {reason}" for reason, count in total.dropped.items())
+            raise InputError(
+                f"{runs} has no run that {options['dialect']} can hold "
+                f"({reasons or 'it is empty'})."
+            )
     prompts = list(total.prompts.values())
-    if len(prompts) > 1 and how["prompt"] == "drop":
+    if drops_prompt and len(prompts) > 1:
         note(f"format: the student will absorb {len(prompts)} different prompts.")
-    # A student that has seen more prompts than can be listed is trusted with any.
-    known = [prompt.model_dump() for prompt in prompts] if len(prompts) <= MAX_PROMPTS else []
-    agent = AgentProfile.model_validate(how | {"speaks": prompts[-1].dialect, "prompts": known})
+    agent = _agent_profile(options, prompts)
     return {**total.counts, "dropped": dict(total.dropped), "agent": agent.model_dump()}
 
 
 def share_one_prompt(runs: Path, config: Config) -> bool:
-    dropping = config.format.model_copy(update={"prompt": "drop"})
-    keys = set[str]()
-    for part in _parts(runs, config.model_copy(update={"format": dropping}), None):
-        keys |= part.prompts.keys()
-        if len(keys) > 1:
+    """Return whether all runs that can be formatted have the same static prompt."""
+    settings = config.format.model_copy(update={"prompt": "drop"})
+    prompt_keys: set[str] = set()
+    for batch in _format_batches(runs, config.model_copy(update={"format": settings}), None):
+        prompt_keys |= batch.prompts.keys()
+        if len(prompt_keys) > 1:
             break
-    return len(keys) == 1
+    return len(prompt_keys) == 1
 
 
-def _parts(runs: Path, config: Config, rewrite: Rewrite | None) -> Iterator[Formatted]:
+def _format_batches(runs: Path, config: Config, rewrite: Rewrite | None) -> Iterator[FormatResult]:
     redactor = Redactor.of(config.redact).keeping(config.agent.instructions)
-    work = Formatter(runs, _how(runs, config)["dialect"], config.format, redactor, rewrite)
-    return map_batches(work, read_entries(runs), Entry.size, config.data)
+    dialect = _resolve_options(runs, config.format, config.agent.dialect)["dialect"]
+    formatter = Formatter(runs, dialect, config.format, redactor, rewrite)
+    return map_batches(formatter, read_entries(runs), Entry.size, config.data)
 
 
-def _how(runs: Path, config: Config) -> Json:
-    settings, first = config.format, next(read_trajectories(runs), None)
-    usual = RECORDED if first and first.origin.kind == "recording" else config.agent.dialect
-    dialect = settings.dialect or usual
+def _resolve_options(runs: Path, settings: FormatSettings, agent_dialect: str) -> Json:
+    """Return the `dialect`, `prompt` and `thoughts` settings, with defaults for unset ones."""
+    default_dialect = agent_dialect
+    first_run = next(read_trajectories(runs), None)
+    if first_run and first_run.origin.kind == "recording":
+        default_dialect = RECORDED
+    dialect = settings.dialect or default_dialect
     if dialect == RECORDED and settings.thoughts != "full":
         raise InputError("Recorded replies are trained on as they are. Set format.thoughts=full.")
     return {"dialect": dialect, "prompt": settings.prompt or "keep", "thoughts": settings.thoughts}
+
+
+def _agent_profile(options: Json, prompts: list[Prompt]) -> AgentProfile:
+    # With too many prompts to list, none is listed. The student is then trusted with any prompt.
+    known_prompts = []
+    if len(prompts) <= MAX_PROMPTS:
+        known_prompts = [prompt.model_dump() for prompt in prompts]
+    fields = options | {"speaks": prompts[-1].dialect, "prompts": known_prompts}
+    return AgentProfile.model_validate(fields)

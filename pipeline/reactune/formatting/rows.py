@@ -1,9 +1,10 @@
 """Writes each run as one row of chat messages, in the student's dialect."""
 
 from reactune.config.data import FormatSettings
-from reactune.core.trajectory import Framing, Step, Trajectory, breaks_schema
+from reactune.core.trajectory import Framing, Step, Trajectory, UserTurn, breaks_schema
 from reactune.curation.filters.basics import incomplete
 from reactune.dialects import Dialect, UnrepresentableError
+from reactune.dialects.base import Tools
 from reactune.dialects.conversation import preamble, write_turns
 from reactune.dialects.thoughts import with_thought
 from reactune.prompts.prompt import Prompt
@@ -12,39 +13,56 @@ from reactune_serve.protocols.requests import CHAT, as_chat
 
 
 def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings, opening: Json) -> Json:
-    """`opening` is the run's preamble, which many runs share."""
+    """Return a run as one row, which ends with the last step that the student is trained on.
+
+    `opening` is the run's preamble. The caller builds it, because many runs share one. A run that
+    cannot be written raises `UnrepresentableError`.
+    """
     if reason := incomplete(run):
         raise UnrepresentableError(reason)
-    row: Json = {"messages": []} if settings.prompt == "drop" else opening
-    turns = [
-        with_thought(turn, settings.thoughts)
-        for turn in run.turns
-        # A malformed reply that got no feedback was simply asked for again.
-        if not (isinstance(turn, Step) and turn.malformed and turn.malformed.feedback is None)
-    ]
-    messages, thoughts, end = list(row["messages"]), list[str](), (0, 0)
-    for written in write_turns(dialect, turns, run.tools):
-        step = written.step
+    if settings.prompt == "drop":
+        opening = {"messages": []}
+    turns = [with_thought(turn, settings.thoughts) for turn in run.turns if not _was_retried(turn)]
+    messages = list(opening["messages"])
+    thoughts: list[str] = []
+    kept_messages = kept_thoughts = 0
+    for rendered in write_turns(dialect, turns, run.tools):
+        step = rendered.step
         if step is None:
-            messages.append(written.message)
+            messages.append(rendered.message)
             continue
-        target = not (step.malformed or step.masked)
-        if target and not dialect.reads_back(written.message, step, run.tools):
-            if not breaks_schema(dialect.parse(written.message, run.tools)):
-                raise UnrepresentableError("does_not_read_back")
-            target = False
-        messages.append(written.message | {"weight": int(target)})
-        has_place = step.calls or not dialect.native
-        thoughts.append(dialect.written_thought(step.thought) if has_place else "")
-        end = (len(messages), len(thoughts)) if target else end
-    if end == (0, 0):
+        is_target = _is_training_target(step, rendered.message, dialect, run.tools)
+        messages.append(rendered.message | {"weight": int(is_target)})
+        if dialect.native and not step.calls:
+            thoughts.append("")  # A native answer has no place for a thought.
+        else:
+            thoughts.append(dialect.written_thought(step.thought))
+        if is_target:
+            kept_messages, kept_thoughts = len(messages), len(thoughts)
+    if not kept_messages:
         raise UnrepresentableError("no_target")
-    return row | {"messages": messages[: end[0]], "thoughts": thoughts[: end[1]]}
+    return opening | {"messages": messages[:kept_messages], "thoughts": thoughts[:kept_thoughts]}
 
 
 def own_prompt(run: Trajectory, dialect: Dialect) -> Prompt:
-    """The static part of the requests that Reactune's loop sends for this run."""
+    """Return the static part of the requests that Reactune's own loop sends for this run."""
     static = preamble(dialect, run.instructions, run.tools)
-    asked = {"messages": [*static["messages"], {"role": "user", "content": ""}]}
+    request = static | {"messages": [*static["messages"], {"role": "user", "content": ""}]}
     framing = Framing(messages=len(static["messages"]))
-    return Prompt.of(as_chat(CHAT, static | asked), framing, dialect=dialect.name, specs=run.tools)
+    return Prompt.of(as_chat(CHAT, request), framing, dialect=dialect.name, specs=run.tools)
+
+
+def _was_retried(turn: UserTurn | Step) -> bool:
+    """Return whether a turn is a malformed reply whose request was repeated, with no feedback."""
+    return isinstance(turn, Step) and turn.malformed is not None and turn.malformed.feedback is None
+
+
+def _is_training_target(step: Step, message: Json, dialect: Dialect, tools: Tools) -> bool:
+    """Return whether to train on a step. One that breaks its tool's schema is context only."""
+    if step.malformed or step.masked:
+        return False
+    if dialect.reads_back(message, step, tools):
+        return True
+    if breaks_schema(dialect.parse(message, tools)):
+        return False
+    raise UnrepresentableError("does_not_read_back")
