@@ -1,71 +1,92 @@
-"""The answer to "can I switch, and what do I save?", in a few sentences."""
+"""Puts the gate's verdict and the costs into sentences: can I switch, and what do I save?"""
 
+from reactune.evaluation.gate import rank_students
 from reactune.reporting.numbers import rounded, usd
 from reactune_serve.base.json_values import Json
 
-_NAMES = {"tuned": "the student alone", "cascade": "the cascade"}
-_RANKS = ("pass", "too_few_tasks", "fail", "withheld")
+_ARM_LABELS = {"tuned": "the student alone", "cascade": "the cascade"}
 
 
-def verdict(report: Json) -> Json:
-    gates: Json = report["gates"]
-    if not gates:
-        return {"arm": None, "verdict": "withheld", "headline": "No student ran", "reasons": []}
-
-    def rank(name: str) -> tuple[int, float]:
-        result = gates[name]["verdict"]  # Of two that pass, the student alone costs less.
-        return _RANKS.index(result), 0 if result == "pass" else -(gates[name]["difference"] or 0)
-
-    arm = min(gates, key=rank)
-    result, cost = gates[arm]["verdict"], report["cost"]
-    pays = cost["switch"].get(arm, {}).get("pays", True) if cost else True
-    headline = {
-        "pass": f"You can switch to {_NAMES[arm]}" + ("" if pays else ", but it does not pay"),
-        "fail": "Do not switch yet",
-        "too_few_tasks": f"Too few tasks to tell; about {gates[arm]['tasks_needed'] or 0:,} needed",
-        "withheld": "No verdict",
-    }[result]
-    order = sorted(gates, key=rank)
-    reasons = [f"{_NAMES[name].capitalize()}: {_standing(report, name)}" for name in order]
-    if report["arms"].get(gates[arm]["against"], {}).get("basis") == "scripted":
+def explain_verdict(report: Json) -> Json:
+    """Return the `headline` and the `reasons` that explain the report's verdict."""
+    best = report["verdict"]["arm"]
+    if best is None:
+        return {"headline": "No student ran", "reasons": []}
+    gates, cost = report["gates"], report["cost"]
+    ranked = rank_students(gates)
+    reasons = [
+        f"{_ARM_LABELS[name].capitalize()}: {_describe_quality(report, name)}" for name in ranked
+    ]
+    reference = report["arms"].get(gates[best]["against"], {})
+    if reference.get("basis") == "scripted":
         reasons.append("The teacher here is a script that follows each task's gold.")
     if cost:
-        reasons += filter(None, (_money(cost, name, name == arm) for name in order))
-    return {"arm": arm, "verdict": result, "headline": headline, "reasons": reasons}
+        for name in ranked:
+            if name in cost["switch"]:
+                reasons.append(f"{_describe_price(cost, name)} {_describe_saving(cost, name)}")
+            elif name == best:
+                reasons.append(_describe_unknown_saving(cost, name))
+    return {"headline": _write_headline(best, gates[best], cost), "reasons": reasons}
 
 
-def _standing(report: Json, name: str) -> str:
-    arm, why = report["arms"][name], report["gates"][name]["why"]
+def _write_headline(name: str, gate: Json, cost: Json | None) -> str:
+    if gate["verdict"] == "withheld":
+        return "No verdict"
+    if gate["verdict"] == "fail":
+        return "Do not switch yet"
+    if gate["verdict"] == "too_few_tasks":
+        return f"Too few tasks to tell; about {gate['tasks_needed']:,} needed"
+    headline = f"You can switch to {_ARM_LABELS[name]}"
+    if cost and name in cost["switch"] and not cost["switch"][name]["pays"]:
+        return f"{headline}, but it does not pay"
+    return headline
+
+
+def _describe_quality(report: Json, name: str) -> str:
+    arm = report["arms"][name]
+    why: str = report["gates"][name]["why"]
     if arm["success_rate"] is None or report["idle"] is None:
-        return str(why)
-    sent = arm["escalated_steps"] / max(arm["steps"], 1)
-    helped = f", with {sent:.0%} of steps from the teacher" if sent or name == "cascade" else ""
-    return f"{arm['success_rate']:.0%} right{helped}. {why}"
+        return why
+    quality = f"{arm['success_rate']:.0%} right"
+    escalated_share = arm["escalated_steps"] / max(arm["steps"], 1)
+    if escalated_share or name == "cascade":
+        quality += f", with {escalated_share:.0%} of steps from the teacher"
+    return f"{quality}. {why}"
 
 
-def _money(cost: Json, name: str, explain_unknown: bool) -> str | None:
-    against, student = cost["against"], _NAMES[name]
-    if name not in cost["switch"]:
-        unknown = (cost["arms"][each].get("unknown") for each in (name, against) if each)
-        why = next(filter(None, unknown), "no real model was run to compare with")
-        return f"The saving with {student} is unknown: {why}." if explain_unknown else None
-    switch, ours, theirs = cost["switch"][name], cost["arms"][name], cost["arms"][against]
-    text = (
-        f"A successful task costs {usd(ours['usd_per_success'])} with {student} on a busy "
-        f"machine, and {usd(theirs['usd_per_success'])} with the {against} model. "
-    )
-    if switch["break_even_tasks_per_day"] is None:
-        return f"{text}Switching does not pay at any volume."
-    text += (
-        f"Self-hosting breaks even at {rounded(switch['break_even_tasks_per_day'])} tasks a day. "
-    )
-    load = "your" if cost["tasks_per_day"] else "one machine's limit of"
-    text += f"At {load} {rounded(switch['tasks_per_day'])} "
-    if not switch["pays"]:
-        extra = usd(-switch["saving_usd_per_day"])
-        return f"{text}switching does not pay: it costs {extra} a day more."
+def _describe_price(cost: Json, name: str) -> str:
+    against = cost["against"]
+    student_usd = usd(cost["arms"][name]["usd_per_success"])
+    baseline_usd = usd(cost["arms"][against]["usd_per_success"])
     return (
-        f"{text}it saves {usd(switch['saving_usd_per_day'])} a day, and training pays back "
-        f"after {rounded(switch['payback_tasks'])} tasks"
-        + (", not counting the teacher's runs." if cost["data_usd"] is None else ".")
+        f"A successful task costs {student_usd} with {_ARM_LABELS[name]} on a busy "
+        f"machine, and {baseline_usd} with the {against} model."
     )
+
+
+def _describe_saving(cost: Json, name: str) -> str:
+    switch = cost["switch"][name]
+    break_even = switch["break_even_tasks_per_day"]
+    if break_even is None:
+        return "Switching does not pay at any volume."
+    volume_source = "your" if cost["tasks_per_day"] else "one machine's limit of"
+    opening = (
+        f"Self-hosting breaks even at {rounded(break_even)} tasks a day. "
+        f"At {volume_source} {rounded(switch['tasks_per_day'])}"
+    )
+    saving = switch["saving_usd_per_day"]
+    if not switch["pays"]:
+        return f"{opening} switching does not pay: it costs {usd(-saving)} a day more."
+    payback = f"training pays back after {rounded(switch['payback_tasks'])} tasks"
+    if cost["data_usd"] is None:
+        payback += ", not counting the teacher's runs"
+    return f"{opening} it saves {usd(saving)} a day, and {payback}."
+
+
+def _describe_unknown_saving(cost: Json, name: str) -> str:
+    why = cost["arms"][name].get("unknown")
+    if not why and cost["against"]:
+        why = cost["arms"][cost["against"]].get("unknown")
+    if not why:
+        why = "no real model was run to compare with"
+    return f"The saving with {_ARM_LABELS[name]} is unknown: {why}."

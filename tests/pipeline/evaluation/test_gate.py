@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from reactune import Call, Config, Step
 from reactune.core.trajectory import Malformed, Origin
 from reactune.evaluation.causes import cause
-from reactune.evaluation.gate import decide
+from reactune.evaluation.gate import decide, gate_student, keeps_new_student, overall_verdict
 from reactune.evaluation.metrics import pass_k, summarise, wilson
 from reactune.evaluation.paired import Pairs
+from reactune_serve.gateway.contracts import PROMPT_CHANGED
 from support import fruit_run
 
 OUTCOMES = {"+": "success", "-": "failure", "!": None}
@@ -59,6 +60,75 @@ def test_verdicts(student, teacher, verdict):
     result = decide(arm(student), arm(teacher), Config().gate, "teacher")
     assert (result["verdict"], result["gains"]) == (verdict, 0)
     assert (f"about {result['tasks_needed']} needed" in result["why"]) == ("few" in verdict)
+
+
+def passing_report():
+    figures = {"success_rate": 1, "steps": 200, "escalated_steps": 0, "escalations": {}}
+    arms = dict.fromkeys(("teacher", "tuned", "cascade"), figures)
+    idle = {"tasks": 100, "successes": 0}
+    return {"arms": arms, "idle": idle, "split": "test", "calibration": None}
+
+
+def escalating(reason):
+    return {"steps": 200, "escalated_steps": 11, "escalations": {reason: 11}}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "arm_changes", "why"),
+    [
+        ("tuned", {}, {}, "That rules out"),
+        ("tuned", {"idle": None}, {}, "shows imitation"),
+        ("tuned", {"arms": {}}, {"tuned": escalating("risky_tool")}, "no teacher arm"),
+        ("tuned", {"idle": {"tasks": 100, "successes": 21}}, {}, "does nothing passes 21"),
+        ("tuned", {}, {"teacher": {"success_rate": 0.05}}, "next to nothing"),
+        ("tuned", {}, {"tuned": escalating("risky_tool")}, "gave 11 of 200 steps"),
+        ("cascade", {}, {"cascade": escalating("risky_tool")}, "That rules out"),
+        ("cascade", {}, {"cascade": escalating(PROMPT_CHANGED)}, "gave 11 of 200 steps"),
+        ("cascade", {"split": "dev", "calibration": {"tasks": 100}}, {}, "calibrated on these"),
+        ("tuned", {"split": "dev", "calibration": {"tasks": 100}}, {}, "That rules out"),
+    ],
+)
+def test_an_objection_withholds_the_verdict(name, changes, arm_changes, why):
+    report = passing_report() | changes
+    report["arms"] = report["arms"] | arm_changes
+    runs = dict.fromkeys(report["arms"], arm("+" * 100))
+    result = gate_student(name, report, runs, Config().gate)
+    assert why in result["why"]
+    assert result["verdict"] == ("pass" if why == "That rules out" else "withheld")
+
+
+@pytest.mark.parametrize(
+    ("tuned", "cascade", "best"),
+    [
+        (("pass", -0.01), ("pass", 0.02), "tuned"),
+        (("too_few_tasks", 0.1), ("pass", 0), "cascade"),
+        (("fail", -0.3), ("fail", -0.1), "cascade"),
+        (("fail", -0.3), ("withheld", None), "tuned"),
+    ],
+)
+def test_the_best_student_arm_gives_the_verdict(tuned, cascade, best):
+    results = {"tuned": tuned, "cascade": cascade}
+    gates = {name: {"verdict": v, "difference": d} for name, (v, d) in results.items()}
+    assert overall_verdict(gates) == {"arm": best, "verdict": results[best][0]}
+
+
+def test_without_a_student_there_is_no_verdict():
+    assert overall_verdict({}) == {"arm": None, "verdict": "withheld"}
+
+
+@pytest.mark.parametrize(
+    ("verdict", "difference", "keep_unproven", "kept"),
+    [
+        ("pass", 0, False, True),
+        ("pass", -0.01, True, False),
+        ("too_few_tasks", 0.1, False, False),
+        ("too_few_tasks", 0.1, True, True),
+        ("too_few_tasks", 0, True, False),
+        ("withheld", None, True, False),
+    ],
+)
+def test_which_new_student_is_kept(verdict, difference, keep_unproven, kept):
+    assert keeps_new_student({"verdict": verdict, "difference": difference}, keep_unproven) is kept
 
 
 def test_pass_k_is_the_chance_that_all_k_tries_succeed():

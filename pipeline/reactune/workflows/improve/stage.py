@@ -16,7 +16,7 @@ from reactune.curation.select import NothingLeftError, select
 from reactune.evaluation.arms import can_ask_teacher, student_arm
 from reactune.evaluation.command import CommandTasks
 from reactune.evaluation.evaluator import Evaluator
-from reactune.evaluation.gate import decide
+from reactune.evaluation.gate import decide, keeps_new_student
 from reactune.evaluation.held_out import choose_eval_mode, held_out_logs
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.metrics import success
@@ -78,9 +78,7 @@ def _round(evaluator: Evaluator, number: int, student: ModelFolder) -> Json | No
     trained = _train(config, here, student)
     after = evaluator.play(student_arm(config, trained[-1]), dev)
     gate = decide(after, before, config.gate, "the last student")
-    unproven = gate["verdict"] == "too_few_tasks" and config.improve.keep_unproven
-    passed = gate["verdict"] == "pass" and gate["difference"] >= 0
-    kept = passed or (unproven and gate["difference"] > 0)
+    kept = keeps_new_student(gate, config.improve.keep_unproven)
     note(f"improve: the new student is {'kept' if kept else 'not kept'}. {gate['why']}")
     (here.path / _BEGUN).unlink()
     return {
