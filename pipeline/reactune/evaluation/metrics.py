@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from reactune.core.trajectory import Trajectory
-from reactune.evaluation.paired import Z95
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.usage import total_usage
 
@@ -104,9 +103,10 @@ def wilson(successes: int, trials: int) -> list[float] | None:
     """The 95% Wilson score interval."""
     if not trials:
         return None
-    centre = successes + Z95**2 / 2
-    spread = Z95 * math.sqrt(successes * (trials - successes) / trials + Z95**2 / 4)
-    return [abs(round((centre + side * spread) / (trials + Z95**2), 4)) for side in (-1, 1)]
+    from scipy.stats import binomtest  # Imported late, because it takes about a second.
+
+    interval = binomtest(successes, trials).proportion_ci(0.95, method="wilson")
+    return [round(float(interval.low), 4), round(float(interval.high), 4)]
 
 
 def percentile(values: Sequence[float], rank: int) -> float | None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, fmean, stdev
+from statistics import fmean, stdev
 
 from reactune_serve.base.json_values import Json
 
@@ -23,7 +23,7 @@ def spanning(low: float, expected: float, high: float) -> Json:
 
 
 def _student_t(freedom: int) -> float:
-    """The 97.5% point, by Fisher's expansion about the normal one."""
-    z = NormalDist().inv_cdf(0.975)
-    terms = ((z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96, (3 * z**7 + 19 * z**5) / 384)
-    return z + sum(term / freedom**power for power, term in enumerate(terms, start=1))
+    """Return the 97.5% quantile of Student's t distribution."""
+    from scipy.special import stdtrit  # Imported late, because scipy is slow to load.
+
+    return float(stdtrit(freedom, 0.975))
