@@ -13,7 +13,7 @@ from reactune.evaluation.arms import build_arm, can_ask_teacher, student_arm
 from reactune.evaluation.evaluator import Evaluator
 from reactune.evaluation.held_out import choose_eval_mode
 from reactune.evaluation.live import LiveTasks
-from reactune.evaluation.metrics import escalations, success
+from reactune.evaluation.metrics import count_escalations, success
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
@@ -21,51 +21,47 @@ from reactune_serve.base.progress import note
 from reactune_serve.model.folder import ModelFolder
 
 
-class UnjudgedError(InputError):
-    pass
+class UnscoredTasksError(InputError):
+    """The dev tasks have no success rate, because they lack answers or a checker."""
 
 
 def calibrate(config: Config, workdir: str | Path | None = None) -> Json:
-    """Store the threshold with the work folder's model, and return it with the whole curve."""
+    """Choose the cascade's threshold, and store it with the work folder's model.
+
+    Returns the chosen point and the whole curve of success against escalation.
+    """
     work = Workdir(config, workdir)
     with exclusive(work.report), Evaluator(config, work) as evaluator:
-        return calibrate_in(evaluator)
+        return calibrate_with(evaluator)
 
 
-def calibrate_in(evaluator: Evaluator) -> Json:
-    config, folder = evaluator.config, ModelFolder.open(evaluator.work.model)
-    eval_mode = choose_eval_mode(config, evaluator.work, "dev")
-    if not isinstance(eval_mode, LiveTasks) or not can_ask_teacher(config):
+def calibrate_with(evaluator: Evaluator) -> Json:
+    """Do what `calibrate` does, for a caller that already has the lock and an evaluator."""
+    config, work = evaluator.config, evaluator.work
+    folder = ModelFolder.open(work.model)
+    dev = choose_eval_mode(config, work, "dev")
+    if not isinstance(dev, LiveTasks) or not can_ask_teacher(config):
         raise InputError(
             "Calibration runs the agent with its teacher. Set tasks.dev and teacher.base_url, and "
             "eval.command if the agent is your own."
         )
-    teachers = evaluator.play(build_arm("teacher", config, evaluator.work), eval_mode)
-    usual = max(_point(None, teachers).success_rate - config.gate.margin / 2, 0)
-    target = config.calibrate.target or usual
-    tasks, eval_mode.memory = eval_mode.tasks, {}
-    runs, curve = dict[str | None, Trajectory](), list[Point]()
-    for threshold in [None, *sorted(set(config.calibrate.thresholds))]:
-        # A run in which every step of the student clears the new threshold would go the same way.
-        eval_mode.tasks = [t for t in tasks if t.id not in runs or _changes(runs[t.id], threshold)]
-        limit = {"min_logprob": -math.inf if threshold is None else threshold}  # Still scored.
-        arm = student_arm(config, folder, config.gateway.model_copy(update=limit))
-        if eval_mode.tasks:
-            played = evaluator.play(replace(arm, name="calibration"), eval_mode)
-            runs |= {run.task_id: run for run in played}
-        curve.append(point := _point(threshold, list(runs.values())))
-        note(
-            f"calibrate: at {threshold}, {point.success_rate:.1%} right with "
-            f"{point.escalated_steps:.1%} of steps escalated."
-        )
-    enough = [point for point in curve if point.success_rate >= target]
-    best = max(curve, key=lambda point: point.success_rate)
+    task_count = len(dev.tasks)
+    teacher_runs = evaluator.play(build_arm("teacher", config, work), dev)
+    teacher_rate = _measure_point(None, teacher_runs).success_rate
+    target = config.calibrate.target or max(teacher_rate - config.gate.margin / 2, 0)
+
+    curve = _measure_curve(evaluator, folder, dev)
+    on_target = [point for point in curve if point.success_rate >= target]
+    if on_target:
+        chosen = min(on_target, key=lambda point: point.escalated_steps)
+    else:
+        chosen = max(curve, key=lambda point: point.success_rate)
     calibration = Calibration(
         target=round(target, 4),
-        reached=bool(enough),
-        tasks=len(tasks),
-        teacher=teachers[0].origin.name,
-        chosen=min(enough, key=lambda point: point.escalated_steps, default=best),
+        reached=bool(on_target),
+        tasks=task_count,
+        teacher=teacher_runs[0].origin.name,
+        chosen=chosen,
         curve=curve,
     )
     calibration.save(folder)
@@ -74,18 +70,52 @@ def calibrate_in(evaluator: Evaluator) -> Json:
     return calibration.model_dump()
 
 
-def _changes(run: Trajectory, threshold: float | None) -> bool:
-    return any(step.by == "student" and unsure(step, threshold) for step in run.steps)
+def _measure_curve(evaluator: Evaluator, folder: ModelFolder, dev: LiveTasks) -> list[Point]:
+    """Run the cascade without a threshold, then at each threshold from the lowest up.
+
+    It narrows `dev.tasks` each time to the tasks whose run the new threshold would change.
+    """
+    config = evaluator.config
+    all_tasks = dev.tasks
+    dev.reply_cache = {}
+    runs: dict[str | None, Trajectory] = {}
+    curve = []
+    for threshold in [None, *sorted(set(config.calibrate.thresholds))]:
+        dev.tasks = [task for task in all_tasks if _needs_run(runs.get(task.id), threshold)]
+        # Minus infinity escalates no step, but unlike None it still records each confidence.
+        min_logprob = -math.inf if threshold is None else threshold
+        cascade = config.gateway.model_copy(update={"min_logprob": min_logprob})
+        arm = replace(student_arm(config, folder, cascade), name="calibration")
+        if dev.tasks:
+            runs |= {run.task_id: run for run in evaluator.play(arm, dev)}
+        point = _measure_point(threshold, list(runs.values()))
+        curve.append(point)
+        note(
+            f"calibrate: at {threshold}, {point.success_rate:.1%} right with "
+            f"{point.escalated_steps:.1%} of steps escalated."
+        )
+    return curve
 
 
-def _point(threshold: float | None, runs: list[Trajectory]) -> Point:
-    scores, sent = success(runs), escalations(runs)
+def _needs_run(last_run: Trajectory | None, threshold: float | None) -> bool:
+    """Return False if every student step clears `threshold`: the run would go the same way."""
+    if last_run is None:
+        return True
+    return any(step.by == "student" and unsure(step, threshold) for step in last_run.steps)
+
+
+def _measure_point(threshold: float | None, runs: list[Trajectory]) -> Point:
+    scores = success(runs)
     if scores["success_rate"] is None:
-        raise UnjudgedError("The dev tasks cannot be judged. Give them answers, or set a checker.")
+        raise UnscoredTasksError(
+            "The dev tasks cannot be judged. Give them answers, or set a checker."
+        )
+    escalated = count_escalations(runs)
+    steps = sum(len(run.steps) for run in runs)
     return Point(
         min_logprob=threshold,
         success_rate=scores["success_rate"],
         success_interval=scores["success_interval"],
-        escalated_steps=round(sent["escalated_steps"] / max(sum(len(r.steps) for r in runs), 1), 4),
-        escalated_runs=round(sent["escalated_runs"] / len(runs), 4),
+        escalated_steps=round(escalated["escalated_steps"] / max(steps, 1), 4),
+        escalated_runs=round(escalated["escalated_runs"] / len(runs), 4),
     )

@@ -1,4 +1,4 @@
-"""Why a run failed: format, tool, arguments, loop or answer."""
+"""Names the cause of a failed run: format, tool, arguments, loop or answer."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -8,30 +8,43 @@ from reactune.evaluation.logged import call_key
 
 CAUSES = ("format", "tool", "arguments", "loop", "answer")
 
-_MALFORMED = {"unknown_tool": "tool", "invalid_arguments": "arguments"}
+_CAUSE_BY_MALFORMATION = {"unknown_tool": "tool", "invalid_arguments": "arguments"}
+_STOPPED_BY_A_LIMIT = ("max_steps", "timeout", "budget", "context")
 
 
-def count_causes(runs: Sequence[Trajectory], teachers: Sequence[Trajectory]) -> dict[str, int]:
-    right = {run.task_id: run for run in teachers if run.outcome == "success"}
-    counts = Counter(cause(r, right.get(r.task_id)) for r in runs if r.outcome == "failure")
+def count_causes(runs: Sequence[Trajectory], teacher_runs: Sequence[Trajectory]) -> dict[str, int]:
+    """Count the failed runs by cause, with the teacher's successful runs as references."""
+    references = {run.task_id: run for run in teacher_runs if run.outcome == "success"}
+    failed = [run for run in runs if run.outcome == "failure"]
+    counts = Counter(find_cause(run, references.get(run.task_id)) for run in failed)
     return {name: counts[name] for name in CAUSES}
 
 
-def cause(run: Trajectory, right: Trajectory | None) -> str:
-    """`right` is a successful run of the same task. It shows faults that raised no error."""
-    last, calls = run.steps[-1] if run.steps else None, run.calls
-    if last and last.malformed:
-        return _MALFORMED.get(last.malformed.cause, "format")
-    made = [call_key(call) for call in calls]
-    if run.answer is None and len(set(made)) < len(made):
+def find_cause(run: Trajectory, reference: Trajectory | None) -> str:
+    """Return the one of `CAUSES` that best explains why `run` failed.
+
+    `reference` is a successful run of the same task. It reveals mistakes that raised no error.
+    """
+    steps, calls = run.steps, run.calls
+    if steps and (malformed := steps[-1].malformed):
+        return _CAUSE_BY_MALFORMATION.get(malformed.cause, "format")
+    call_keys = {call_key(call) for call in calls}
+    repeated_a_call = len(call_keys) < len(calls)
+    if run.answer is None and repeated_a_call:
         return "loop"
     if calls and calls[-1].failed:
         return "arguments"
-    if run.stopped in ("max_steps", "timeout", "budget", "context"):
+    if run.stopped in _STOPPED_BY_A_LIMIT:
         return "loop"
-    needed = [call for call in right.calls if not call.failed] if right else []
-    if not {call.tool for call in needed} <= {call.tool for call in calls}:
+    if reference is None:
+        return "answer"
+
+    needed_calls = [call for call in reference.calls if not call.failed]
+    tools_used = {call.tool for call in calls}
+    if any(call.tool not in tools_used for call in needed_calls):
         return "tool"
     results = {call.observation for call in calls}
-    missed = any(call_key(call) not in made and call.observation not in results for call in needed)
-    return "arguments" if missed else "answer"
+    for call in needed_calls:
+        if call_key(call) not in call_keys and call.observation not in results:
+            return "arguments"
+    return "answer"

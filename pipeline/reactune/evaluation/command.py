@@ -11,7 +11,9 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import httpx2
 
@@ -22,9 +24,9 @@ from reactune.config.schema import Config
 from reactune.core.json_values import as_text, dump, fingerprint
 from reactune.core.trajectory import Origin, Trajectory, UserTurn
 from reactune.evaluation.arms import Arm, can_ask_teacher
-from reactune.evaluation.evaluator import Play
+from reactune.evaluation.evaluator import Player
 from reactune.evaluation.live import LiveTasks
-from reactune.evaluation.sessions import Sessions
+from reactune.evaluation.sessions import SessionReader
 from reactune.serving.gateway import gateway
 from reactune.store.manifest import file_hash
 from reactune.store.tasks import Task
@@ -32,21 +34,40 @@ from reactune.tools.threads import in_thread
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.secrets import scrub
 from reactune_serve.engines.server import Server
+from reactune_serve.gateway.settings import GatewaySettings
 
 _URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "REACTUNE_BASE_URL")
-_SERVING = {"student_temperature", "student_max_tokens", "any_prompt"}
-_UNSET = "REACTUNE_NO_SUCH_KEY"
+_STUDENT_SETTINGS = {"student_temperature", "student_max_tokens", "any_prompt"}
+_UNSET_VARIABLE = "REACTUNE_NO_SUCH_KEY"
+_MAX_FILE_NAME_BYTES = 255
+_STDOUT_TAIL_BYTES = 1 << 20
+_STDERR_TAIL_BYTES = 300
+
+
+@dataclass(frozen=True)
+class _ProcessResult:
+    """How the command ended, and the end of what it printed."""
+
+    exit_status: int | None
+    """None after a timeout."""
+    stdout: str
+    stderr: str
 
 
 class CommandTasks(LiveTasks):
+    """The `command` mode of evaluation: `eval.command` runs each task behind a private gateway.
+
+    If `record` names a folder, the traffic is kept there with its outcomes, to be trained on.
+    """
+
     mode = "command"
 
     def __init__(
         self, config: Config, tasks: Sequence[Task], samples: int = 1, record: Path | None = None
     ) -> None:
-        """With `record`, the traffic is kept there, labelled, to be trained on."""
         super().__init__(config, tasks, samples)
-        self._record, source = record, config.source("eval.command")
+        source = config.source("eval.command")
+        self._record = record
         self._folder = source.folder.absolute()
         if not can_ask_teacher(config):
             raise InputError("Your agent runs behind a gateway. Set teacher.base_url for that.")
@@ -58,42 +79,61 @@ class CommandTasks(LiveTasks):
         if not shutil.which(self._folder / program if "/" in program else program):
             raise InputError(f"{source.place}: {program} is not a program that can be run.")
 
-    def plan(self, arm: Arm, model: str) -> dict[str, Sample]:
-        named = (self._folder / word for word in self._words if len(os.fsencode(word)) < 255)
-        setup: list[object] = [
-            model,
-            self._words,
-            [file_hash(path) for path in named if path.is_file()],
-        ]
-        setup.append(self.config.gateway.model_dump(include=_SERVING) if arm.model else {})
+    def plan(self, arm: Arm, setup: str) -> dict[str, Sample]:
+        """Return the jobs by id. The ids change with the command and with any file it names."""
+        student_settings = {}
+        if arm.model:
+            student_settings = self.config.gateway.model_dump(include=_STUDENT_SETTINGS)
+        command_setup = [setup, self._words, self._hash_named_files(), student_settings]
         return {
-            fingerprint([setup, task.id, task.question, task.data, sample]): (task, sample)
+            fingerprint([command_setup, task.id, task.question, task.data, sample]): (task, sample)
             for sample in range(self.samples)
             for task in self.tasks
         }
 
-    @asynccontextmanager
-    async def playing(self, arm: Arm, server: Server | None) -> AsyncIterator[Play]:
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = self._record or Path(scratch)
-            route: dict[str, object] = {
-                "mode": "cascade" if arm.cascade else "student" if server else "teacher",
-                "models": [arm.folder.path] if arm.folder else [],
-                "replicas": [server.base_url] if server else [],
-            }
-            if not arm.cascade:  # Without a teacher behind it, only the run's own limit applies.
-                route["student_timeout_s"] = self.config.agent.timeout_s
-            private = {"host": "127.0.0.1", "port": 0, "keys_env": _UNSET, "verify": False}
-            settings = (arm.cascade or self.config.gateway).model_copy(
-                update=route | private | {"record": folder, "recording": True}
-            )
-            with gateway(
-                self.config.model_copy(update={"gateway": settings, "cache": CacheSettings()})
-            ) as running:
-                root, sessions = running.base_url.removesuffix("/v1"), Sessions(folder)
-                yield self._player(lambda task: self._run(task, root, sessions))
+    def _hash_named_files(self) -> list[str]:
+        # Asking the file system about a name that is too long raises an error.
+        names = [word for word in self._words if len(os.fsencode(word)) < _MAX_FILE_NAME_BYTES]
+        paths = [self._folder / name for name in names]
+        return [file_hash(path) for path in paths if path.is_file()]
 
-    async def _run(self, task: Task, root: str, sessions: Sessions) -> Trajectory:
+    @asynccontextmanager
+    async def open_player(self, arm: Arm, server: Server | None) -> AsyncIterator[Player]:
+        """Start a private gateway for the arm, and yield the function that runs one task."""
+        with tempfile.TemporaryDirectory() as scratch:
+            recording = self._record or Path(scratch)
+            settings = self._gateway_settings(arm, server, recording)
+            config = self.config.model_copy(update={"gateway": settings, "cache": CacheSettings()})
+            with gateway(config) as running:
+                root_url = running.base_url.removesuffix("/v1")
+                sessions = SessionReader(recording)
+                yield self._make_player(lambda task: self._run_task(task, root_url, sessions))
+
+    def _gateway_settings(
+        self, arm: Arm, server: Server | None, recording: Path
+    ) -> GatewaySettings:
+        changes: dict[str, object] = {
+            "mode": "teacher",
+            "models": [],
+            "replicas": [],
+            "host": "127.0.0.1",
+            "port": 0,
+            "keys_env": _UNSET_VARIABLE,  # The private gateway asks for no key.
+            "verify": False,
+            "record": recording,
+            "recording": True,
+        }
+        if arm.folder:
+            changes["models"] = [arm.folder.path]
+        if server:
+            changes |= {"mode": "student", "replicas": [server.base_url]}
+        if arm.cascade:
+            return arm.cascade.model_copy(update=changes | {"mode": "cascade"})
+        # No teacher can take over from a slow student, so only the run's own limit applies.
+        changes["student_timeout_s"] = self.config.agent.timeout_s
+        return self.config.gateway.model_copy(update=changes)
+
+    async def _run_task(self, task: Task, root_url: str, sessions: SessionReader) -> Trajectory:
         run = Trajectory(
             id=task.id,
             task_id=task.id,
@@ -101,37 +141,29 @@ class CommandTasks(LiveTasks):
             turns=[UserTurn(text=task.question)],
             origin=Origin(kind="command", name=""),
         )
-        session, started = uuid.uuid4().hex, time.perf_counter()
-        status, printed, complaint = await self._execute(task, f"{root}/sessions/{session}/v1")
+        session = uuid.uuid4().hex
+        started = time.perf_counter()
+        result = await self._execute(task, f"{root_url}/sessions/{session}/v1")
         run.seconds = round(time.perf_counter() - started, 4)
         steps, outage = sessions.take(session)
         run.turns += steps
-        if status == 0:
-            run.output = _answer(printed)
-        if outage or not steps:
-            run.stopped = "error"
-            run.error = outage or f"it sent nothing to its base URL, and said: {complaint}"
-        elif status != 0:
-            run.stopped, run.error = ("timeout", None) if status is None else ("crashed", complaint)
-        elif run.output is not None:
-            run.stopped = "answer"
+        _record_ending(run, result, outage)
         await in_thread(lambda: set_outcome(run, task, self.environment))
         if self._record and run.outcome in ("success", "failure"):
+            feedback = {"session": session, "outcome": run.outcome}
             async with httpx2.AsyncClient(trust_env=False) as http:
-                await http.post(
-                    f"{root}/feedback", json={"session": session, "outcome": run.outcome}
-                )
+                await http.post(f"{root_url}/feedback", json=feedback)
         return run
 
-    async def _execute(self, task: Task, url: str) -> tuple[int | None, str, str]:
-        """The exit status, or None after a timeout, then stdout and the end of stderr."""
-        given = dump(task.data | {"id": task.id, "question": task.question}) + "\n"
-        with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+    async def _execute(self, task: Task, url: str) -> _ProcessResult:
+        """Run the command on one task. Afterwards, kill whatever it has left running."""
+        task_line = dump(task.data | {"id": task.id, "question": task.question}) + "\n"
+        with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             process = await asyncio.create_subprocess_exec(
                 *(word.replace("{base_url}", url) for word in self._words),
                 stdin=asyncio.subprocess.PIPE,
-                stdout=out,
-                stderr=err,
+                stdout=stdout,
+                stderr=stderr,
                 cwd=self._folder,
                 env={"OPENAI_API_KEY": "none", **os.environ, **dict.fromkeys(_URL_VARIABLES, url)},
                 start_new_session=True,
@@ -139,23 +171,50 @@ class CommandTasks(LiveTasks):
             try:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(self.config.agent.timeout_s):
-                        await process.communicate(given.encode())
+                        await process.communicate(task_line.encode())
             finally:
-                status = process.returncode
+                exit_status = process.returncode
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)
                 await process.wait()
-            tails = []
-            for file, size in ((out, 1 << 20), (err, 300)):
-                file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
-                tails.append(scrub(file.read().decode(errors="replace")))
-        return status, tails[0], " ".join(tails[1].split()) or "nothing"
+            return _ProcessResult(
+                exit_status,
+                stdout=_read_tail(stdout, _STDOUT_TAIL_BYTES),
+                stderr=_read_tail(stderr, _STDERR_TAIL_BYTES),
+            )
 
 
-def _answer(printed: str) -> str | None:
-    """The last line, or the `answer` in it if that is a JSON object."""
-    line = printed.strip().rpartition("\n")[2].strip()
+def _read_tail(file: IO[bytes], size: int) -> str:
+    """Return the last `size` bytes of a file as text, with secrets removed."""
+    length = file.seek(0, os.SEEK_END)
+    file.seek(max(length - size, 0))
+    return scrub(file.read().decode(errors="replace"))
+
+
+def _record_ending(run: Trajectory, result: _ProcessResult, outage: str | None) -> None:
+    """Set the run's output, the reason why it stopped, and its error."""
+    if result.exit_status == 0:
+        run.output = _parse_answer(result.stdout)
+    stderr = " ".join(result.stderr.split()) or "nothing"
+    if outage:
+        run.stopped, run.error = "error", outage
+    elif not run.steps:
+        run.stopped, run.error = "error", f"it sent nothing to its base URL, and said: {stderr}"
+    elif result.exit_status is None:
+        run.stopped = "timeout"
+    elif result.exit_status != 0:
+        run.stopped, run.error = "crashed", stderr
+    elif run.output is not None:
+        run.stopped = "answer"
+
+
+def _parse_answer(stdout: str) -> str | None:
+    """Return the last line, or its `answer` if the line is a JSON object that has one."""
+    line = stdout.strip().rpartition("\n")[2].strip()
     with suppress(ValueError, LookupError, TypeError, RecursionError):
         answer = json.loads(line)["answer"]
-        return None if answer is None else as_text(answer).encode(errors="replace").decode()
+        if answer is None:
+            return None
+        # JSON can hold a lone surrogate, which could not be stored as UTF-8.
+        return as_text(answer).encode(errors="replace").decode()
     return line or None

@@ -1,10 +1,10 @@
-"""Plays arms, starting a server only for work that is not stored yet."""
+"""Runs the arms of an evaluation. It starts a server only for runs that are not stored yet."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Literal, Protocol, Self
 
 from reactune.collection.runner import finished, run_planned
 from reactune.collection.teacher import scripted, teacher_agent, teacher_name
@@ -22,32 +22,48 @@ from reactune_serve.base.progress import note
 from reactune_serve.engines.choice import choose_engine
 from reactune_serve.engines.server import Server
 
-Play = Callable[[Any], Awaitable[Trajectory]]
+Player = Callable[[Any], Awaitable[Trajectory]]
+"""Takes one job from an `EvalMode`'s plan, and returns its run."""
 
-_NO_EFFECT_ON_RUNS = {"engine", "command", "host", "port", "startup_timeout_s"}
-_ESCALATING = {"min_logprob", "risky_tools", "escalate_after", "student_timeout_s", "any_prompt"}
+_SERVE_SETTINGS_WITHOUT_EFFECT = {"engine", "command", "host", "port", "startup_timeout_s"}
+_ESCALATION_SETTINGS = {
+    "min_logprob",
+    "risky_tools",
+    "escalate_after",
+    "student_timeout_s",
+    "any_prompt",
+}
 
 
 class EvalMode(Protocol):
-    """Work to do, and how an arm plays and is scored on it."""
+    """A set of held-out work, with the way to run an arm on it and to score the runs."""
 
     mode: str
+    """Its name in the report."""
     samples: int
+    """How many times each task is run."""
 
-    def plan(self, arm: Arm, model: str) -> Mapping[str, Any]:
-        """Each job by an id made of all that shapes it. `model` stands for the arm's models."""
+    def plan(self, arm: Arm, setup: str) -> Mapping[str, Any]:
+        """Return the jobs by id. An id is a fingerprint of everything that affects the run.
 
-    def playing(self, arm: Arm, server: Server | None) -> AbstractAsyncContextManager[Play]: ...
+        `setup` is the fingerprint of the arm's models and settings.
+        """
+
+    def open_player(self, arm: Arm, server: Server | None) -> AbstractAsyncContextManager[Player]:
+        """Open the arm's connections, and yield the function that runs one job."""
 
     def score(self, runs: Sequence[Trajectory]) -> Json:
-        """Judge the runs afresh, and give the figures that only this bench has."""
+        """Bring the runs' outcomes up to date, and return the figures specific to this mode."""
 
 
 class Evaluator:
+    """Runs arms and stores their runs. As a context manager, it stops its servers on exit."""
+
     def __init__(self, config: Config, work: Workdir) -> None:
-        self.config, self.work = config, work
+        self.config = config
+        self.work = work
         self.servers = Servers(config.own_serving, work)
-        self._verified: Server | None = None
+        self._verified_server: Server | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -64,76 +80,115 @@ class Evaluator:
         concurrency: int | None = None,
         output: Path | None = None,
     ) -> list[Trajectory]:
-        """The arm's judged runs, in the bench's order. The first `alone` run one at a time."""
-        load, output = (
-            concurrency or self.config.eval.concurrency,
-            output or self.work.arm(arm.name),
-        )
-        single, loaded = ([*eval_mode.plan(arm, self._identity(arm, n)).items()] for n in (1, load))
-        alone = min(alone, len(single) // eval_mode.samples // 2)
-        runs = self._play(arm, eval_mode, dict(single[:alone]), 1, output) if alone else []
-        runs += self._play(arm, eval_mode, dict(loaded[alone:]), load, output)
+        """Return the arm's scored runs in the order of the plan. Stored runs are reused.
+
+        The first `alone` tasks, but at most half of all tasks, run one at a time. That measures
+        the latency without load.
+        """
+        concurrency = concurrency or self.config.eval.concurrency
+        output = output or self.work.arm(arm.name)
+        # The concurrency is part of a run's id, so each of the two loads has its own plan.
+        jobs_alone = list(eval_mode.plan(arm, self._fingerprint_setup(arm, 1)).items())
+        jobs_loaded = list(eval_mode.plan(arm, self._fingerprint_setup(arm, concurrency)).items())
+        tasks = len(jobs_alone) // eval_mode.samples
+        alone = min(alone, tasks // 2)
+
+        runs: list[Trajectory] = []
+        if alone:
+            runs += self._run_jobs(arm, eval_mode, dict(jobs_alone[:alone]), 1, output)
+        runs += self._run_jobs(arm, eval_mode, dict(jobs_loaded[alone:]), concurrency, output)
         eval_mode.score(runs)
         return runs
 
-    def _identity(self, arm: Arm, concurrency: int) -> str:
-        config, parts = self.config, list[Any]([concurrency])
-        parts += [config.agent.timeout_s, config.agent.tool_timeout_s]
-        parts += [config.budget.task_tokens, config.budget.task_usd, config.knowledge.model_dump()]
-        parts.append(config.environment.model_dump(exclude_defaults=True))
+    def _fingerprint_setup(self, arm: Arm, concurrency: int) -> str:
+        """Hash the models and settings that affect the arm's runs.
+
+        The ids of stored runs include this hash. Any change to the parts or to their order makes
+        every user run the evaluation again.
+        """
+        config = self.config
+        parts: list[object] = [
+            concurrency,
+            config.agent.timeout_s,
+            config.agent.tool_timeout_s,
+            config.budget.task_tokens,
+            config.budget.task_usd,
+            config.knowledge.model_dump(),
+            config.environment.model_dump(exclude_defaults=True),
+        ]
         if model := arm.model:
-            parts += [model.name, bool(model.adapter)] if arm.folder else [model.weights]
-            parts += [
-                model.template and file_hash(model.template),
-                choose_engine(config.serve).name,
-            ]
-            parts.append(config.serve.model_dump(exclude=_NO_EFFECT_ON_RUNS))
+            if arm.folder:
+                parts += [model.name, bool(model.adapter)]
+            else:
+                parts.append(model.weights)
+            parts.append(file_hash(model.template) if model.template else None)
+            parts.append(choose_engine(config.serve).name)
+            parts.append(config.serve.model_dump(exclude=_SERVE_SETTINGS_WITHOUT_EFFECT))
         if arm.cascade:
-            parts += [arm.cascade.model_dump(include=_ESCALATING), teacher_agent(config).opening()]
-        if arm.cascade or not model:
-            parts.append(self._teacher())
+            parts.append(arm.cascade.model_dump(include=_ESCALATION_SETTINGS))
+            parts.append(teacher_agent(config).opening())
+        if arm.uses_teacher:
+            parts.append(self._name_teacher())
         return fingerprint(parts)
 
-    def _teacher(self) -> str:
-        """A user's own agent names its model itself."""
+    def _name_teacher(self) -> str:
+        """Return the teacher's name, or its URL if a user's own agent chooses the model."""
         if self.config.eval.command:
             return str(self.config.gateway.upstream or self.config.teacher.base_url)
         return teacher_name(self.config.teacher)
 
-    def _play(
+    def _run_jobs(
         self,
         arm: Arm,
         eval_mode: EvalMode,
-        planned: Mapping[str, Any],
+        jobs: Mapping[str, Any],
         concurrency: int,
         output: Path,
     ) -> list[Trajectory]:
         stored = finished(output)
-        if all(key in stored for key in planned):
-            note(f"{arm.name}: {len(planned)} runs are already in {output}.")
-            return [stored[key] for key in planned]
-        server = self.servers.get(arm.model) if arm.model else None
-        if server and arm.folder and server is not self._verified:
-            require_identity(arm.folder, server.base_url)
-            self._verified = server
-        by_script = scripted(self.config.teacher) and (arm.cascade or not server)
-        origin = Origin(
-            kind="command" if self.config.eval.command else "reference" if by_script else "model",
-            name=server.model if server else self._teacher(),
-            dialect=arm.agent.dialect.name,
-            engine=server.engine if server else None,
-            concurrency=concurrency,
-        )
-        budget = (teacher_agent(self.config) if arm.cascade else arm.agent).budget
-        label = f"{arm.name}, alone" if concurrency == 1 else arm.name
+        if all(key in stored for key in jobs):
+            note(f"{arm.name}: {len(jobs)} runs are already in {output}.")
+            return [stored[key] for key in jobs]
 
-        async def play() -> list[Trajectory]:
-            async with eval_mode.playing(arm, server) as play_one:
-                return await run_planned(planned, play_one, output, origin, budget, label)
+        server = self._get_server(arm)
+        origin = self._describe_origin(arm, server, concurrency)
+        budget = arm.agent.budget
+        if arm.cascade:
+            budget = teacher_agent(self.config).budget
+        label = arm.name
+        if concurrency == 1:
+            label += ", alone"
+
+        async def run_all() -> list[Trajectory]:
+            async with eval_mode.open_player(arm, server) as play:
+                return await run_planned(jobs, play, output, origin, budget, label)
 
         try:
-            return asyncio.run(play())
+            return asyncio.run(run_all())
         except EndpointError:
-            if not server or server.process.poll() is None:
-                raise
-            raise server.failure("died; run again to resume") from None
+            if server and server.process.poll() is not None:
+                raise server.failure("died; run again to resume") from None
+            raise
+
+    def _get_server(self, arm: Arm) -> Server | None:
+        """Return a running server for the arm's model. A student's server is verified once."""
+        if not arm.model:
+            return None
+        server = self.servers.get(arm.model)
+        if arm.folder and server is not self._verified_server:
+            require_identity(arm.folder, server.base_url)
+            self._verified_server = server
+        return server
+
+    def _describe_origin(self, arm: Arm, server: Server | None, concurrency: int) -> Origin:
+        kind: Literal["command", "reference", "model"] = "model"
+        if self.config.eval.command:
+            kind = "command"
+        elif arm.uses_teacher and scripted(self.config.teacher):
+            kind = "reference"
+        if server:
+            name, engine = server.model, server.engine
+        else:
+            name, engine = self._name_teacher(), None
+        dialect = arm.agent.dialect.name
+        return Origin(kind=kind, name=name, dialect=dialect, engine=engine, concurrency=concurrency)

@@ -12,7 +12,7 @@ from reactune.config.thresholds import calibrated, read_calibration
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import STUDENTS
-from reactune.evaluation.cost import costs
+from reactune.evaluation.cost import compute_costs
 from reactune.evaluation.gate import RunsByArm, compare, gate_student, overall_verdict
 from reactune.evaluation.stage import LOG
 from reactune.store.manifest import read_summary
@@ -51,7 +51,7 @@ def compute_report(config: Config, work: Workdir) -> tuple[Json, RunsByArm]:
     if ran_tasks:
         training_seconds = (report["training"] or {}).get("seconds", 0)
         collected = _read_collected_runs(work, report)
-        report["cost"] = costs(config, arms, runs, training_seconds, collected)
+        report["cost"] = compute_costs(config, arms, runs, training_seconds, collected)
     report["verdict"] = overall_verdict(report["gates"])
     return report, runs
 

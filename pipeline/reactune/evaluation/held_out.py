@@ -1,9 +1,9 @@
-"""Chooses the work that no model was trained on, and the way to play it."""
+"""Chooses the work that no model was trained on, and the mode in which to evaluate on it."""
 
 from itertools import chain
 from pathlib import Path
 
-from reactune.config.data import RECORDED
+from reactune.config.data import RECORDED, LogSettings
 from reactune.config.rounds import trained_on
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
@@ -24,64 +24,91 @@ from reactune_serve.model.folder import ModelFolder
 
 
 def held_out_tasks(config: Config, split: str | None = None) -> Path | None:
-    """The file to evaluate on, or None when runs of the logs are held out instead."""
-    split, settings = split or config.eval.split, config.eval
-    if settings.mode in ("replay", "steps"):
+    """Return the task file to evaluate on, or None if logged runs are held out instead.
+
+    `split` defaults to `eval.split`. Raises `InputError` if its file is needed and not set.
+    """
+    if _evaluates_on_logs(config):
         return None
-    runs_agent = settings.command or settings.mode or not config.logs.files
-    if not runs_agent and (is_recording(config) or not (config.tasks.dev or config.tasks.test)):
-        return None
+    split = split or config.eval.split
     path: Path | None = getattr(config.tasks, split)
     if path is None:
         raise InputError(f"There is nothing to evaluate on. Set tasks.{split}.")
     return path
 
 
+def _evaluates_on_logs(config: Config) -> bool:
+    if config.eval.mode:
+        return config.eval.mode in ("replay", "steps")
+    if config.eval.command or not config.logs.files:
+        return False
+    has_tasks = config.tasks.dev or config.tasks.test
+    return is_recording(config.logs, config.format.dialect) or not has_tasks
+
+
 def held_out_logs(config: Config, work: Workdir) -> list[Task]:
-    """The questions of the logs that must stay out of training."""
+    """Return the questions of the logs that must stay out of training."""
     if held_out_tasks(config):
         return []
     splits = hold_out(work.runs, config.logs.held_out, config.curate.keep_unverified)
     return [Task(run.id, run.question, group=run.group) for run in chain(*splits.values())]
 
 
-def is_recording(config: Config) -> bool:
-    """Whether the student learns another agent's requests, which our loop cannot send."""
-    if config.format.dialect or not config.logs.files:
-        return config.format.dialect == RECORDED and bool(config.logs.files)
-    return holds_exchanges(find_sources(config.logs.files)[0], config.logs)
+def is_recording(logs: LogSettings, dialect: str | None) -> bool:
+    """Return whether the student learns another agent's requests, which our loop cannot send.
+
+    `dialect` is the setting `format.dialect`. If it is unset, the first log file decides.
+    """
+    if not logs.files:
+        return False
+    if dialect:
+        return dialect == RECORDED
+    return holds_exchanges(find_sources(logs.files)[0], logs)
 
 
 def choose_eval_mode(
     config: Config, work: Workdir, split: str, samples: int = 1
 ) -> LiveTasks | LoggedSteps | Replay:
+    """Load the held-out work of `split`, in the mode that the config calls for.
+
+    Raises `InputError` if the student was trained on any of it.
+    """
     limit = config.eval.limit
-    _warn_if_outdated(work)
+    _warn_if_model_is_outdated(work)
     if path := held_out_tasks(config, split):
         tasks = read_tasks(path)[:limit]
         _refuse_overlap(HeldOut(tasks), path, work)
-        return (CommandTasks if config.eval.command else LiveTasks)(config, tasks, samples)
-    runs = hold_out(work.runs, config.logs.held_out, config.curate.keep_unverified)[split][:limit]
+        if config.eval.command:
+            return CommandTasks(config, tasks, samples)
+        return LiveTasks(config, tasks, samples)
+
+    splits = hold_out(work.runs, config.logs.held_out, config.curate.keep_unverified)
+    runs = splits[split][:limit]
     _refuse_overlap(HeldOut(Task(run.id, run.question) for run in runs), work.runs, work)
-    return (Replay if config.eval.mode == "replay" else LoggedSteps)(runs, is_recording(config))
+    recorded = is_recording(config.logs, config.format.dialect)
+    if config.eval.mode == "replay":
+        return Replay(runs, recorded)
+    return LoggedSteps(runs, recorded)
 
 
-def _warn_if_outdated(work: Workdir) -> None:
-    """Overlap is looked for in today's runs, which an earlier model was not trained on."""
-    if work.examples.exists() and work.model.exists():
-        data = ModelFolder.open(work.model).manifest.root.data
-        if data.get("examples") != file_hash(work.examples):
-            note(
-                f"{work.model} was not trained on {work.examples}, so it may have seen the "
-                "held-out tasks. Train it again with: reactune run"
-            )
+def _warn_if_model_is_outdated(work: Workdir) -> None:
+    """Warn if the model was trained on earlier data. Only the current data is checked for leaks."""
+    if not (work.examples.exists() and work.model.exists()):
+        return
+    data = ModelFolder.open(work.model).manifest.root.data
+    if data.get("examples") != file_hash(work.examples):
+        note(
+            f"{work.model} was not trained on {work.examples}, so it may have seen the "
+            "held-out tasks. Train it again with: reactune run"
+        )
 
 
 def _refuse_overlap(held_out: HeldOut, source: Path, work: Workdir) -> None:
-    for trained in trained_on(work):
-        if leaked := next(filter(held_out.overlap, read_trajectories(trained)), None):
-            again = "reactune run" if trained == work.curated else "a new --workdir"
-            raise InputError(
-                f"{source} has a question or group that is trained on in {trained}: "
-                f"{leaked.question[:80]!r}. Use other tasks, or train again with {again}."
-            )
+    for path in trained_on(work):
+        for run in read_trajectories(path):
+            if held_out.overlap(run):
+                fix = "reactune run" if path == work.curated else "a new --workdir"
+                raise InputError(
+                    f"{source} has a question or group that is trained on in {path}: "
+                    f"{run.question[:80]!r}. Use other tasks, or train again with {fix}."
+                )

@@ -17,7 +17,7 @@ from reactune.config.schema import Config
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import Arm, cascade_policy
-from reactune.evaluation.evaluator import Play
+from reactune.evaluation.evaluator import Player
 from reactune.evaluation.metrics import success
 from reactune.store.tasks import Task
 from reactune_serve.base.json_values import Json
@@ -26,71 +26,107 @@ from reactune_serve.protocols.replies import Reply
 
 
 class LiveTasks:
+    """The `tasks` mode of evaluation: the agent runs each task, and the checker scores it."""
+
     mode = "tasks"
 
     def __init__(self, config: Config, tasks: Sequence[Task], samples: int = 1) -> None:
-        self.config, self.tasks, self.samples = config, tasks, samples
+        self.config = config
+        self.tasks = tasks
+        self.samples = samples
         self.environment = load_environment(config)
-        self.memory: dict[str, Reply] | None = None
-        self._checker = [config.checker.model_dump(), _source(self.environment.checker)]
-        self._by_id = {task.id: task for task in tasks}
+        self.reply_cache: dict[str, Reply] | None = None
+        """If set, a task's request is sent only once, however often the task is run."""
+        self._checker_setup = [config.checker.model_dump(), _read_source(self.environment.checker)]
+        self._tasks_by_id = {task.id: task for task in tasks}
 
-    def plan(self, arm: Arm, model: str) -> dict[str, Sample]:
+    def plan(self, arm: Arm, setup: str) -> dict[str, Sample]:
+        """Return the jobs by id. The first samples of all tasks come before any second sample."""
         if arm.folder:
             require_own_dialect(arm.folder)
-        sees_gold = scripted(self.config.teacher) and bool(arm.cascade or not arm.model)
-        planned = plan(arm.agent, model, self.tasks, self.samples, sees_gold=sees_gold)
-        return dict(sorted(planned.items(), key=lambda item: item[1][1]))
+        sees_gold = scripted(self.config.teacher) and arm.uses_teacher
+        jobs = plan(arm.agent, setup, self.tasks, self.samples, sees_gold=sees_gold)
+        sample_numbers = {key: sample for key, (_, sample) in jobs.items()}
+        return {key: jobs[key] for key in sorted(jobs, key=lambda key: sample_numbers[key])}
 
     @asynccontextmanager
-    async def playing(self, arm: Arm, server: Server | None) -> AsyncIterator[Play]:
+    async def open_player(self, arm: Arm, server: Server | None) -> AsyncIterator[Player]:
+        """Connect to the arm's models, and yield the function that runs one task."""
         if not server:
-            async with self._teacher(arm.agent) as teacher:
-                yield self._player(teacher.run)
+            async with self._open_teacher(arm.agent) as teacher:
+                yield self._make_player(teacher.run)
             return
         async with student_endpoint(server) as endpoint:
-            student = ModelPolicy(arm.agent, endpoint, "student", self.memory)
+            student = ModelPolicy(arm.agent, endpoint, "student", self.reply_cache)
             if not arm.cascade:
-                yield self._player(student.run)
+                yield self._make_player(student.run)
                 return
-            async with self._teacher(teacher_agent(self.config)) as teacher:
-                yield self._player(cascade_policy(arm, self.config.serve, student, teacher).run)
+            async with self._open_teacher(teacher_agent(self.config)) as teacher:
+                cascade = cascade_policy(arm, self.config.serve, student, teacher)
+                yield self._make_player(cascade.run)
 
     @asynccontextmanager
-    async def _teacher(self, agent: Agent) -> AsyncIterator[ModelPolicy]:
+    async def _open_teacher(self, agent: Agent) -> AsyncIterator[ModelPolicy]:
         async with teacher_endpoint(self.config.teacher, agent, self.tasks) as endpoint:
-            yield ModelPolicy(agent, endpoint, "teacher", self.memory)
+            yield ModelPolicy(agent, endpoint, "teacher", self.reply_cache)
 
     def score(self, runs: Sequence[Trajectory]) -> Json:
-        slices: defaultdict[str, list[Trajectory]] = defaultdict(list)
+        """Check the runs again where needed, and return the figures `by` and `f1` if asked for."""
         for run in runs:
-            task = self._by_id[str(run.task_id)]
-            # Only after a change, since a checker may look at what the tools left at the time.
-            if run.checked != self._checking(task):
+            task = self._task_of(run)
+            # Only after a change to the checker or the task's answer, because a checker may
+            # inspect what the tools left behind at the time of the run.
+            if run.checked != self._fingerprint_check(task):
                 set_outcome(run, task, self.environment)
-            if (field := self.config.eval.by) and not run.sample:
-                slices[str(task.data.get(field, getattr(task, field, None)))].append(run)
-        scores: Json = {"by": {n: success(slices[n]) for n in sorted(slices)}} if slices else {}
+
+        first_samples = [run for run in runs if not run.sample]
+        figures: Json = {}
+        if self.config.eval.by and first_samples:
+            figures["by"] = self._split_success(first_samples, self.config.eval.by)
         if self.config.eval.f1:
-            played = (run for run in runs if run.outcome is not None and not run.sample)
-            pairs = [(run.answer, self._by_id[str(run.task_id)].answer) for run in played]
-            f1 = [token_f1(answer or "", wanted) for answer, wanted in pairs if wanted]
-            scores["f1"] = round(fmean(f1), 4) if f1 else None
-        return scores
+            figures["f1"] = self._mean_f1(first_samples)
+        return figures
 
-    def _player(self, run_task: Callable[[Task], Awaitable[Trajectory]]) -> Play:
-        async def checked(task: Task) -> Trajectory:
-            return (await run_task(task)).model_copy(update={"checked": self._checking(task)})
+    def _split_success(self, runs: Sequence[Trajectory], field: str) -> Json:
+        """Return the success figures for each value of a task field."""
+        groups: defaultdict[str, list[Trajectory]] = defaultdict(list)
+        for run in runs:
+            task = self._task_of(run)
+            value = task.data.get(field, getattr(task, field, None))
+            groups[str(value)].append(run)
+        return {value: success(groups[value]) for value in sorted(groups)}
 
-        return player(checked)
+    def _mean_f1(self, runs: Sequence[Trajectory]) -> float | None:
+        scores = []
+        for run in runs:
+            expected = self._task_of(run).answer
+            if run.outcome is not None and expected:
+                scores.append(token_f1(run.answer or "", expected))
+        if not scores:
+            return None
+        return round(fmean(scores), 4)
 
-    def _checking(self, task: Task) -> str:
-        return fingerprint([self._checker, task.answer, task.gold])
+    def _task_of(self, run: Trajectory) -> Task:
+        return self._tasks_by_id[str(run.task_id)]
+
+    def _make_player(self, run_task: Callable[[Task], Awaitable[Trajectory]]) -> Player:
+        """Wrap `run_task`, so that each run records which checker and answer gave its outcome."""
+
+        async def run_and_mark(task: Task) -> Trajectory:
+            run = await run_task(task)
+            return run.model_copy(update={"checked": self._fingerprint_check(task)})
+
+        return player(run_and_mark)
+
+    def _fingerprint_check(self, task: Task) -> str:
+        return fingerprint([self._checker_setup, task.answer, task.gold])
 
 
-def _source(checker: object) -> str:
+def _read_source(checker: object) -> str:
+    """Return the source code of the checker's module, or an empty string if it has none."""
     try:
-        module = inspect.getmodule(checker)
-        return inspect.getsource(module) if module else ""
+        if module := inspect.getmodule(checker):
+            return inspect.getsource(module)
     except (OSError, TypeError):
-        return ""
+        pass
+    return ""

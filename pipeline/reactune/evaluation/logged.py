@@ -1,4 +1,4 @@
-"""Asks a model for a step of a logged run, and compares its reply with the log's."""
+"""Asks a model for a step of a logged run, and compares its reply with the logged step."""
 
 import re
 from collections.abc import Sequence
@@ -16,51 +16,67 @@ from reactune_serve.protocols.replies import Reply
 _OPERATOR = re.compile(r"[+*/<>=%^|]|!=| - ")
 
 
-def request_after(
+def build_request(
     agent: Agent, logged: Trajectory, history: Sequence[UserTurn | Step], recorded: bool
 ) -> Json:
-    """A recorded run's request is sent as the gateway would send it."""
+    """Return the request for the step that follows `history`.
+
+    For a `recorded` run, that is the recorded request as the gateway would send it to a student.
+    """
     if not recorded:
         return agent.request(logged.instructions, logged.tools, history)
-    chat = next(c for step, c, _ in recorded_steps(logged) if step is logged.turns[len(history)])
-    absorbed = None if agent.send_prompt else prompt_of(logged)
-    request = student_request(chat, absorbed) or student_request(chat, None) or {}
-    stop = next(logged.exchanges())[0].get("stop")
-    limits = {"max_tokens": agent.settings.max_tokens} | ({"stop": stop} if stop else {})
+    next_step = logged.turns[len(history)]
+    chat = next(chat for step, chat, _ in recorded_steps(logged) if step is next_step)
+    absorbed_prompt = None if agent.send_prompt else prompt_of(logged)
+    request = student_request(chat, absorbed_prompt) or student_request(chat, None) or {}
+    limits: Json = {"max_tokens": agent.settings.max_tokens}
+    first_request, _ = next(logged.exchanges())
+    if stop := first_request.get("stop"):
+        limits["stop"] = stop
     return request | limits | agent.sampling
 
 
 def parse_reply(agent: Agent, logged: Trajectory, reply: Reply, recorded: bool) -> Step:
-    cut_off = reply.cut_off
+    """Parse the model's reply into a step. A `recorded` run is parsed as its client would do it."""
     if recorded:
-        step = client_of(prompt_of(logged)).parse(reply.message, cut_off)
+        step = client_of(prompt_of(logged)).parse(reply.message, reply.cut_off)
     else:
-        step = agent.dialect.parse(reply.message, logged.tools, cut_off=cut_off)
-    step.by, step.usage = "student", reply.usage
+        step = agent.dialect.parse(reply.message, logged.tools, cut_off=reply.cut_off)
+    step.by = "student"
+    step.usage = reply.usage
     return step
 
 
-def difference(step: Step, other: Step) -> str | None:
-    """How `step` differs from `other`, if it does: format, tool, arguments or answer."""
+def find_difference(step: Step, expected: Step) -> str | None:
+    """Return how `step` differs from `expected`: format, tool, arguments, answer, or None."""
     if step.malformed:
         return "format"
-    wanted = other.calls[: max(len(step.calls), 1)]  # A text dialect says one call at a time.
-    if [call.tool for call in step.calls] != [call.tool for call in wanted]:
+    # A text dialect makes one call at a time, so the step need only match the first calls.
+    expected_calls = expected.calls[: max(len(step.calls), 1)]
+    if [call.tool for call in step.calls] != [call.tool for call in expected_calls]:
         return "tool"
-    if [*map(call_key, step.calls)] != [*map(call_key, wanted)]:
+    if [call_key(call) for call in step.calls] != [call_key(call) for call in expected_calls]:
         return "arguments"
-    return None if normal(step.answer) == normal(other.answer) else "answer"
+    if normalise(step.answer) != normalise(expected.answer):
+        return "answer"
+    return None
 
 
 def call_key(call: Call) -> str:
-    operators = _OPERATOR.findall(dump(dict(sorted(call.arguments.items()))))
-    return fingerprint([call.tool, normal(call.arguments), operators])
+    """Return a key that is equal for calls with the same tool and the same normalised arguments.
+
+    Normalising drops operators, so they are added again: `1 + 2` must differ from `1 * 2`.
+    """
+    arguments = dump(dict(sorted(call.arguments.items())))
+    return fingerprint([call.tool, normalise(call.arguments), _OPERATOR.findall(arguments)])
 
 
-def normal(value: Any) -> Any:
-    """Text by the rules of the `exact` checker."""
+def normalise(value: Any) -> Any:
+    """Replace each text in a JSON value with its tokens, as the `exact` checker compares them."""
     if isinstance(value, dict):
-        return {key: normal(item) for key, item in value.items()}
+        return {key: normalise(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [normal(item) for item in value]
-    return tokens(value) if isinstance(value, str) else value
+        return [normalise(item) for item in value]
+    if isinstance(value, str):
+        return tokens(value)
+    return value

@@ -1,4 +1,4 @@
-"""Sums an arm's runs up. What is unknown is None, never zero."""
+"""Summarises an arm's runs in figures. A figure that is unknown is None, never zero."""
 
 import math
 import statistics
@@ -9,98 +9,130 @@ from reactune.core.trajectory import Trajectory
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.usage import total_usage
 
+SECONDS_PER_HOUR = 3600
+
 
 def success(runs: Sequence[Trajectory]) -> Json:
-    """Infrastructure errors and unverified runs are counted apart, and are not in the rate."""
+    """Count the outcomes, and return them with the success rate and its interval.
+
+    Infrastructure errors and unverified runs are counted separately, and are not in the rate.
+    """
     outcomes = Counter(run.outcome for run in runs)
-    judged = outcomes["success"] + outcomes["failure"]
-    if not outcomes["success"] and outcomes["unverified"] > judged:
-        judged = 0  # Only a run without an answer can fail then, which would read as 0% right.
+    scored = outcomes["success"] + outcomes["failure"]
+    if not outcomes["success"] and outcomes["unverified"] > scored:
+        # The answers are not checked, so a run can only fail, by giving no answer. A rate would
+        # then read as 0% right.
+        scored = 0
     return {
         "tasks": len(runs),
         "successes": outcomes["success"],
         "errors": outcomes[None],
         "unverified": outcomes["unverified"],
-        "success_rate": round(outcomes["success"] / judged, 4) if judged else None,
-        "success_interval": wilson(outcomes["success"], judged),
+        "success_rate": ratio(outcomes["success"], scored, digits=4),
+        "success_interval": wilson(outcomes["success"], scored),
     }
 
 
 def summarise(runs: Sequence[Trajectory], *, scripted: bool) -> Json:
-    """Each task counts once, by its first sample, but for pass^k.
+    """Return an arm's figures. Except in pass^k, only the first sample of each task counts.
 
     A scripted teacher gets no latency or tokens, which would say nothing about a model.
     """
-    first = [run for run in runs if not run.sample]
-    played = [run for run in first if run.outcome is not None]
-    steps = [step for run in played for step in run.steps]
-    usage = total_usage(run.usage for run in played) if played and not scripted else None
-    tokens = {key: getattr(usage, key, None) for key in ("prompt_tokens", "completion_tokens")}
+    first_samples = [run for run in runs if not run.sample]
+    completed = [run for run in first_samples if run.outcome is not None]
+    steps = [step for run in completed for step in run.steps]
+    measured = [] if scripted else completed
     return {
-        **success(first),
+        **success(first_samples),
         "pass_k": pass_k(runs),
         "steps": len(steps),
-        "steps_per_task": round(len(steps) / len(played), 2) if played else None,
+        "steps_per_task": ratio(len(steps), len(completed), digits=2),
         "format_errors": sum(step.malformed is not None for step in steps),
         "invented_observations": sum(step.invented_observation for step in steps),
-        "stopped": dict(Counter(run.stopped for run in first if run.stopped)),
-        **escalations(played),
-        **_timings([] if scripted else played),
-        **tokens,
-        **{
-            f"{k}_per_task": n if n is None else round(n / len(played), 1)
-            for k, n in tokens.items()
-        },
+        "stopped": dict(Counter(run.stopped for run in first_samples if run.stopped)),
+        **count_escalations(completed),
+        **_measure_timings(measured),
+        **_count_tokens(measured),
     }
 
 
-def escalations(runs: Sequence[Trajectory]) -> Json:
-    sent = [
-        [s.exchange.escalation["reason"] for s in run.steps if s.exchange and s.exchange.escalation]
-        for run in runs
-    ]
+def count_escalations(runs: Sequence[Trajectory]) -> Json:
+    """Count the steps and runs that went to the teacher, and the reasons, commonest first."""
+    reasons_by_run = [escalation_reasons(run) for run in runs]
+    counts = Counter(reason for reasons in reasons_by_run for reason in reasons)
     return {
-        "escalated_steps": sum(map(len, sent)),
-        "escalated_runs": sum(map(bool, sent)),
-        "escalations": dict(Counter(reason for run in sent for reason in run).most_common()),
+        "escalated_steps": counts.total(),
+        "escalated_runs": sum(1 for reasons in reasons_by_run if reasons),
+        "escalations": dict(counts.most_common()),
     }
+
+
+def escalation_reasons(run: Trajectory) -> list[str]:
+    """Return the reason for each step of the run that went to the teacher."""
+    exchanges = [step.exchange for step in run.steps if step.exchange]
+    return [exchange.escalation["reason"] for exchange in exchanges if exchange.escalation]
 
 
 def pass_k(runs: Sequence[Trajectory]) -> dict[str, float]:
-    """For each k, the chance that k tries of a task all succeed, without bias."""
-    tries: defaultdict[str | None, list[bool]] = defaultdict(list)
+    """For each k, return an unbiased estimate of the chance that k tries of a task all succeed."""
+    tries_by_task: defaultdict[str | None, list[bool]] = defaultdict(list)
     for run in runs:
         if run.outcome in ("success", "failure"):
-            tries[run.task_id].append(run.outcome == "success")
+            tries_by_task[run.task_id].append(run.outcome == "success")
 
-    def chance(k: int) -> float:
-        enough = (each for each in tries.values() if len(each) >= k)
-        return statistics.fmean(math.comb(sum(e), k) / math.comb(len(e), k) for e in enough)
+    most_tries = max(map(len, tries_by_task.values()), default=0)
+    result = {}
+    for k in range(1, most_tries + 1):
+        chances = [
+            math.comb(sum(tries), k) / math.comb(len(tries), k)
+            for tries in tries_by_task.values()
+            if len(tries) >= k
+        ]
+        result[str(k)] = round(statistics.fmean(chances), 4)
+    return result
 
-    most = max(map(len, tries.values()), default=0)
-    return {str(k): round(chance(k), 4) for k in range(1, most + 1)}
 
-
-def _timings(runs: Sequence[Trajectory]) -> Json:
-    alone = [run.seconds for run in runs if run.seconds and run.origin.concurrency == 1]
-    loaded = [run for run in runs if run.origin.concurrency != 1] or runs
-    seconds = [run.seconds for run in loaded if run.seconds is not None]
-    spans = sorted((r.started, r.started + r.seconds) for r in loaded if r.started and r.seconds)
-    busy = until = 0.0
-    for start, end in spans:  # Their union, which leaves out the pause before a resume.
-        busy, until = busy + max(end - max(start, until), 0), max(until, end)
+def _count_tokens(runs: Sequence[Trajectory]) -> Json:
+    prompt = completion = None
+    if runs and (usage := total_usage(run.usage for run in runs)):
+        prompt, completion = usage.prompt_tokens, usage.completion_tokens
     return {
-        "latency_p50_s": percentile(seconds, 50),
-        "latency_p95_s": percentile(seconds, 95),
-        "tasks_alone": len(alone),
-        "latency_alone_p50_s": percentile(alone, 50),
-        "latency_alone_p95_s": percentile(alone, 95),
-        "tasks_per_hour": round(3600 * len(spans) / busy, 1) if busy else None,
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "prompt_tokens_per_task": ratio(prompt, len(runs), digits=1),
+        "completion_tokens_per_task": ratio(completion, len(runs), digits=1),
     }
 
 
+def _measure_timings(runs: Sequence[Trajectory]) -> Json:
+    seconds_alone = [run.seconds for run in runs if run.seconds and run.origin.concurrency == 1]
+    # If every run was alone, that was also the full load.
+    loaded = [run for run in runs if run.origin.concurrency != 1] or runs
+    seconds_loaded = [run.seconds for run in loaded if run.seconds is not None]
+    spans = [
+        (run.started, run.started + run.seconds) for run in loaded if run.started and run.seconds
+    ]
+    return {
+        "latency_p50_s": _percentile(seconds_loaded, 50),
+        "latency_p95_s": _percentile(seconds_loaded, 95),
+        "tasks_alone": len(seconds_alone),
+        "latency_alone_p50_s": _percentile(seconds_alone, 50),
+        "latency_alone_p95_s": _percentile(seconds_alone, 95),
+        "tasks_per_hour": ratio(SECONDS_PER_HOUR * len(spans), _busy_seconds(spans), digits=1),
+    }
+
+
+def _busy_seconds(spans: Sequence[tuple[float, float]]) -> float:
+    """Return the length of the spans' union, which leaves out the pause before a resume."""
+    busy = counted_until = 0.0
+    for start, end in sorted(spans):
+        busy += max(end - max(start, counted_until), 0)
+        counted_until = max(counted_until, end)
+    return busy
+
+
 def wilson(successes: int, trials: int) -> list[float] | None:
-    """The 95% Wilson score interval."""
+    """Return the 95% Wilson score interval of a success rate, or None if there are no trials."""
     if not trials:
         return None
     from scipy.stats import binomtest  # Imported late, because it takes about a second.
@@ -109,7 +141,16 @@ def wilson(successes: int, trials: int) -> list[float] | None:
     return [round(float(interval.low), 4), round(float(interval.high), 4)]
 
 
-def percentile(values: Sequence[float], rank: int) -> float | None:
-    if len(values) < 2:
-        return round(values[0], 3) if values else None
+def ratio(amount: float | None, total: float, *, digits: int) -> float | None:
+    """Return `amount / total` rounded, or None if the amount is unknown or the total is zero."""
+    if amount is None or not total:
+        return None
+    return round(amount / total, digits)
+
+
+def _percentile(values: Sequence[float], rank: int) -> float | None:
+    if not values:
+        return None
+    if len(values) == 1:
+        return round(values[0], 3)
     return round(statistics.quantiles(values, n=100, method="inclusive")[rank - 1], 3)

@@ -1,7 +1,7 @@
 """The difference between two success rates on the same tasks, and the test of non-inferiority.
 
-The interval inverts Tango's score test (Statistics in Medicine 17, 1998), which holds its level
-with few tasks and with none on which the two differ.
+The interval inverts Tango's score test (Statistics in Medicine 17, 1998). That test keeps its
+confidence level with few tasks, and also when the two arms differ on no task.
 """
 
 import math
@@ -9,57 +9,77 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Literal
 
-Z95 = NormalDist().inv_cdf(0.975)
+_Z_95 = NormalDist().inv_cdf(0.975)
 _Z_POWER = NormalDist().inv_cdf(0.85)
+_MIN_VARIANCE = 1e-18
+_BISECTION_STEPS = 50
 
 
 @dataclass(frozen=True)
 class Pairs:
+    """Counts how a candidate and a reference did on the same tasks."""
+
     tasks: int
     gains: int
-    """Tasks that only the candidate got right."""
+    """The tasks that only the candidate got right."""
     losses: int
+    """The tasks that only the reference got right."""
 
     @property
     def difference(self) -> float:
+        """The candidate's success rate minus the reference's."""
         return (self.gains - self.losses) / self.tasks
 
     def interval(self) -> tuple[float, float]:
-        """The 95% interval of `difference`."""
-        return self._bound(-1.0, Z95), self._bound(1.0, -Z95)
+        """Return the 95% confidence interval of `difference`."""
+        return self._find_bound(-1.0, _Z_95), self._find_bound(1.0, -_Z_95)
 
     def verdict(self, margin: float) -> Literal["pass", "fail", "too_few_tasks"]:
-        if self._score(-margin) > Z95:
+        """Return `pass` if the interval rules out a loss of `margin`.
+
+        Otherwise it is `fail` if the candidate is clearly worse, or if there were enough tasks.
+        """
+        if self._z_score(-margin) > _Z_95:
             return "pass"
-        plainly_worse = self.difference <= -margin and self._score(0) < -Z95
-        return "fail" if plainly_worse or self.tasks >= self.needed(margin) else "too_few_tasks"
+        clearly_worse = self.difference <= -margin and self._z_score(0) < -_Z_95
+        if clearly_worse or self.tasks >= self.needed(margin):
+            return "fail"
+        return "too_few_tasks"
 
     def needed(self, margin: float) -> int:
-        """The tasks with which an equally good candidate passes 85% of the time."""
-        differing, tasks = self.gains + self.losses, self.tasks
-        # One standard error up, since a few tasks can easily show too little disagreement.
-        share = (differing + 0.5 + math.sqrt(differing * (1 - differing / tasks) + 0.25)) / (
-            tasks + 1
-        )
-        at_margin = _variance(share / 2, share / 2, -margin)
-        return math.ceil(((Z95 * math.sqrt(at_margin) + _Z_POWER * math.sqrt(share)) / margin) ** 2)
+        """Return the number of tasks with which an equal candidate passes 85% of the time."""
+        differing = self.gains + self.losses
+        # The share of tasks on which the arms differ is raised by one standard error, because a
+        # few tasks can easily show too little disagreement.
+        error = math.sqrt(differing * (1 - differing / self.tasks) + 0.25)
+        share = (differing + 0.5 + error) / (self.tasks + 1)
+        deviation_at_margin = math.sqrt(_variance(share / 2, share / 2, -margin))
+        deviation_if_equal = math.sqrt(share)
+        spread = _Z_95 * deviation_at_margin + _Z_POWER * deviation_if_equal
+        return math.ceil((spread / margin) ** 2)
 
-    def _score(self, difference: float) -> float:
-        variance = _variance(self.gains / self.tasks, self.losses / self.tasks, difference)
-        return (self.difference - difference) / math.sqrt(max(variance, 1e-18) / self.tasks)
+    def _z_score(self, true_difference: float) -> float:
+        """Return how many standard errors the observed difference lies above this one."""
+        variance = _variance(self.gains / self.tasks, self.losses / self.tasks, true_difference)
+        standard_error = math.sqrt(max(variance, _MIN_VARIANCE) / self.tasks)
+        return (self.difference - true_difference) / standard_error
 
-    def _bound(self, outside: float, score: float) -> float:
+    def _find_bound(self, outside: float, critical_score: float) -> float:
+        """Bisect between `difference` and `outside` for the last value that the test accepts."""
         inside = self.difference
-        for _ in range(50):
+        for _ in range(_BISECTION_STEPS):
             middle = (inside + outside) / 2
-            rejected = self._score(middle) / score > 1
-            inside, outside = (inside, middle) if rejected else (middle, outside)
+            if self._z_score(middle) / critical_score > 1:
+                outside = middle
+            else:
+                inside = middle
         return inside
 
 
-def _variance(gains: float, losses: float, difference: float) -> float:
-    """Of one pair, under the most likely rates that have this true `difference`."""
-    b = -gains - losses + (2 - gains + losses) * difference
-    c = -losses * difference * (1 - difference)
-    likely_losses = (math.sqrt(max(b * b - 8 * c, 0)) - b) / 4
-    return 2 * likely_losses + difference * (1 - difference)
+def _variance(gain_rate: float, loss_rate: float, true_difference: float) -> float:
+    """Return the variance of one pair, under the most likely rates with this true difference."""
+    # The most likely loss rate is the larger root of 2x² + bx + c.
+    b = -gain_rate - loss_rate + (2 - gain_rate + loss_rate) * true_difference
+    c = -loss_rate * true_difference * (1 - true_difference)
+    likely_loss_rate = (math.sqrt(max(b * b - 8 * c, 0)) - b) / 4
+    return 2 * likely_loss_rate + true_difference * (1 - true_difference)

@@ -1,10 +1,12 @@
-"""The eval stage: play every arm, sum each up, and keep its runs for the report."""
+"""The eval stage: runs every arm, summarises each one, and stores its runs for the report."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
 from reactune.collection import teacher
+from reactune.config.agent import TeacherSettings
 from reactune.config.evaluation import ArmName
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
@@ -25,113 +27,169 @@ from reactune_serve.base.progress import note
 from reactune_serve.engines.choice import ENGINES
 
 LOG = "log"
-"""Names the logged runs, which stand for the teacher where its tools cannot be run."""
+"""The name of the logged runs. They take the teacher's place where its tools cannot be run."""
 
 _NON_ANSWERS = ("", "I don't know.")
+_MAX_LISTED_TASKS = 20
 
 
 def evaluate(config: Config, workdir: str | Path | None = None, *, fresh: bool = False) -> Json:
-    """Evaluate the work folder's model. Unless `fresh`, only runs that are not stored are made."""
+    """Evaluate the work folder's model, and return the figures of each arm.
+
+    Runs that are already stored are reused, unless `fresh` is set.
+    """
     work = Workdir(config, workdir)
     with exclusive(work.report), Evaluator(config, work) as evaluator:
-        for name in (*config.eval.arms, config.gate.against, "calibration") if fresh else ():
-            work.arm(name).unlink(missing_ok=True)
-        return evaluate_in(evaluator)
+        if fresh:
+            for name in (*config.eval.arms, config.gate.against, "calibration"):
+                work.arm(name).unlink(missing_ok=True)
+        return evaluate_with(evaluator)
 
 
-def evaluate_in(evaluator: Evaluator) -> Json:
+def evaluate_with(evaluator: Evaluator) -> Json:
+    """Do what `evaluate` does, for a caller that already has the lock and an evaluator."""
     config, work = evaluator.config, evaluator.work
     eval_mode = choose_eval_mode(config, work, config.eval.split, config.eval.samples)
-    # Before any arm runs, since a checker may look at what the tools have changed.
-    idle = _idle_agent(eval_mode) if isinstance(eval_mode, LiveTasks) else None
-    runs = {} if isinstance(eval_mode, LiveTasks) else {LOG: eval_mode.logged()}
+    runs: dict[str, list[Trajectory]] = {}
+    idle = None
+    if isinstance(eval_mode, LiveTasks):
+        # This comes before any arm runs, because a checker may inspect what the tools changed.
+        idle = _score_idle_agent(eval_mode)
+    else:
+        runs[LOG] = eval_mode.logged_runs()
+
     arms: Json = {}
-    for wanted in _wanted(config, eval_mode):
-        arm = build_arm(wanted, config, work)
-        name = arm.name
-        if name == "teacher" and eval_mode.mode == "tasks" and teacher.replays(config.teacher):
-            assert isinstance(eval_mode, LiveTasks)
-            played = _replayed(config, arm, eval_mode)
-        else:
-            played = evaluator.play(arm, eval_mode, alone=config.eval.alone)
-        if played:
-            runs[name] = played
-            arms[name] = _figures(config, arm, played) | eval_mode.score(played)
+    for name in _choose_arms(config, eval_mode):
+        arm = build_arm(name, config, work)
+        if arm_runs := _get_runs(evaluator, arm, eval_mode):
+            runs[name] = arm_runs
+            figures = _summarise_arm(arm, arm_runs, config.teacher, config.serve.prefix_caching)
+            arms[name] = figures | eval_mode.score(arm_runs)
     if not arms:
         raise InputError("No arm can run. Set teacher.base_url, or add tuned to eval.arms.")
+
+    # The report shows the arms in a fixed order, not in the order in which they ran.
     arms = {name: arms[name] for name in get_args(ArmName) if name in arms}
-    for name in arms:
-        first = [run for run in runs[name] if not run.sample]
-        arms[name]["failures"] = count_causes(first, runs.get("teacher") or runs.get(LOG, ()))
-    work.evaluation.unlink(missing_ok=True)  # It must never stand beside other runs.
-    for name, played in runs.items():
-        write_trajectories(work.last(name), played)
-    result = {"version": 1, "mode": eval_mode.mode, "split": config.eval.split, "idle": idle}
-    result["arms"] = arms
-    write_text(work.evaluation, json.dumps(result, indent=2, ensure_ascii=False) + "\n")
+    references = runs.get("teacher") or runs.get(LOG, [])
+    for arm_name, figures in arms.items():
+        first_samples = [run for run in runs[arm_name] if not run.sample]
+        figures["failures"] = count_causes(first_samples, references)
+    result = {
+        "version": 1,
+        "mode": eval_mode.mode,
+        "split": config.eval.split,
+        "idle": idle,
+        "arms": arms,
+    }
+    _store(work, result, runs)
     return result
 
 
-def _wanted(config: Config, eval_mode: EvalMode) -> list[ArmName]:
-    """Students first, whose server may be running already."""
-    runs_agent, own_loop = isinstance(eval_mode, LiveTasks), eval_mode.mode != "command"
-    can_ask = runs_agent and can_ask_teacher(config)
-    possible: dict[ArmName, bool] = {
-        "teacher": can_ask or (eval_mode.mode == "tasks" and teacher.has_teacher(config.teacher)),
+def _store(work: Workdir, result: Json, runs: dict[str, list[Trajectory]]) -> None:
+    # Deleted first, so that a kill cannot leave the old figures next to the new runs.
+    work.evaluation.unlink(missing_ok=True)
+    for name, arm_runs in runs.items():
+        write_trajectories(work.last(name), arm_runs)
+    write_text(work.evaluation, json.dumps(result, indent=2, ensure_ascii=False) + "\n")
+
+
+def _choose_arms(config: Config, eval_mode: EvalMode) -> list[ArmName]:
+    """Return the requested arms that can run, in the order in which to run them.
+
+    The students come before the other open models, because their server may be running already.
+    """
+    on_tasks = eval_mode.mode == "tasks"
+    in_own_loop = eval_mode.mode != "command"
+    teacher_answers = isinstance(eval_mode, LiveTasks) and can_ask_teacher(config)
+    can_run: dict[ArmName, bool] = {
+        "teacher": teacher_answers or (on_tasks and teacher.has_teacher(config.teacher)),
         "tuned": True,
-        # A script behind the student would be another teacher than the replayed one.
-        "cascade": can_ask and not teacher.replays(config.teacher),
+        # A script behind the student would be a different teacher from the replayed one.
+        "cascade": teacher_answers and not teacher.replays(config.teacher),
         "current": True,
-        "base": own_loop,
-        "no_tools": eval_mode.mode == "tasks",
-        "large": own_loop and bool(config.eval.large_model),
+        "base": in_own_loop,
+        "no_tools": on_tasks,
+        "large": in_own_loop and bool(config.eval.large_model),
     }
-    named = {*config.eval.arms, *({config.gate.against} - {"teacher"})}
-    return [name for name, can in possible.items() if can and name in named]
+    requested = set(config.eval.arms)
+    if config.gate.against != "teacher":
+        requested.add(config.gate.against)
+    return [name for name in can_run if can_run[name] and name in requested]
 
 
-def _replayed(config: Config, arm: Arm, eval_mode: LiveTasks) -> list[Trajectory]:
-    runs = teacher.replayed(config.teacher, arm.agent, eval_mode.tasks)
-    runs = list({run.task_id: run for run in reversed(runs)}.values())
-    if len(runs) == len(eval_mode.tasks):
-        return [run.model_copy(update={"sample": 0}) for run in reversed(runs)]
+def _get_runs(evaluator: Evaluator, arm: Arm, eval_mode: EvalMode) -> list[Trajectory]:
+    config = evaluator.config
+    if arm.name == "teacher" and eval_mode.mode == "tasks" and teacher.replays(config.teacher):
+        assert isinstance(eval_mode, LiveTasks)
+        return _read_replayed_runs(config.teacher, arm, eval_mode.tasks)
+    return evaluator.play(arm, eval_mode, alone=config.eval.alone)
+
+
+def _read_replayed_runs(
+    settings: TeacherSettings, arm: Arm, tasks: Sequence[Task]
+) -> list[Trajectory]:
+    """Return the first run of each task in `teacher.replay`, or no runs if a task is missing."""
+    recorded = teacher.replayed(settings, arm.agent, tasks)
+    # In reverse, so that an earlier run of a task overwrites a later one.
+    first_runs = {run.task_id: run for run in reversed(recorded)}
+    if len(first_runs) == len(tasks):
+        return [run.model_copy(update={"sample": 0}) for run in reversed(first_runs.values())]
     note(
-        f"eval: no teacher arm, since {config.teacher.replay} lacks "
-        f"{len(eval_mode.tasks) - len(runs)} of the {len(eval_mode.tasks)} tasks."
+        f"eval: no teacher arm, since {settings.replay} lacks "
+        f"{len(tasks) - len(first_runs)} of the {len(tasks)} tasks."
     )
     return []
 
 
-def _figures(config: Config, arm: Arm, runs: list[Trajectory]) -> Json:
-    origin, scripted = runs[-1].origin, any(run.origin.kind == "reference" for run in runs)
-    replayed = arm.name == "teacher" and origin.kind == "model" and teacher.replays(config.teacher)
-    engine = "replay" if replayed else origin.engine or ("reference" if scripted else "api")
+def _summarise_arm(
+    arm: Arm, runs: list[Trajectory], teacher_settings: TeacherSettings, prefix_caching: bool
+) -> Json:
+    """Return the arm's figures, with the conditions under which they were measured."""
+    origin = runs[-1].origin
+    scripted = any(run.origin.kind == "reference" for run in runs)
+    replayed = (
+        arm.name == "teacher" and origin.kind == "model" and teacher.replays(teacher_settings)
+    )
+    engine, basis = origin.engine or "api", "measured"
+    if scripted:
+        engine, basis = origin.engine or "reference", "scripted"
+    if replayed:
+        engine = "replay"
+        if not scripted:
+            basis = "replayed"
+    model = origin.name
+    if arm.model and not arm.folder:
+        model = arm.model.weights
+
     figures = {
-        "model": arm.model.weights if arm.model and not arm.folder else origin.name,
+        "model": model,
         "engine": engine,
-        "basis": "scripted" if scripted else "replayed" if replayed else "measured",
+        "basis": basis,
         "concurrency": origin.concurrency,
         **summarise(runs, scripted=scripted),
     }
     if arm.model:
-        figures["constrained"] = "structured_outputs" in arm.agent.sampling
         follows_setting = engine in ENGINES and ENGINES[engine].capabilities.prefix_caching_setting
-        figures["prefix_caching"] = config.serve.prefix_caching and follows_setting
+        figures["constrained"] = "structured_outputs" in arm.agent.sampling
+        figures["prefix_caching"] = prefix_caching and follows_setting
         figures["examples"] = len(arm.agent.examples)
-    return figures | ({"min_logprob": arm.cascade.min_logprob} if arm.cascade else {})
+    if arm.cascade:
+        figures["min_logprob"] = arm.cascade.min_logprob
+    return figures
 
 
-def _idle_agent(eval_mode: LiveTasks) -> Json:
-    """The tasks that an agent passes by calling no tool and giving no real answer."""
+def _score_idle_agent(eval_mode: LiveTasks) -> Json:
+    """Count the tasks that an agent passes by calling no tool and giving no real answer."""
+    checker = eval_mode.environment.checker
 
     def passes(answer: str, task: Task) -> bool:
         try:
             return bool(checker and checker(answer, task))
-        except Exception:
+        except Exception:  # A user's checker may not expect such an answer.
             return False
 
-    checker = eval_mode.environment.checker
-    passed = [t.id for t in eval_mode.tasks if any(passes(answer, t) for answer in _NON_ANSWERS)]
+    tasks = eval_mode.tasks
+    passed = [task.id for task in tasks if any(passes(answer, task) for answer in _NON_ANSWERS)]
     if passed:
         note(f"eval: doing nothing passes {len(passed)} tasks, such as {passed[0]}.")
-    return {"tasks": len(eval_mode.tasks), "successes": len(passed), "passed": passed[:20]}
+    return {"tasks": len(tasks), "successes": len(passed), "passed": passed[:_MAX_LISTED_TASKS]}

@@ -2,7 +2,8 @@ import pytest
 
 from reactune import load_config
 from reactune.core.trajectory import Origin
-from reactune.evaluation.cost import Prices, costs
+from reactune.evaluation.cost import compute_costs, price_teacher_steps
+from reactune.llm.prices import PriceList
 from reactune.reporting.table import money
 from reactune_serve.protocols.usage import Usage
 from support import fruit_run
@@ -30,7 +31,7 @@ def priced(*settings, speed=1000, teacher="measured"):
         "tuned": [paid("student", "student")],
         "cascade": [paid("student", "teacher")],
     }
-    return costs(load_config(None, given), arms, runs, 3600, runs["teacher"] * 100)
+    return compute_costs(load_config(None, given), arms, runs, 3600, runs["teacher"] * 100)
 
 
 def test_cost_per_success_break_even_and_payback():
@@ -66,6 +67,6 @@ def test_what_has_no_price_is_unknown_and_never_zero():
 
 @pytest.mark.parametrize("settings", [[], ["cost.teacher_usd=[2.5, 10, 1.25]"]])
 def test_cached_tokens_cost_less(settings):
-    prices, origin = Prices(load_config(None, settings)), Origin(kind="model", name="gpt-4o")
+    prices, origin = PriceList.of(load_config(None, settings)), Origin(kind="model", name="gpt-4o")
     runs = (paid(None, None, cached=cached, origin=origin) for cached in (0, 4000))
-    assert [prices.teacher([run]) for run in runs] == pytest.approx([0.022, 0.012])
+    assert [price_teacher_steps(prices, [run]) for run in runs] == pytest.approx([0.022, 0.012])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from reactune import Call, Config, Step
 from reactune.core.trajectory import Malformed, Origin
-from reactune.evaluation.causes import cause
+from reactune.evaluation.causes import find_cause
 from reactune.evaluation.gate import decide, gate_student, keeps_new_student, overall_verdict
 from reactune.evaluation.metrics import pass_k, summarise, wilson
 from reactune.evaluation.paired import Pairs
@@ -166,4 +166,4 @@ def calling(tool="price", name="fig", **fields):
 def test_a_failures_cause(steps, wanted):
     run = fruit_run(outcome="failure")
     run.turns[1:] = steps
-    assert cause(run, fruit_run()) == wanted
+    assert find_cause(run, fruit_run()) == wanted

@@ -30,16 +30,30 @@ def test_calls_get_the_logged_results_in_any_order(teacher, replies, outcome, di
     logged.turns.insert(
         1, Step(calls=[Call(tool="price", arguments={"name": "plum"}, observation="7")])
     )
-    bench, teacher.script = Replay([logged], recorded=False), list(replies)
+    replay, teacher.script = Replay([logged], recorded=False), list(replies)
 
     async def play():
         async with Endpoint(teacher.url, "paid") as endpoint:
-            return await bench.play(Arm("tuned", Agent(Environment(tools=()))), endpoint, logged)
+            return await replay.play(Arm("tuned", Agent(Environment(tools=()))), endpoint, logged)
 
     run = asyncio.run(play())
     found = run.divergence and (run.divergence["step"], run.divergence["how"])
     assert (run.outcome, found) == (outcome, divergence)
-    assert bench.score([run])["coverage"] == (outcome != "unverified")
+    assert replay.score([run])["coverage"] == (outcome != "unverified")
     assert all(
         c.observation == {"fig": "3", "plum": "7"}.get(c.arguments["name"]) for c in run.calls
     )
+
+
+def test_a_repeated_call_does_not_use_up_the_same_call_after_a_later_question(teacher):
+    logged = fruit_run()
+    logged.turns += fruit_run().turns
+    answer = "Final Answer: 3"
+    replay, teacher.script = Replay([logged], recorded=False), [FIG, FIG, answer, FIG, answer]
+
+    async def play():
+        async with Endpoint(teacher.url, "paid") as endpoint:
+            return await replay.play(Arm("tuned", Agent(Environment(tools=()))), endpoint, logged)
+
+    run = asyncio.run(play())
+    assert (run.outcome, [call.observation for call in run.calls]) == ("success", ["3"] * 3)
