@@ -1,4 +1,7 @@
-"""The evaluation as `report.json`, `report.html` and a terminal table."""
+"""Renders an evaluation as `report.json`, `report.html` and terminal tables.
+
+It decides nothing: the figures and verdicts come from `reactune.evaluation`.
+"""
 
 from reactune.reporting.report import write_report
 

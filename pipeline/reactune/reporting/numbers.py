@@ -1,4 +1,4 @@
-"""Figures as a reader wants them."""
+"""Formats numbers for a reader. An unknown number is shown as `UNKNOWN`."""
 
 import math
 
@@ -6,19 +6,28 @@ UNKNOWN = "n/a"
 
 
 def rounded(value: float | None, digits: int = 2) -> str:
-    """To so many significant digits, and never with an exponent."""
-    if not value:
-        return UNKNOWN if value is None else "0"
+    """Format a number to `digits` significant digits, and never with an exponent."""
+    if value is None:
+        return UNKNOWN
+    if value == 0:
+        return "0"
     places = digits - 1 - math.floor(math.log10(abs(value)))
     return f"{round(value, places):,.{max(places, 0)}f}"
 
 
 def usd(value: float | None) -> str:
+    """Format US dollars to the cent, or to two significant digits below ten cents."""
     if value is None:
         return UNKNOWN
-    text = f"{abs(value):,.2f}" if abs(value) >= 0.1 else rounded(abs(value))
-    return f"{'-' if value < 0 else ''}${text}"
+    if value < 0:
+        return f"-{usd(-value)}"
+    if value >= 0.1:
+        return f"${value:,.2f}"
+    return f"${rounded(value)}"
 
 
 def share(count: int, total: int) -> str:
-    return f"{count}/{total} ({count / total:.0%})" if total else UNKNOWN
+    """Format a count with its total and percentage, such as `3/4 (75%)`."""
+    if not total:
+        return UNKNOWN
+    return f"{count}/{total} ({count / total:.0%})"

@@ -6,7 +6,7 @@ from pathlib import Path
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
 from reactune.evaluation.figures import compute_report
-from reactune.reporting.browser import browser
+from reactune.reporting.browser import build_run_browser
 from reactune.reporting.page import render_html
 from reactune.reporting.verdict import explain_verdict
 from reactune_serve.base.atomic import write_text
@@ -22,6 +22,6 @@ def write_report(config: Config, workdir: str | Path | None = None) -> Json:
     report, runs = compute_report(config, work)
     report["verdict"] |= explain_verdict(report)
     write_text(work.report, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
-    page = render_html(report, browser(runs, config))
+    page = render_html(report, build_run_browser(runs, config.redact))
     write_text(work.report.with_suffix(".html"), page)
     return report

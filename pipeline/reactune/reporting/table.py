@@ -1,4 +1,4 @@
-"""The report's figures as rows of text, for the terminal and the page alike."""
+"""Turns the report's figures into rows of text, for both the terminal and the HTML page."""
 
 from collections.abc import Callable
 
@@ -8,174 +8,232 @@ from reactune_serve.base.json_values import Json
 
 Rows = list[list[str]]
 
+ROUND_HEADINGS = ("round", "trained on", "minutes", "right on dev", "gate", "kept")
+
 
 class _Table:
-    """Each row is a label, then a cell for each arm."""
+    """Collects rows that each have a label, then a cell for each arm."""
 
     def __init__(self, arms: Json) -> None:
-        self._arms, self.rows = arms, Rows()
+        self.arms = list(arms.values())
+        self.rows: Rows = []
 
-    def add(self, label: str, cell: Callable[[Json], str]) -> None:
-        self.rows.append([label, *map(cell, self._arms.values())])
+    def add_cells(self, label: str, cells: list[str]) -> None:
+        self.rows.append([label, *cells])
 
-    def number(self, label: str, key: str, form: str) -> None:
-        self.add(label, lambda arm: UNKNOWN if arm[key] is None else format(arm[key], form))
+    def add(self, label: str, format_arm: Callable[[Json], str]) -> None:
+        self.add_cells(label, [format_arm(arm) for arm in self.arms])
 
-    def share(self, label: str, key: str, of: str | None = None) -> None:
-        self.add(label, lambda a: share(a[key], a[of] if of else a["tasks"] - a["errors"]))
+    def add_figure(self, label: str, key: str, format_spec: str) -> None:
+        self.add(label, lambda arm: _format(arm[key], format_spec))
 
-    def any(self, key: str) -> bool:
-        return any(arm[key] for arm in self._arms.values())
+    def add_share_of_tasks(self, label: str, key: str) -> None:
+        self.add(label, lambda arm: share(arm[key], arm["tasks"] - arm["errors"]))
+
+    def add_share_of_steps(self, label: str, key: str) -> None:
+        self.add(label, lambda arm: share(arm[key], arm["steps"]))
+
+    def any_arm_has(self, key: str) -> bool:
+        return any(arm[key] for arm in self.arms)
 
 
 def quality(report: Json) -> Rows:
-    arms, mode = report["arms"], report["mode"]
-    table = _Table(arms)
-    if mode == "steps":
-        for key in ("valid_format", "same_tool", "same_arguments"):
-            table.share(key.replace("_", " ").capitalize(), key)
-    elif mode == "replay":
-        table.share("Covered by the log", "covered")
-        table.share("Same answer", "successes")
+    """Return the rows that show how well each arm did. They depend on the evaluation's mode."""
+    table = _Table(report["arms"])
+    if report["mode"] == "steps":
+        table.add_share_of_tasks("Valid format", "valid_format")
+        table.add_share_of_tasks("Same tool", "same_tool")
+        table.add_share_of_tasks("Same arguments", "same_arguments")
+    elif report["mode"] == "replay":
+        table.add_share_of_tasks("Covered by the log", "covered")
+        table.add_share_of_tasks("Same answer", "successes")
         for how in ("format", "tool", "arguments", "answer"):
-            label = f"First diverged in {how}"
-            table.rows.append([label, *(str(a["diverged"].get(how, 0)) for a in arms.values())])
+            counts = [str(arm["diverged"].get(how, 0)) for arm in table.arms]
+            table.add_cells(f"First diverged in {how}", counts)
     else:
-        table.add("Right", _right)
-        table.add("95% interval", _interval)
-        if all("f1" in arm for arm in arms.values()):
-            table.number("Answer F1", "f1", ".2f")
-        for name in sorted({name for arm in arms.values() for name in arm.get("by", ())}):
-            table.rows.append([f"Right, {name}", *(_right(a["by"][name]) for a in arms.values())])
-        if (k := max(len(arm["pass_k"]) for arm in arms.values())) > 1:
-            table.add(f"pass^{k}", lambda arm: _percent(arm["pass_k"].get(str(k))))
-        for cause in CAUSES:
-            table.rows.append(
-                [f"Failed: {cause}", *(str(a["failures"][cause]) for a in arms.values())]
-            )
-        table.share("Malformed steps", "format_errors", "steps")
-        if table.any("escalated_steps") or "cascade" in arms:
-            table.share("Steps escalated", "escalated_steps", "steps")
-            table.share("Runs escalated", "escalated_runs")
-        if table.any("unverified"):
-            table.number("Unverified", "unverified", "d")
-    table.number("Infrastructure errors", "errors", "d")
+        _add_success_rows(table)
+        _add_failure_rows(table, has_cascade="cascade" in report["arms"])
+    table.add_figure("Infrastructure errors", "errors", "d")
     return table.rows
 
 
+def _add_success_rows(table: _Table) -> None:
+    table.add("Right", _format_successes)
+    table.add("95% interval", _format_interval)
+    if all("f1" in arm for arm in table.arms):
+        table.add_figure("Answer F1", "f1", ".2f")
+    groups = {group for arm in table.arms for group in arm.get("by", ())}
+    for group in sorted(groups):
+        cells = [_format_successes(arm["by"][group]) for arm in table.arms]
+        table.add_cells(f"Right, {group}", cells)
+    k = max(len(arm["pass_k"]) for arm in table.arms)
+    if k > 1:
+        table.add(f"pass^{k}", lambda arm: _percent(arm["pass_k"].get(str(k))))
+
+
+def _add_failure_rows(table: _Table, has_cascade: bool) -> None:
+    for cause in CAUSES:
+        table.add_cells(f"Failed: {cause}", [str(arm["failures"][cause]) for arm in table.arms])
+    table.add_share_of_steps("Malformed steps", "format_errors")
+    if has_cascade or table.any_arm_has("escalated_steps"):
+        table.add_share_of_steps("Steps escalated", "escalated_steps")
+        table.add_share_of_tasks("Runs escalated", "escalated_runs")
+    if table.any_arm_has("unverified"):
+        table.add_figure("Unverified", "unverified", "d")
+
+
 def speed(report: Json) -> Rows:
-    table, unit = _Table(report["arms"]), "step" if report["mode"] == "steps" else "task"
-    if table.any("tasks_alone"):
-        table.number("Alone p50, s", "latency_alone_p50_s", ".1f")
-        table.number("Alone p95, s", "latency_alone_p95_s", ".1f")
-    table.number("Under load p50, s", "latency_p50_s", ".1f")
-    table.number("Under load p95, s", "latency_p95_s", ".1f")
-    table.number(f"{unit.capitalize()}s an hour", "tasks_per_hour", ",.0f")
+    """Return the rows that show each arm's latency, throughput and tokens."""
+    table = _Table(report["arms"])
+    unit = "step" if report["mode"] == "steps" else "task"
+    if table.any_arm_has("tasks_alone"):
+        table.add_figure("Alone p50, s", "latency_alone_p50_s", ".1f")
+        table.add_figure("Alone p95, s", "latency_alone_p95_s", ".1f")
+    table.add_figure("Under load p50, s", "latency_p50_s", ".1f")
+    table.add_figure("Under load p95, s", "latency_p95_s", ".1f")
+    table.add_figure(f"{unit.capitalize()}s an hour", "tasks_per_hour", ",.0f")
     if unit == "task":
-        table.number("Steps a task", "steps_per_task", ".1f")
-    table.number(f"Prompt tokens a {unit}", "prompt_tokens_per_task", ",.0f")
-    table.number(f"Reply tokens a {unit}", "completion_tokens_per_task", ",.0f")
-    table.number("Engine", "engine", "s")
-    table.number("Figures are", "basis", "s")
+        table.add_figure("Steps a task", "steps_per_task", ".1f")
+    table.add_figure(f"Prompt tokens a {unit}", "prompt_tokens_per_task", ",.0f")
+    table.add_figure(f"Reply tokens a {unit}", "completion_tokens_per_task", ",.0f")
+    table.add_figure("Engine", "engine", "s")
+    table.add_figure("Figures are", "basis", "s")
     return table.rows
 
 
 def money(report: Json) -> Rows:
+    """Return the rows that show costs and payback, or no rows if no cost is known."""
     cost = report["cost"]
     if not cost or all(arm["usd_per_task"] is None for arm in cost["arms"].values()):
         return []
-    table = _Table({name: arm | cost["switch"].get(name, {}) for name, arm in cost["arms"].items()})
-
-    def thousand(label: str, key: str) -> None:
-        table.add(label, lambda arm: usd(None if arm.get(key) is None else 1000 * arm[key]))
-
-    thousand("1,000 successful tasks", "usd_per_success")
-    thousand("1,000 tasks: teacher", "teacher_usd_per_task")
-    thousand("1,000 tasks: busy machine", "machine_usd_per_task")
+    table = _Table(cost["arms"])
+    for label, key in (
+        ("1,000 successful tasks", "usd_per_success"),
+        ("1,000 tasks: teacher", "teacher_usd_per_task"),
+        ("1,000 tasks: busy machine", "machine_usd_per_task"),
+    ):
+        table.add_cells(label, [_usd_per_thousand(arm.get(key)) for arm in table.arms])
     if cost["switch"]:
+        switches = [cost["switch"].get(name) for name in cost["arms"]]
         for label, key in (
             ("Break-even, tasks a day", "break_even_tasks_per_day"),
             ("Payback, days", "payback_days"),
         ):
-            cells = (cost["switch"].get(name) for name in cost["arms"])
-            shown = (c and _until(c[key]) for c in cells)
-            table.rows.append([label, *(cell or "" for cell in shown)])
+            table.add_cells(label, [_format_switch_figure(switch, key) for switch in switches])
     return table.rows
 
 
 def differences(report: Json) -> Rows:
-    return [
-        [
-            f"{name} − {other}",
-            f"{100 * found['difference']:+.1f}",
-            "{:+.1f} to {:+.1f}".format(*(100 * bound for bound in found["interval"])),
-            str(found["gains"]),
-            str(found["losses"]),
-        ]
-        for name, others in report["differences"].items()
-        for other, found in others.items()
-        if found["pairs"]
-    ]
-
-
-ROUND_HEADINGS = ("round", "trained on", "minutes", "right on dev", "gate", "kept")
+    """Return a row for each student arm's difference from each other arm, in points."""
+    rows = []
+    for name, comparisons in report["differences"].items():
+        for other, comparison in comparisons.items():
+            if not comparison["pairs"]:
+                continue
+            low, high = comparison["interval"]
+            rows.append(
+                [
+                    f"{name} − {other}",
+                    f"{100 * comparison['difference']:+.1f}",
+                    f"{100 * low:+.1f} to {100 * high:+.1f}",
+                    str(comparison["gains"]),
+                    str(comparison["losses"]),
+                ]
+            )
+    return rows
 
 
 def rounds(records: list[Json]) -> Rows:
+    """Return a row for each round of `improve`, with the columns of `ROUND_HEADINGS`."""
+    return [_round_row(record) for record in records]
+
+
+def _round_row(record: Json) -> list[str]:
+    lessons = [f"{count:,} {kind.replace('_', ' ')}" for kind, count in record["lessons"].items()]
+    before = _percent(record["dev_before"]["success_rate"])
+    after = _format_successes(record["dev_after"])
     return [
-        [
-            str(record["round"]),
-            ", ".join(f"{n:,} {kind.replace('_', ' ')}" for kind, n in record["lessons"].items()),
-            f"{record['seconds'] / 60:.1f}",
-            f"{_percent(record['dev_before']['success_rate'])} to {_right(record['dev_after'])}",
-            record["gate"]["verdict"].replace("_", " "),
-            "yes" if record["kept"] else "no",
-        ]
-        for record in records
+        str(record["round"]),
+        ", ".join(lessons),
+        f"{record['seconds'] / 60:.1f}",
+        f"{before} to {after}",
+        record["gate"]["verdict"].replace("_", " "),
+        "yes" if record["kept"] else "no",
     ]
 
 
 def footnotes(report: Json) -> list[str]:
-    notes = []
-    for name, arm in report["arms"].items():
-        load = f"{arm['concurrency']} at a time"
-        alone = f"{arm['tasks_alone']} alone and the rest " if arm["tasks_alone"] else ""
-        how = {
-            "measured": f"run {load if arm['concurrency'] == 1 else alone + load}",
-            "replayed": f"replayed from a recording, made with {load} and not on this run",
-            "scripted": "the teacher is a script that follows each task's gold, so there is no "
-            "latency, token count or cost",
-        }
-        parts = [arm["model"], how[arm["basis"]]]
-        parts += [f"{arm['examples']} examples in its prompt"] if arm.get("examples") else []
-        parts += ["prefix caching on"] if arm.get("prefix_caching") else []
-        parts += ["calls constrained to their schemas"] if arm.get("constrained") else []
-        notes.append(f"{name}: {'; '.join(parts)}.")
+    """Return sentences on how each arm was run, the do-nothing agent, and the data's sources."""
+    notes = [f"{name}: {_describe_setup(arm)}." for name, arm in report["arms"].items()]
     if idle := report["idle"]:
-        notes.append(
-            f"An agent that does nothing passes {share(idle['successes'], idle['tasks'])}."
-        )
+        passed = share(idle["successes"], idle["tasks"])
+        notes.append(f"An agent that does nothing passes {passed}.")
     if report["data"]:
-        sources = (f"{count} from {name}" for name, count in report["data"]["sources"].items())
+        sources = [f"{count} from {name}" for name, count in report["data"]["sources"].items()]
         notes.append(f"Curated runs: {', '.join(sources)}.")
     return notes
 
 
-def _until(amount: float | None) -> str:
-    if amount is None:
-        return "never"
-    return "under 1" if amount < 1 else rounded(amount)
+def _describe_setup(arm: Json) -> str:
+    parts = [arm["model"], _describe_basis(arm)]
+    if arm.get("examples"):
+        parts.append(f"{arm['examples']} examples in its prompt")
+    if arm.get("prefix_caching"):
+        parts.append("prefix caching on")
+    if arm.get("constrained"):
+        parts.append("calls constrained to their schemas")
+    return "; ".join(parts)
+
+
+def _describe_basis(arm: Json) -> str:
+    if arm["basis"] == "scripted":
+        return (
+            "the teacher is a script that follows each task's gold, so there is no "
+            "latency, token count or cost"
+        )
+    load = f"{arm['concurrency']} at a time"
+    if arm["basis"] == "replayed":
+        return f"replayed from a recording, made with {load} and not on this run"
+    if arm["tasks_alone"] and arm["concurrency"] != 1:
+        return f"run {arm['tasks_alone']} alone and the rest {load}"
+    return f"run {load}"
+
+
+def _format(value: float | str | None, format_spec: str) -> str:
+    if value is None:
+        return UNKNOWN
+    return format(value, format_spec)
 
 
 def _percent(rate: float | None) -> str:
-    return UNKNOWN if rate is None else f"{rate:.0%}"
+    return _format(rate, ".0%")
 
 
-def _right(scores: Json) -> str:
+def _usd_per_thousand(usd_each: float | None) -> str:
+    if usd_each is None:
+        return UNKNOWN
+    return usd(1000 * usd_each)
+
+
+def _format_switch_figure(switch: Json | None, key: str) -> str:
+    """Format a break-even or a payback. The cell is empty for an arm that has no switch."""
+    if not switch:
+        return ""
+    if switch[key] is None:
+        return "never"
+    if switch[key] < 1:
+        return "under 1"
+    return rounded(switch[key])
+
+
+def _format_successes(scores: Json) -> str:
     if scores["success_rate"] is None:
         return UNKNOWN
     return share(scores["successes"], scores["tasks"] - scores["errors"] - scores["unverified"])
 
 
-def _interval(arm: Json) -> str:
-    return " to ".join(map(_percent, arm["success_interval"] or ())) or UNKNOWN
+def _format_interval(arm: Json) -> str:
+    if not arm["success_interval"]:
+        return UNKNOWN
+    low, high = arm["success_interval"]
+    return f"{_percent(low)} to {_percent(high)}"
