@@ -1,4 +1,4 @@
-"""One run of the agent, on a question that has no known answer."""
+"""Runs the agent once, on a question that has no known answer."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
 from reactune.serving.jobs.store import Job, Jobs
-from reactune.serving.jobs.worker import worker
+from reactune.serving.jobs.worker import worker as open_worker
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
@@ -26,38 +26,56 @@ def ask(
     on_event: Callable[[Json], None] = lambda _: None,
     on_question: Callable[[str], str | None] = lambda _: None,
 ) -> Trajectory:
-    """Ask the live teacher or, with `tuned` or when there is none, the work folder's model.
+    """Run the agent on `question`, and return the run.
 
-    `data` holds the task fields that the tools read. `on_question` answers what the agent asks; if
-    it returns None, the run pauses. `resume` goes on with the run of that id, and `question` is
-    then the reply that it waits for, if any.
+    The live teacher writes the steps. With `tuned`, or if there is no live teacher, the work
+    folder's model does. `data` holds the task fields that the tools read.
+
+    `on_event` is called for each step and each result. `on_question` answers a question from the
+    agent; if it returns None, the run pauses. `resume` continues the run with that id. If that run
+    waits for a reply, `question` is the reply.
     """
     work = Workdir(config, workdir)
-    if not resume and not (question or "").strip():
+    if resume:
+        job = Jobs(work.jobs).load(resume)
+    elif question and question.strip():
+        job = Job(question=question, data=data or {})
+    else:
         raise InputError("There is no question. Give one, or --resume a run.")
-    job = Jobs(work.jobs).load(resume) if resume else Job(question=str(question), data=data or {})
-    with worker(config, work, tuned) as agent, exclusive(agent.jobs.path(job.id)):
-        job = agent.jobs.load(job.id) if resume else job  # It may have gone on in the meantime.
 
-        async def go_on() -> None:
-            async with agent.open_policy() as policy:
-                await agent.work(job, policy, on_event)
+    with open_worker(config, work, tuned) as worker, exclusive(worker.jobs.path(job.id)):
+        reply = None
+        if resume:
+            # Loaded again, because another process may have advanced it before we got the lock.
+            job = worker.jobs.load(job.id)
+            reply = question
+        budget = worker.agent.budget
+        budget.recall([job.run] if job.run else [])
+        budget.counted.add(job.id)
+        if reply is None:
+            reply = _answer_open_question(job, on_question)
 
-        agent.agent.budget.recall([job.run] if job.run else [])
-        agent.agent.budget.counted.add(job.id)
-        reply = question if resume else None
-        if reply is None and (asked := job.open_question):
-            reply = on_question(asked.arguments["question"])
+        async def work_on_job() -> None:
+            async with worker.open_policy() as policy:
+                await worker.work(job, policy, on_event)
+
         while True:
-            agent.reopen(job, reply)
+            worker.reopen(job, reply)
             try:
-                asyncio.run(go_on())
+                asyncio.run(work_on_job())
             except KeyboardInterrupt:
-                job.status = "stopped"  # Or the next `reactune jobs` would take it up.
-                agent.jobs.save(job)
+                job.status = "stopped"  # Otherwise the next `reactune jobs` would continue it.
+                worker.jobs.save(job)
                 note(f"The run is saved. Go on with: --resume {job.id}")
                 raise
-            asked = job.open_question
-            if not asked or (reply := on_question(asked.arguments["question"])) is None:
+            reply = _answer_open_question(job, on_question)
+            if reply is None:
                 assert job.run
                 return job.run
+
+
+def _answer_open_question(job: Job, on_question: Callable[[str], str | None]) -> str | None:
+    """Return the user's reply, or None if the agent has no question or the user gives no reply."""
+    if call := job.open_question:
+        return on_question(call.arguments["question"])
+    return None

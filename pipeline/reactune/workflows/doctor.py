@@ -1,4 +1,4 @@
-"""Checks that what a run needs is there, and reviews the tools."""
+"""Checks that everything a run needs is there, and reviews the tools."""
 
 import asyncio
 import os
@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 from pathlib import Path
+from typing import Literal
 
 from reactune.agent.build import build_agent
+from reactune.agent.loop import Agent
 from reactune.collection.teacher import has_teacher, live_endpoint, teacher_agent
+from reactune.config.agent import TaskSettings, TeacherSettings
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory, UserTurn
@@ -21,74 +24,90 @@ from reactune_serve.base.errors import InputError, MissingExtraError, ReactuneEr
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.engines.choice import choose_engine
+from reactune_serve.engines.settings import ServeSettings
 from reactune_train.launch import check_recipe
+from reactune_train.settings import TrainSettings
 
-Finding = tuple[str, str]
-"""`ok`, `warning` or `failed`, and the detail."""
+Finding = tuple[Literal["ok", "warning", "failed"], str]
+"""The status of a check, and a sentence with the detail."""
 
-_USUAL_RUN_TOKENS = 500
+_TYPICAL_RUN_TOKENS = 500
+_CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def doctor(config: Config, workdir: str | Path | None = None) -> Json:
-    """Returns `passed`, the `checks` and the review of the `tools`. It sends one short request."""
-    work, tools = Workdir(config, workdir), list[Json]()
+    """Check the tasks, tools, teacher, engine and memory. This sends one short request.
 
-    def check_tools(config: Config) -> Finding:
+    Returns whether all `passed`, each of the `checks`, and the review of the `tools`.
+    """
+    work = Workdir(config, workdir)
+    tool_reviews: list[Json] = []
+
+    def check_tools() -> Finding:
         agent = build_agent(config)
-        runs = chain(_readable(work.collected), _readable(work.imported))
-        tools.extend(review(agent.specs, agent.dialect, runs))
-        flawed, tokens = sum(bool(t["problems"]) for t in tools), sum(t["tokens"] for t in tools)
-        detail = f"{len(tools)} tools, about {tokens:,} tokens a request; {flawed} with problems."
-        return "warning" if flawed or not tools else "ok", detail
+        runs = chain(_read_intact_runs(work.collected), _read_intact_runs(work.imported))
+        tool_reviews.extend(review(agent.specs, agent.dialect, runs))
+        return _summarise_tool_reviews(tool_reviews)
 
-    checks: dict[str, Callable[[Config], Finding]] = {
-        "tasks": _tasks,
+    checks: dict[str, Callable[[], Finding]] = {
+        "tasks": lambda: _check_tasks(config.tasks),
         "tools": check_tools,
-        "teacher": _teacher,
-        "vllm": _engine,
-        "memory": _memory,
+        "teacher": lambda: _check_teacher(config),
+        "vllm": lambda: _check_engine(config.serve),
+        "memory": lambda: _check_memory(config.train),
     }
-    found = {}
+    results = {}
     for name, check in checks.items():
         note(f"doctor: {name}")
         try:
-            status, detail = check(config)
+            status, detail = check()
         except (ReactuneError, RequestError, OSError, subprocess.TimeoutExpired) as error:
             status, detail = "failed", str(error)
-        found[name] = {"status": status, "detail": detail}
-    passed = all(check["status"] != "failed" for check in found.values())
-    return {"passed": passed, "checks": found, "tools": tools}
+        results[name] = {"status": status, "detail": detail}
+    passed = all(result["status"] != "failed" for result in results.values())
+    return {"passed": passed, "checks": results, "tools": tool_reviews}
 
 
-def _tasks(config: Config) -> Finding:
-    splits = {name: read_tasks(path) for name, path in config.tasks if path}
-    counts = ", ".join(f"{len(tasks):,} {name}" for name, tasks in splits.items())
-    return ("ok", f"{counts}.") if splits else ("warning", "There are none. Set tasks.train.")
+def _check_tasks(settings: TaskSettings) -> Finding:
+    counts = [f"{len(read_tasks(path)):,} {split}" for split, path in settings if path]
+    if not counts:
+        return "warning", "There are none. Set tasks.train."
+    return "ok", f"{', '.join(counts)}."
 
 
-def _teacher(config: Config) -> Finding:
-    if not config.teacher.base_url:
-        stands_in = "A recording or a script stands in. " if has_teacher(config.teacher) else ""
-        return "warning", f"There is no live teacher. {stands_in}Set teacher.base_url."
-
-    async def ask() -> Finding:
-        agent = teacher_agent(config)
-        asked = [UserTurn(text="Give the final answer: ready")]
-        async with live_endpoint(config.teacher.model_copy(update={"retries": 0})) as endpoint:
-            reply = await endpoint.complete(agent.request("", agent.specs, asked))
-        if fault := agent.dialect.parse(reply.message, agent.specs).malformed:
-            return "warning", f"{endpoint.model} answers, but not in the dialect: {fault.detail}"
-        if not reply.usage:
-            return "warning", f"{endpoint.model} reports no usage, so its cost will be unknown."
-        return "ok", f"{endpoint.model} answers in the {agent.dialect.name} dialect."
-
-    return asyncio.run(ask())
+def _summarise_tool_reviews(reviews: list[Json]) -> Finding:
+    flawed = sum(1 for tool in reviews if tool["problems"])
+    tokens = sum(tool["tokens"] for tool in reviews)
+    detail = f"{len(reviews)} tools, about {tokens:,} tokens a request; {flawed} with problems."
+    if flawed or not reviews:
+        return "warning", detail
+    return "ok", detail
 
 
-def _engine(config: Config) -> Finding:
+def _check_teacher(config: Config) -> Finding:
+    if config.teacher.base_url:
+        return asyncio.run(_probe_teacher(teacher_agent(config), config.teacher))
+    detail = "There is no live teacher."
+    if has_teacher(config.teacher):
+        detail += " A recording or a script stands in."
+    return "warning", f"{detail} Set teacher.base_url."
+
+
+async def _probe_teacher(agent: Agent, settings: TeacherSettings) -> Finding:
+    turns = [UserTurn(text="Give the final answer: ready")]
+    async with live_endpoint(settings.model_copy(update={"retries": 0})) as endpoint:
+        reply = await endpoint.complete(agent.request("", agent.specs, turns))
+    if malformed := agent.dialect.parse(reply.message, agent.specs).malformed:
+        return "warning", f"{endpoint.model} answers, but not in the dialect: {malformed.detail}"
+    if not reply.usage:
+        return "warning", f"{endpoint.model} reports no usage, so its cost will be unknown."
+    return "ok", f"{endpoint.model} answers in the {agent.dialect.name} dialect."
+
+
+def _check_engine(settings: ServeSettings) -> Finding:
     fix = "Install vLLM, or set serve.command."
     try:
-        engine = choose_engine(config.serve)
+        engine = choose_engine(settings)
     except MissingExtraError:
         return "warning", f"Nothing can serve a student. {fix}"
     if not engine.capabilities.production:
@@ -96,30 +115,33 @@ def _engine(config: Config) -> Finding:
     return "ok", f"{engine.version()}."
 
 
-def _memory(config: Config) -> Finding:
+def _check_memory(settings: TrainSettings) -> Finding:
     try:
-        check_recipe(config.train)
+        check_recipe(settings)
     except ReactuneError as error:
         return "warning", f"This machine cannot train. {error}"
-    from reactune.workflows.estimate.training import free_memory_gb, predict_training
+    # Imported late, because it needs torch.
+    from reactune.workflows.estimate.training import free_gpu_memory_gb, predict_training
 
-    needed = predict_training(config.train, 0, _USUAL_RUN_TOKENS)["memory_gb"]
-    free = free_memory_gb(config.train) or _host_memory_gb()
-    detail = f"Training needs about {needed['expected']:.1f} GB, and there are {free:.1f}."
-    if free >= needed["high"]:
+    needed = predict_training(settings, 0, _TYPICAL_RUN_TOKENS)["memory_gb"]
+    available = free_gpu_memory_gb(settings) or _host_memory_gb()
+    detail = f"Training needs about {needed['expected']:.1f} GB, and there are {available:.1f}."
+    if available >= needed["high"]:
         return "ok", detail
-    fix = "Lower train.pack_tokens, or set train.gradient_checkpointing=true."
-    return "warning" if free >= needed["low"] else "failed", f"{detail} {fix}"
+    detail += " Lower train.pack_tokens, or set train.gradient_checkpointing=true."
+    if available >= needed["low"]:
+        return "warning", detail
+    return "failed", detail
 
 
 def _host_memory_gb() -> float:
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with suppress(OSError, ValueError):  # A container's share.
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits) / 1e9
+    limit = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # Without a limit, the file is missing or says "max".
+        limit = min(limit, int(_CONTAINER_MEMORY_LIMIT.read_text()))
+    return limit / 1e9
 
 
-def _readable(path: Path) -> Iterator[Trajectory]:
-    """A collection may be under way, or have been killed in the middle of a line."""
+def _read_intact_runs(path: Path) -> Iterator[Trajectory]:
+    """Yield runs up to the first broken line, which a running or killed collection can leave."""
     with suppress(InputError):
         yield from read_trajectories(path)

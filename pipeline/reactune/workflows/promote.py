@@ -1,4 +1,4 @@
-"""Puts a student on duty at the gateway if the gate allows it, and takes it off again."""
+"""Has the gateway serve a student if the gate allows it, and undoes such a promotion."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +12,15 @@ from reactune_serve.base.errors import InputError, ReactuneError
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.folder import ModelFolder
 
-_ARMS = {"student": "tuned", "cascade": "cascade", "canary": "cascade", "shadow": None}
+_ARM_BY_MODE = {"student": "tuned", "cascade": "cascade", "canary": "cascade", "shadow": None}
+"""The arm that must pass the gate for each mode. A shadow's replies reach no client."""
 
 
 def gate(config: Config, workdir: str | Path | None = None, arm: str | None = None) -> Json:
-    """Evaluate what is not stored yet, and give the verdict on `arm`, or on the best student."""
+    """Return the gate's verdict on `arm`, or on the best student arm.
+
+    It first evaluates whatever is not stored yet, and writes the report.
+    """
     evaluate(config, workdir)
     report = write_report(config, workdir)
     name = arm or report["verdict"]["arm"]
@@ -39,28 +43,43 @@ def promote(
     url: str | None = None,
     force: bool = False,
 ) -> Json:
-    """Have the running gateway serve a copy of the work folder's model. Returns the new route."""
-    if mode and mode not in _ARMS:
-        raise InputError(f"There is no mode {mode!r} to promote to. Choose: {', '.join(_ARMS)}.")
+    """Have the running gateway serve a copy of the work folder's model, and return the new route.
+
+    Without `mode`, the student serves alone if that passes the gate, and otherwise in a cascade.
+    Raises `ReactuneError` if the gate does not pass. `force` and the shadow mode skip the gate.
+    """
+    if mode and mode not in _ARM_BY_MODE:
+        modes = ", ".join(_ARM_BY_MODE)
+        raise InputError(f"There is no mode {mode!r} to promote to. Choose: {modes}.")
     work = Workdir(config, workdir)
-    folder, verdict = ModelFolder.open(work.model), None
-    switch(url=url, config=config)  # Without a gateway, nothing is worth evaluating.
+    folder = ModelFolder.open(work.model)
+    switch(url=url, config=config)  # This fails early if no gateway runs. It changes nothing.
+
+    verdict = None
     if not force and mode != "shadow":
-        verdict = gate(config, workdir, mode and _ARMS[mode])
-        if verdict["verdict"] != "pass":
-            raise ReactuneError(
-                f"Not promoted. {verdict['why']} Try reactune improve, or --mode shadow; "
-                "--force overrides the gate."
-            )
-    mode = mode or ("student" if verdict and verdict["arm"] == "tuned" else "cascade")
+        verdict = _require_pass(config, workdir, mode)
+    if not mode:
+        passed_alone = verdict is not None and verdict["arm"] == "tuned"
+        mode = "student" if passed_alone else "cascade"
     if ModelFolder.open(work.model).manifest.weights_hash != folder.manifest.weights_hash:
         raise ReactuneError(f"{work.model} changed while it was judged. Promote it again.")
-    # The work folder's model changes with the next training, and the way back must not.
+    # The next training replaces the work folder's model, but a rollback must still find this one.
     release = folder.copy_to(work.releases / folder.tuned().name)
     route = switch(
         mode, share=share, models=[release.path], replicas=replicas, url=url, config=config
     )
     return route | {"gate": verdict}
+
+
+def _require_pass(config: Config, workdir: str | Path | None, mode: str | None) -> Json:
+    arm = _ARM_BY_MODE[mode] if mode else None
+    verdict = gate(config, workdir, arm)
+    if verdict["verdict"] != "pass":
+        raise ReactuneError(
+            f"Not promoted. {verdict['why']} Try reactune improve, or --mode shadow; "
+            "--force overrides the gate."
+        )
+    return verdict
 
 
 def rollback(config: Config | None = None, url: str | None = None) -> Json:

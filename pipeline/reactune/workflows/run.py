@@ -1,5 +1,6 @@
-"""The stages in order, and the two that the other packages carry out."""
+"""Runs all the stages in order, from the logs and tasks to the report."""
 
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
@@ -9,21 +10,22 @@ from reactune.config.data import RECORDED
 from reactune.config.schema import Config
 from reactune.config.thresholds import set_by_hand
 from reactune.config.workdir import Workdir
+from reactune.core.trajectory import Trajectory
 from reactune.curation.labelling import can_label, labelled
 from reactune.curation.select import select
 from reactune.evaluation.arms import can_ask_teacher
-from reactune.evaluation.calibration import UnjudgedError, calibrate_in
+from reactune.evaluation.calibration import UnscoredTasksError, calibrate_with
 from reactune.evaluation.command import CommandTasks
 from reactune.evaluation.evaluator import Evaluator
 from reactune.evaluation.held_out import held_out_logs, held_out_tasks, is_recording
-from reactune.evaluation.stage import evaluate_in
+from reactune.evaluation.stage import evaluate_with
 from reactune.formatting.examples import format_runs, share_one_prompt
 from reactune.importers.logs import import_logs
 from reactune.reporting import write_report
 from reactune.store.manifest import describe, written_summary
 from reactune.store.tasks import read_tasks
 from reactune.store.trajectories import read_trajectories, write_trajectories
-from reactune.workflows.improve.stage import improve_in
+from reactune.workflows.improve.stage import improve_with
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
@@ -36,50 +38,57 @@ from reactune_train import launch
 def run(config: Config, workdir: str | Path | None = None) -> Json:
     """Do every stage that is not done yet, and return the report."""
     work = Workdir(config, workdir)
-    _check_ahead(config)
+    _check_setup(config)
     with exclusive(work.report), Evaluator(config, work) as evaluator:
         prepare_examples(config, work)
         train(work.examples, work.model, config)
         if config.improve.rounds:
-            improve_in(evaluator, config.improve.rounds)
-        if _calibrates(config):
+            improve_with(evaluator, config.improve.rounds)
+        if _should_calibrate(config):
             try:
-                calibrate_in(evaluator)
-            except UnjudgedError as error:
+                calibrate_with(evaluator)
+            except UnscoredTasksError as error:
                 note(f"calibrate: skipped. {error}")
-        evaluate_in(evaluator)
+        evaluate_with(evaluator)
         return write_report(config, work.path)
 
 
 def prepare_examples(config: Config, work: Workdir) -> None:
-    """The stages before training."""
+    """Do the stages before training: import, collect, label, curate and format."""
+    runs: Iterable[Trajectory] = ()
     if config.logs.files:
-        _report("import", import_logs(config.logs.files, work.imported, config))
-    imported = read_trajectories(work.imported) if config.logs.files else iter(())
-    # For another agent, the training tasks only label its logs.
-    teaches = has_teacher(config.teacher) and not (is_recording(config) or config.eval.command)
-    collects = config.tasks.train and (teaches or not config.logs.files)
-    collected = collect_runs(config, work.collected) if collects else []
-    runs = chain(collected, imported)
-    write_trajectories(work.runs, labelled(runs, config, work.path) if can_label(config) else runs)
+        _note_summary("import", import_logs(config.logs.files, work.imported, config))
+        runs = read_trajectories(work.imported)
+    if _should_collect(config):
+        runs = chain(collect_runs(config, work.collected), runs)
+    if can_label(config):
+        runs = labelled(runs, config, work.path)
+    write_trajectories(work.runs, runs)
+
     held_out = held_out_logs(config, work)
-    _report("curate", select(work.runs, work.curated, config, held_out, label=False))
+    _note_summary("curate", select(work.runs, work.curated, config, held_out, label=False))
     if config.format.prompt is None and share_one_prompt(work.curated, config):
-        dropping = config.format.model_copy(update={"prompt": "drop"})
-        config = config.model_copy(update={"format": dropping})
-    _report("format", format_runs(work.curated, work.examples, config))
+        # The student can absorb a prompt that every run shares.
+        without_prompt = config.format.model_copy(update={"prompt": "drop"})
+        config = config.model_copy(update={"format": without_prompt})
+    _note_summary("format", format_runs(work.curated, work.examples, config))
 
 
 def train(examples: str | Path, output: str | Path, config: Config | None = None) -> Json:
     """LoRA-tune `train.model` on chat examples, write a model folder, and return a summary."""
-    examples, config = Path(examples), config or Config()
-    agent = AgentProfile.model_validate((written_summary(examples) or {}).get("agent", {}))
+    examples = Path(examples)
+    config = config or Config()
+    format_summary = written_summary(examples) or {}
+    agent = AgentProfile.model_validate(format_summary.get("agent", {}))
     folder = launch.train(examples, Path(output), config.train, agent)
     return {"model": str(output), **folder.manifest.training.model_dump(mode="json")}
 
 
-def _check_ahead(config: Config) -> None:
-    """Find what a later stage would trip over before anything is paid for."""
+def _check_setup(config: Config) -> None:
+    """Raise the errors that later stages would raise, before anything is paid for.
+
+    Most calls here are made only for the errors that they may raise.
+    """
     if not (config.tasks.train or config.logs.files):
         raise InputError("There is nothing to train on. Set tasks.train or logs.files.")
     if config.format.dialect == RECORDED and not config.logs.files:
@@ -91,18 +100,32 @@ def _check_ahead(config: Config) -> None:
             raise InputError("improve.rounds needs a live teacher. Set teacher.base_url.")
     if config.eval.command:
         CommandTasks(config, [])
-    for path in filter(None, (config.tasks.train, config.tasks.dev, config.tasks.test)):
-        read_tasks(path)
+    for path in (config.tasks.train, config.tasks.dev, config.tasks.test):
+        if path:
+            read_tasks(path)
     build_agent(config)
     launch.check_recipe(config.train)
     choose_engine(config.serve)
 
 
-def _calibrates(config: Config) -> bool:
-    wanted = "cascade" in config.eval.arms and not set_by_hand(config.gateway)
-    wanted = wanted and not replays(config.teacher)
-    return bool(wanted and config.tasks.dev and held_out_tasks(config) and can_ask_teacher(config))
+def _should_collect(config: Config) -> bool:
+    if not config.tasks.train:
+        return False
+    if not config.logs.files:
+        return True
+    # If the logs are another agent's, the training tasks only serve to label them.
+    if config.eval.command or not has_teacher(config.teacher):
+        return False
+    return not is_recording(config.logs, config.format.dialect)
 
 
-def _report(stage: str, summary: Json) -> None:
+def _should_calibrate(config: Config) -> bool:
+    if "cascade" not in config.eval.arms or set_by_hand(config.gateway):
+        return False
+    if replays(config.teacher) or not config.tasks.dev:
+        return False
+    return held_out_tasks(config) is not None and can_ask_teacher(config)
+
+
+def _note_summary(stage: str, summary: Json) -> None:
     note(f"{stage}: {describe(summary)}")

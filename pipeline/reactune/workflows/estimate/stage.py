@@ -1,4 +1,4 @@
-"""The estimate, from the runs of this collection that are stored, and a pilot if they are few."""
+"""The estimate stage: predicts from a collection's stored runs, after a pilot if they are few."""
 
 from contextlib import suppress
 from importlib.util import find_spec
@@ -14,7 +14,7 @@ from reactune.collection.teacher import (
     teacher_agent,
     teacher_name,
 )
-from reactune.config.data import RECORDED
+from reactune.config.data import RECORDED, FormatSettings
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
@@ -27,64 +27,99 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.tokens import estimate as count_tokens
 
+_TEMPLATE_TOKENS_PER_MESSAGE = 5
+_TRAINING_PACKAGES = ("torch", "transformers", "peft")
+
 
 def estimate(config: Config, workdir: str | Path | None = None, pilot: int = 20) -> Json:
-    """Predict `collect` and `train`. The pilot's runs are kept, so they are paid for once."""
+    """Predict what `collect` and `train` will take.
+
+    If fewer than `pilot` runs are stored, the teacher first runs that many tasks. Those runs are
+    kept for the collection, so they are paid for only once.
+    """
     if not config.tasks.train:
         raise InputError("There is no collection to estimate. Set tasks.train.")
-    work, samples = Workdir(config, workdir), config.collect.samples
+    work = Workdir(config, workdir)
+    samples = config.collect.samples
     tasks = read_tasks(config.tasks.train)[: config.collect.limit]
-    agent, name = teacher_agent(config, samples), teacher_name(config.teacher)
-    planned = plan_collection(config, agent, name, tasks, samples)
+    agent, teacher = teacher_agent(config, samples), teacher_name(config.teacher)
+    planned = plan_collection(config, agent, teacher, tasks, samples)
+    total = len(planned)
 
-    def stored() -> list[Trajectory]:
+    def read_stored_runs() -> list[Trajectory]:
         return [run for key, run in finished(work.collected).items() if key in planned]
 
-    before = stored()
-    if len(before) < min(pilot, len(planned)):
-        # At random, since a file of tasks is often sorted by kind.
-        chosen = Random(0).sample(tasks, min(pilot, len(tasks)))
-        run_teacher(config, agent, chosen, work.collected, 1)
-    if not (runs := stored()):
+    stored_before = len(read_stored_runs())
+    if stored_before < min(pilot, total):
+        # At random, because a file of tasks is often sorted by kind.
+        pilot_tasks = Random(0).sample(tasks, min(pilot, len(tasks)))
+        run_teacher(config, agent, pilot_tasks, work.collected, 1)
+    runs = read_stored_runs()
+    if not runs:
         raise InputError(f"{work.collected} has no run under these settings. Give --pilot 20.")
-    total = len(planned)
-    used = [[usage for _, usage in usages(run)] for run in runs]
-    result: Json = {
-        "runs": total,
-        "based_on": len(runs),
-        "pilot_runs": len(runs) - len(before),
-        "usage": "reported" if all(run.usage for run in runs) else "estimated from the text",
-        "tokens": predict(
-            [sum(u.prompt_tokens + u.completion_tokens for u in r) for r in used], total
-        ),
-        "successes": predict([run.outcome == "success" for run in runs], total),
-        "usd": None,
-        "seconds": None,
-    }
-    result["successes"]["high"] = min(result["successes"]["high"], total)
+
+    successes = predict([run.outcome == "success" for run in runs], total)
+    successes["high"] = min(successes["high"], total)
+    usd = seconds = None
     if not scripted(config.teacher):
-        load = min(config.collect.concurrency, total)
-        result["seconds"] = predict([run.seconds or 0 for run in runs], total, 1 / load)
+        concurrency = min(config.collect.concurrency, total)
+        seconds = predict([run.seconds or 0 for run in runs], total, scale=1 / concurrency)
         with suppress(NoPriceError):
             prices = PriceList.of(config)
-            costs = [sum(prices.teacher_usd(name, usage) for usage in run) for run in used]
-            result["usd"] = predict(costs, total)
-    return result | {"training": _training(config, runs, total)}
+            usd = predict([_price_run(run, prices, teacher) for run in runs], total)
+    return {
+        "runs": total,
+        "based_on": len(runs),
+        "pilot_runs": len(runs) - stored_before,
+        "usage": "reported" if all(run.usage for run in runs) else "estimated from the text",
+        "tokens": predict([_count_teacher_tokens(run) for run in runs], total),
+        "successes": successes,
+        "usd": usd,
+        "seconds": seconds,
+        "training": _estimate_training(config, runs, total),
+    }
 
 
-def _training(config: Config, runs: list[Trajectory], total: int) -> Json | None:
-    """A shared prompt is computed once a batch at most, so it is left out."""
-    sizes, name = [], config.student_dialect
-    dialect = get_dialect(config.agent.dialect if name == RECORDED else name)
-    for run in (run for run in runs if run.outcome != "failure"):
-        with suppress(UnrepresentableError):
-            row = to_row(run, dialect, config.format, {"messages": []})
-            sizes.append(
-                sum(5 + count_tokens(m.get("tool_calls") or m["content"]) for m in row["messages"])
-            )
-    if not sizes or not all(map(find_spec, ("torch", "transformers", "peft"))):
+def _count_teacher_tokens(run: Trajectory) -> int:
+    return sum(usage.prompt_tokens + usage.completion_tokens for _, usage in usages(run))
+
+
+def _price_run(run: Trajectory, prices: PriceList, teacher: str) -> float:
+    return sum(prices.teacher_usd(teacher, usage) for _, usage in usages(run))
+
+
+def _estimate_training(config: Config, runs: list[Trajectory], total: int) -> Json | None:
+    """Predict the training. Returns None without a usable run, or without the train extra."""
+    dialect_name = config.student_dialect
+    if dialect_name == RECORDED:
+        dialect_name = config.agent.dialect
+    sizes = _count_example_tokens(runs, dialect_name, config.format)
+    if not sizes or not all(find_spec(package) for package in _TRAINING_PACKAGES):
         return None
-    from reactune.workflows.estimate.training import predict_training
+    from reactune.workflows.estimate.training import predict_training  # It imports torch.
 
     tokens = sum(sizes) * total / len(runs)
     return {"tokens": round(tokens), **predict_training(config.train, tokens, max(sizes))}
+
+
+def _count_example_tokens(
+    runs: list[Trajectory], dialect_name: str, settings: FormatSettings
+) -> list[int]:
+    """Return the tokens in the training example of each run that can give one.
+
+    The shared prompt is left out, because training computes it at most once a batch.
+    """
+    dialect = get_dialect(dialect_name)
+    sizes = []
+    for run in runs:
+        if run.outcome == "failure":
+            continue
+        with suppress(UnrepresentableError):
+            row = to_row(run, dialect, settings, {"messages": []})
+            sizes.append(sum(_count_message_tokens(message) for message in row["messages"]))
+    return sizes
+
+
+def _count_message_tokens(message: Json) -> int:
+    body = message.get("tool_calls") or message["content"]
+    return _TEMPLATE_TOKENS_PER_MESSAGE + count_tokens(body)

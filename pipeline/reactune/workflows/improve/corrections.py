@@ -1,12 +1,13 @@
-"""Has the teacher take a student's attempt over, twice.
+"""Has the teacher take over a student's attempt, in up to two places.
 
 A correction starts just before the first bad step, and shows what to do instead. A recovery starts
-just after it, and shows what to do once it has happened. A wrong answer without any sign of a
-fault has only a correction, from the start.
+just after it, and shows what to do once the mistake is made. If the answer is wrong but no step
+shows a mistake, there is only a correction, from the start.
 """
 
 import asyncio
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from reactune.agent.escalation import meaning
@@ -24,70 +25,95 @@ from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Trajectory
 from reactune.formatting.batches import BRANCH
 from reactune.store.tasks import Task
-from reactune.workflows.improve.mistakes import is_rehearsed, mask_mistakes, mistakes
-
-Takeover = tuple[Trajectory, int]
-"""An attempt, and how many of its steps stand."""
+from reactune.workflows.improve.lessons import Lesson, find_mistakes, is_rehearsed, mask_mistakes
+from reactune_serve.gateway.settings import GatewaySettings
 
 
-def lessons_of(
+@dataclass(frozen=True)
+class _Takeover:
+    """A place in a student's attempt from which the teacher continues."""
+
+    attempt: Trajectory
+    kind: str
+    """The kind of lesson: `corrections` or `recoveries`."""
+    kept_steps: int
+    """How many of the student's steps stay in the run."""
+
+
+def lessons_from_attempts(
     attempts: Sequence[Trajectory], tasks: Sequence[Task], config: Config, output: Path
-) -> Iterator[tuple[str, Trajectory]]:
-    """The runs to train on, each with its kind. The teacher's are stored in `output`."""
-    taught = _take_over(attempts, tasks, config, output)
+) -> Iterator[Lesson]:
+    """Yield the lessons that the student's attempts give. The teacher's runs go to `output`."""
+    gateway = config.gateway
+    takeovers = [takeover for attempt in attempts for takeover in _plan_takeovers(attempt, gateway)]
+    teacher_runs = _run_takeovers(takeovers, tasks, config, output)
     for attempt in attempts:
-        if correction := taught.get((attempt.id, "corrections")):
-            _note_rival(correction, attempt)
-            yield "corrections", correction
-        if recovery := taught.get((attempt.id, "recoveries")):
-            yield "recoveries", mask_mistakes(recovery, config)
-        elif attempt.outcome == "success" and any(mistakes(attempt, config)):
-            yield "own_recoveries", mask_mistakes(attempt, config)
-        elif attempt.outcome == "success" and is_rehearsed(attempt, config):
-            yield "rehearsed", attempt
+        if correction := teacher_runs.get((attempt.id, "corrections")):
+            _attach_student_reply(correction, attempt)
+            yield Lesson("corrections", correction)
+        if recovery := teacher_runs.get((attempt.id, "recoveries")):
+            yield Lesson("recoveries", mask_mistakes(recovery, gateway))
+        elif attempt.outcome == "success":
+            if find_mistakes(attempt, gateway):
+                yield Lesson("own_recoveries", mask_mistakes(attempt, gateway))
+            elif is_rehearsed(attempt, config.improve.own_share):
+                yield Lesson("rehearsed", attempt)
 
 
-def _takeovers(attempt: Trajectory, config: Config) -> dict[str, int]:
-    first = next((number for number, _ in mistakes(attempt, config)), None)
-    if attempt.outcome is None or (first is None and attempt.outcome != "failure"):
-        return {}
-    if first is None:
-        return {"corrections": 0}
-    step = attempt.steps[first]
-    has_results = step.answer is None and all(call.observation is not None for call in step.calls)
-    recovers = has_results and attempt.outcome != "success"
-    return {"corrections": first} | ({"recoveries": first + 1} if recovers else {})
+def _plan_takeovers(attempt: Trajectory, gateway: GatewaySettings) -> list[_Takeover]:
+    if attempt.outcome is None:
+        return []
+    mistakes = find_mistakes(attempt, gateway)
+    if not mistakes:
+        if attempt.outcome == "failure":
+            return [_Takeover(attempt, "corrections", kept_steps=0)]
+        return []
+    first_bad = min(mistakes)
+    takeovers = [_Takeover(attempt, "corrections", kept_steps=first_bad)]
+    step = attempt.steps[first_bad]
+    can_continue = step.answer is None and all(call.observation is not None for call in step.calls)
+    if can_continue and attempt.outcome != "success":
+        takeovers.append(_Takeover(attempt, "recoveries", kept_steps=first_bad + 1))
+    return takeovers
 
 
-def _take_over(
-    attempts: Sequence[Trajectory], tasks: Sequence[Task], config: Config, output: Path
+def _run_takeovers(
+    takeovers: Sequence[_Takeover], tasks: Sequence[Task], config: Config, output: Path
 ) -> dict[tuple[str, str], Trajectory]:
+    """Return the teacher's runs by attempt id and kind. Runs stored in `output` are reused."""
     agent, name = teacher_agent(config), teacher_name(config.teacher)
-    by_id, setup = {task.id: task for task in tasks}, fingerprint([name, agent.opening()])
-    wanted = [(a, kind, keep) for a in attempts for kind, keep in _takeovers(a, config).items()]
-    planned = {f"{a.id}{BRANCH}{kind}-{setup}": (a, keep) for a, kind, keep in wanted}
+    if not takeovers:
+        return {}
+    tasks_by_id = {task.id: task for task in tasks}
+    setup = fingerprint([name, agent.opening()])
+    jobs = {f"{each.attempt.id}{BRANCH}{each.kind}-{setup}": each for each in takeovers}
     origin = teacher_origin(config, agent, name)
 
-    async def teach() -> list[Trajectory]:
+    async def run_all() -> list[Trajectory]:
         async with teacher_endpoint(config.teacher, agent, tasks) as endpoint:
 
-            async def play(takeover: Takeover) -> Trajectory:
-                attempt, keep = takeover
-                task = by_id[str(attempt.task_id)]
-                return await agent.run(ModelPolicy(agent, endpoint), task, attempt.steps[:keep])
+            async def run_one(takeover: _Takeover) -> Trajectory:
+                task = tasks_by_id[str(takeover.attempt.task_id)]
+                history = takeover.attempt.steps[: takeover.kept_steps]
+                return await agent.run(ModelPolicy(agent, endpoint), task, history)
 
-            return await run_planned(planned, play, output, origin, agent.budget, "takeovers")
+            return await run_planned(jobs, run_one, output, origin, agent.budget, "takeovers")
 
-    runs = asyncio.run(teach()) if planned else []
-    for run in runs:
-        set_outcome(run, by_id[str(run.task_id)], agent.environment)
-    return {(a.id, kind): run for (a, kind, _), run in zip(wanted, runs, strict=True)}
+    result = {}
+    for takeover, run in zip(takeovers, asyncio.run(run_all()), strict=True):
+        set_outcome(run, tasks_by_id[str(run.task_id)], agent.environment)
+        result[takeover.attempt.id, takeover.kind] = run
+    return result
 
 
-def _note_rival(correction: Trajectory, attempt: Trajectory) -> None:
-    """Where the two part, keep what the student said, as the gateway does in an escalation."""
-    for ours, theirs in zip(correction.steps, attempt.steps, strict=False):
-        if theirs.malformed or meaning(ours) != meaning(theirs):
-            assert ours.exchange and theirs.exchange
-            ours.exchange.escalation = {"reason": "wrong", "student_reply": theirs.exchange.reply}
+def _attach_student_reply(correction: Trajectory, attempt: Trajectory) -> None:
+    """Store the student's reply with the first step at which the correction differs from it.
+
+    The gateway stores an escalation in the same way, so both can give a preference pair.
+    """
+    for step, student_step in zip(correction.steps, attempt.steps, strict=False):
+        if student_step.malformed or meaning(step) != meaning(student_step):
+            assert step.exchange and student_step.exchange
+            student_reply = student_step.exchange.reply
+            step.exchange.escalation = {"reason": "wrong", "student_reply": student_reply}
             return

@@ -21,26 +21,37 @@ from reactune_serve.protocols.requests import CHAT, as_chat
 
 
 def write_pairs(curated: Path, output: Path, config: Config) -> int:
+    """Write the preference pairs of the curated runs to `output`, and return their number.
+
+    A pair is a chat example that ends with the teacher's step, plus the student's as `rejected`.
+    """
     formatter = Formatter(curated, config.student_dialect, config.format, Redactor(frozenset()))
-    rows = [row for run in read_trajectories(curated) for row in _pairs(run, formatter)]
+    rows = [row for run in read_trajectories(curated) for row in _make_pairs(run, formatter)]
     with atomic_file(output) as file:
         file.writelines(dump(row) + "\n" for row in rows)
     return len(rows)
 
 
-def _pairs(run: Trajectory, formatter: Formatter) -> Iterator[Json]:
+def _make_pairs(run: Trajectory, formatter: Formatter) -> Iterator[Json]:
     recorded = formatter.dialect == RECORDED
-    dialect = get_dialect(str(run.origin.dialect) if recorded else formatter.dialect)
-    opening = {} if recorded else preamble(dialect, run.instructions, run.tools)
-    for at, step in enumerate(run.turns):
+    if recorded:
+        dialect = get_dialect(str(run.origin.dialect))
+        opening: Json = {}
+    else:
+        dialect = get_dialect(formatter.dialect)
+        opening = preamble(dialect, run.instructions, run.tools)
+    for index, step in enumerate(run.turns):
         if not isinstance(step, Step) or step.masked or not step.exchange:
             continue
-        said = (step.exchange.escalation or {}).get("student_reply")
-        if not said or meaning(dialect.parse(said, None)) == meaning(step):
+        student_reply = (step.exchange.escalation or {}).get("student_reply")
+        if not student_reply:
+            continue
+        if meaning(dialect.parse(student_reply, None)) == meaning(step):
             continue  # A step can be right and still be escalated.
-        if not (recorded or dialect.native):  # A text dialect says one call at a time.
+        if not (recorded or dialect.native):  # A text dialect makes one call at a time.
             step = step.model_copy(update={"calls": step.calls[:1]})
         with suppress(UnrepresentableError):
-            so_far = run.model_copy(update={"turns": [*run.turns[:at], step]})
-            (rejected,) = as_chat(CHAT, {"messages": [said | {"role": "assistant"}]})["messages"]
-            yield formatter.rows(so_far, opening)[-1] | {"rejected": escape(rejected)}
+            run_so_far = run.model_copy(update={"turns": [*run.turns[:index], step]})
+            message = student_reply | {"role": "assistant"}
+            (rejected,) = as_chat(CHAT, {"messages": [message]})["messages"]
+            yield formatter.rows(run_so_far, opening)[-1] | {"rejected": escape(rejected)}

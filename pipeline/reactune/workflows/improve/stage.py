@@ -24,8 +24,9 @@ from reactune.formatting.examples import format_runs
 from reactune.store.manifest import describe
 from reactune.store.tasks import Task, read_tasks
 from reactune.store.trajectories import read_trajectories, write_trajectories
-from reactune.workflows.improve.corrections import lessons_of
-from reactune.workflows.improve.escalations import import_traffic, lessons_in
+from reactune.workflows.improve.corrections import lessons_from_attempts
+from reactune.workflows.improve.escalations import import_traffic, lessons_from_traffic
+from reactune.workflows.improve.lessons import Lesson
 from reactune.workflows.improve.pairs import write_pairs
 from reactune_serve.base.atomic import write_text
 from reactune_serve.base.errors import InputError
@@ -35,141 +36,205 @@ from reactune_serve.base.progress import note
 from reactune_serve.model.folder import ModelFolder
 from reactune_train import launch
 
-Lessons = list[tuple[str, Trajectory]]
+_IN_PROGRESS = ".begun"
+"""The file that marks a round whose lessons are fixed. It holds the student's weights hash."""
 
-_BEGUN = ".begun"
-_NO_ERRORS = {"max_format_errors": 0, "max_tool_errors": 0}
+_STOP_AT_FIRST_ERROR = {"max_format_errors": 0, "max_tool_errors": 0}
 
 
 def improve(config: Config, workdir: str | Path | None = None, rounds: int = 1) -> Json:
-    """Do so many more rounds. The best student becomes the work folder's model."""
+    """Do `rounds` more rounds, and make the best student the work folder's model.
+
+    Returns that `model`, how many of the new students were `kept`, and all `rounds` so far.
+    """
     work = Workdir(config, workdir)
     with exclusive(work.report), Evaluator(config, work) as evaluator:
-        before = len(read_rounds(work))
-        done = improve_in(evaluator, before + rounds)
-    kept = sum(each["kept"] for each in done[before:])
-    return {"model": ModelFolder.open(work.model).tuned().name, "kept": kept, "rounds": done}
+        earlier = len(read_rounds(work))
+        records = improve_with(evaluator, earlier + rounds)
+    kept = sum(record["kept"] for record in records[earlier:])
+    return {"model": ModelFolder.open(work.model).tuned().name, "kept": kept, "rounds": records}
 
 
-def improve_in(evaluator: Evaluator, total: int) -> list[Json]:
-    """Do rounds until there are `total`, or nothing is left to learn."""
+def improve_with(evaluator: Evaluator, total_rounds: int) -> list[Json]:
+    """Do rounds until there are `total_rounds` or nothing is left to learn. Return every record.
+
+    The caller holds the work folder's lock.
+    """
+    work = evaluator.work
     launch.check_recipe(evaluator.config.train)
-    while len(done := read_rounds(evaluator.work)) < total:
-        record = _round(evaluator, len(done) + 1, best_student(evaluator.work))
+    records = read_rounds(work)
+    while len(records) < total_rounds:
+        number = len(records) + 1
+        record = _run_round(evaluator, number, best_student(work))
         if record is None:
             break
-        write_round(evaluator.work, len(done) + 1, record)
-    best_student(evaluator.work)
-    return done
+        write_round(work, number, record)
+        records = read_rounds(work)
+    best_student(work)  # This also copies it to the work folder's model.
+    return records
 
 
-def _round(evaluator: Evaluator, number: int, student: ModelFolder) -> Json | None:
-    config, work, here = evaluator.config, evaluator.work, evaluator.work.round(number)
+def _run_round(evaluator: Evaluator, number: int, student: ModelFolder) -> Json | None:
+    """Do one round, and return its record, or None if there is nothing to learn."""
+    config, work = evaluator.config, evaluator.work
+    round_work = work.round(number)
     dev = choose_eval_mode(config, work, "dev")
     note(f"improve: round {number}.")
-    attempts, lessons = _gather(evaluator, number, student)
-    taught = _curate(config, work, here, lessons)
-    if taught.keys() <= {"rehearsed"}:
+
+    tasks = _choose_tasks(config, number)
+    attempts, lessons = _learn_from_tasks(evaluator, round_work, student, tasks)
+    lessons += _learn_from_traffic(config, work, round_work, student)
+    lesson_counts = _curate_lessons(config, work, round_work, lessons)
+    if all(kind == "rehearsed" for kind in lesson_counts):
         note("improve: there is no mistake or escalation to learn from.")
         return None
-    write_text(here.path / _BEGUN, student.manifest.weights_hash)
-    before = evaluator.play(student_arm(config, student), dev)
+
+    write_text(round_work.path / _IN_PROGRESS, student.manifest.weights_hash)
+    runs_before = evaluator.play(student_arm(config, student), dev)
     evaluator.servers.stop()  # Training needs the memory.
-    trained = _train(config, here, student)
-    after = evaluator.play(student_arm(config, trained[-1]), dev)
-    gate = decide(after, before, config.gate, "the last student")
+    models = _train_further(config, round_work, student)
+    new_student = models[-1]
+    runs_after = evaluator.play(student_arm(config, new_student), dev)
+
+    gate = decide(runs_after, runs_before, config.gate, "the last student")
     kept = keeps_new_student(gate, config.improve.keep_unproven)
-    note(f"improve: the new student is {'kept' if kept else 'not kept'}. {gate['why']}")
-    (here.path / _BEGUN).unlink()
+    decision = "kept" if kept else "not kept"
+    note(f"improve: the new student is {decision}. {gate['why']}")
+    (round_work.path / _IN_PROGRESS).unlink()
     return {
-        "weights": trained[-1].manifest.weights_hash,
+        "weights": new_student.manifest.weights_hash,
         "kept": kept,
         "attempts": success(attempts),
-        "lessons": taught,
-        "dev_before": success(before),
-        "dev_after": success(after),
+        "lessons": lesson_counts,
+        "dev_before": success(runs_before),
+        "dev_after": success(runs_after),
         "gate": gate,
-        "seconds": round(sum(folder.manifest.training.seconds for folder in trained), 1),
-        "training": [folder.manifest.training.model_dump(mode="json") for folder in trained],
+        "seconds": round(sum(model.manifest.training.seconds for model in models), 1),
+        "training": [model.manifest.training.model_dump(mode="json") for model in models],
     }
 
 
-def _gather(
-    evaluator: Evaluator, number: int, student: ModelFolder
-) -> tuple[list[Trajectory], Lessons]:
-    config, work, here = evaluator.config, evaluator.work, evaluator.work.round(number)
-    tasks, attempts, lessons = _tasks(config, number), list[Trajectory](), Lessons()
-    own_loop = student.manifest.agent.dialect != RECORDED and not config.eval.command
-    if tasks and (own_loop or config.eval.command):
-        if not can_ask_teacher(config):
-            raise InputError("Only a live teacher can take over. Set teacher.base_url.")
-        arm = student_arm(
-            config, student, None if own_loop else calibrated(config.gateway, student)
-        )
-        eval_mode = (
-            LiveTasks(config, tasks) if own_loop else CommandTasks(config, tasks, 1, here.traffic)
-        )
-        if own_loop:  # The teacher takes over at the first error, so the rest would be wasted.
-            strict = arm.agent.settings.model_copy(update=_NO_ERRORS)
-            arm = replace(arm, agent=replace(arm.agent, settings=strict))
-        output, load = here.attempts, config.improve.concurrency
-        attempts = evaluator.play(
-            replace(arm, name="attempts"), eval_mode, concurrency=load, output=output
-        )
-        lessons += lessons_of(attempts, tasks, config, here.collected) if own_loop else ()
-    if config.improve.traffic and not config.improve.traffic.is_dir():
-        raise InputError(f"improve.traffic: {config.improve.traffic} is no folder. Check the path.")
-    learnt = {run.id for path in trained_on(work) for run in read_trajectories(path)}
-    live = config.improve.traffic or config.gateway.record or work.traffic
-    folders = dict.fromkeys([here.traffic, live, *(p for p in config.logs.files if p.is_dir())])
-    # A resumed round keeps to the traffic that it began with, or its training would start over.
-    begun = here.path / _BEGUN
-    if not (begun.exists() and begun.read_text() == student.manifest.weights_hash):
-        import_traffic(folders, config, here.imported)
-    return attempts, [*lessons, *lessons_in(here.imported, config, learnt)]
+def _choose_tasks(config: Config, number: int) -> list[Task]:
+    """Return the training tasks for round `number`: the next ones in the file, wrapping around.
 
-
-def _curate(config: Config, work: Workdir, here: Workdir, lessons: Lessons) -> dict[str, int]:
-    """How many lessons of each kind pass."""
-    write_trajectories(here.runs, (run for _, run in lessons))
-    try:
-        held_out = held_out_logs(config, work)
-        funnel = select(here.runs, here.curated, config, held_out, label=can_label(config))
-    except NothingLeftError as error:
-        note(f"curate: {error if lessons else 'there are no lessons.'}")
-        return {}
-    note(f"curate: {describe(funnel)}")
-    used = {run.id for run in read_trajectories(here.curated)}
-    return dict(Counter(kind for kind, run in lessons if run.id in used))
-
-
-def _tasks(config: Config, number: int) -> list[Task]:
-    """A student has learnt its own examples by heart, so new tasks show more mistakes."""
+    A student has learnt its own examples by heart, so new tasks show more of its mistakes.
+    """
     if not config.tasks.train:
         return []
     tasks = read_tasks(config.tasks.train)
-    size = min(config.improve.tasks, len(tasks))
-    start = (min(config.collect.limit or 0, len(tasks)) + (number - 1) * size) % len(tasks)
-    return list(islice(cycle(tasks), start, start + size))
+    per_round = min(config.improve.tasks, len(tasks))
+    collected = min(config.collect.limit or 0, len(tasks))
+    start = (collected + (number - 1) * per_round) % len(tasks)
+    return list(islice(cycle(tasks), start, start + per_round))
 
 
-def _train(config: Config, here: Workdir, student: ModelFolder) -> list[ModelFolder]:
-    """The model after each phase. The last is `here.model`."""
+def _learn_from_tasks(
+    evaluator: Evaluator, round_work: Workdir, student: ModelFolder, tasks: list[Task]
+) -> tuple[list[Trajectory], list[Lesson]]:
+    """Have the student attempt the tasks. Return its attempts, and the lessons that they give."""
+    config = evaluator.config
+    # Our loop cannot send the requests of another agent, which a student of a recording expects.
+    can_attempt = config.eval.command or student.manifest.agent.dialect != RECORDED
+    if not tasks or not can_attempt:
+        return [], []
+    if not can_ask_teacher(config):
+        raise InputError("Only a live teacher can take over. Set teacher.base_url.")
+
+    eval_mode: LiveTasks
+    if config.eval.command:
+        arm = student_arm(config, student, calibrated(config.gateway, student))
+        eval_mode = CommandTasks(config, tasks, record=round_work.traffic)
+    else:
+        arm = student_arm(config, student)
+        # The teacher takes over at the first error, so any later step would be wasted.
+        settings = arm.agent.settings.model_copy(update=_STOP_AT_FIRST_ERROR)
+        arm = replace(arm, agent=replace(arm.agent, settings=settings))
+        eval_mode = LiveTasks(config, tasks)
+    attempts = evaluator.play(
+        replace(arm, name="attempts"),
+        eval_mode,
+        concurrency=config.improve.concurrency,
+        output=round_work.attempts,
+    )
+    if config.eval.command:  # These lessons are the escalations in the round's recording.
+        return attempts, []
+    return attempts, list(lessons_from_attempts(attempts, tasks, config, round_work.collected))
+
+
+def _learn_from_traffic(
+    config: Config, work: Workdir, round_work: Workdir, student: ModelFolder
+) -> list[Lesson]:
+    """Return the new lessons in the recordings of this round, of the gateway and of the logs."""
+    settings = config.improve
+    if settings.traffic and not settings.traffic.is_dir():
+        raise InputError(f"improve.traffic: {settings.traffic} is no folder. Check the path.")
+    trained_ids = {run.id for path in trained_on(work) for run in read_trajectories(path)}
+    # A resumed round keeps the traffic that it began with, or its training would start over.
+    if not _is_resumed(round_work, student):
+        gateway_folder = settings.traffic or config.gateway.record or work.traffic
+        log_folders = [path for path in config.logs.files if path.is_dir()]
+        unique_folders = dict.fromkeys([round_work.traffic, gateway_folder, *log_folders])
+        import_traffic(unique_folders, config, round_work.imported)
+    return list(
+        lessons_from_traffic(round_work.imported, config.gateway, settings.own_share, trained_ids)
+    )
+
+
+def _is_resumed(round_work: Workdir, student: ModelFolder) -> bool:
+    marker = round_work.path / _IN_PROGRESS
+    return marker.exists() and marker.read_text() == student.manifest.weights_hash
+
+
+def _curate_lessons(
+    config: Config, work: Workdir, round_work: Workdir, lessons: list[Lesson]
+) -> dict[str, int]:
+    """Curate the lessons, and return how many of each kind pass."""
+    write_trajectories(round_work.runs, (lesson.run for lesson in lessons))
+    try:
+        held_out = held_out_logs(config, work)
+        funnel = select(
+            round_work.runs, round_work.curated, config, held_out, label=can_label(config)
+        )
+    except NothingLeftError as error:
+        if lessons:
+            note(f"curate: {error}")
+        else:
+            note("curate: there are no lessons.")
+        return {}
+    note(f"curate: {describe(funnel)}")
+    curated_ids = {run.id for run in read_trajectories(round_work.curated)}
+    return dict(Counter(lesson.kind for lesson in lessons if lesson.run.id in curated_ids))
+
+
+def _train_further(config: Config, round_work: Workdir, student: ModelFolder) -> list[ModelFolder]:
+    """Train the student on the round's lessons, then on preference pairs if that is asked for.
+
+    Returns the model after each of these phases. The last one is in `round_work.model`.
+    """
     agent, settings = student.manifest.agent, config.improve
-    form = agent.model_dump(include={"dialect", "prompt", "thoughts"}, exclude_none=True)
-    config = config.model_copy(update={"format": config.format.model_copy(update=form)})
-    format_runs(here.curated, here.examples, config)
-    rate = settings.learning_rate or config.train.learning_rate / 2
-    phases: list[tuple[Path, Json]] = [(here.examples, {"learning_rate": rate})]
-    pairs = here.path / "pairs.jsonl"
-    if settings.preference and write_pairs(here.curated, pairs, config):
-        rate = settings.preference_learning_rate
-        phases.append((pairs, {"method": settings.preference, "learning_rate": rate, "epochs": 1}))
-    folders = [student]
-    for number, (examples, changes) in enumerate(phases, start=1):
-        # The round's own gate does the work of dev rows.
-        fixed = {"start_from": folders[-1].path, "dev_share": 0, "patience": None}
-        output = here.model if number == len(phases) else here.path / "before-preference"
-        recipe = config.train.model_copy(update=changes | fixed)
-        folders.append(launch.train(examples, output, recipe, agent, succeeds=True))
-    return folders[1:]
+    # The lessons must have the format that the student was first trained on.
+    student_format = agent.model_dump(include={"dialect", "prompt", "thoughts"}, exclude_none=True)
+    config = config.model_copy(update={"format": config.format.model_copy(update=student_format)})
+    format_runs(round_work.curated, round_work.examples, config)
+
+    def train(start: ModelFolder, examples: Path, output: Path, **changes: object) -> ModelFolder:
+        # No examples are held out for early stopping, because the round has its own gate.
+        changes |= {"start_from": start.path, "dev_share": 0, "patience": None}
+        recipe = config.train.model_copy(update=changes)
+        return launch.train(examples, output, recipe, agent, succeeds=True)
+
+    learning_rate = settings.learning_rate or config.train.learning_rate / 2
+    pairs = round_work.path / "pairs.jsonl"
+    if not settings.preference or write_pairs(round_work.curated, pairs, config) == 0:
+        return [train(student, round_work.examples, round_work.model, learning_rate=learning_rate)]
+    first_output = round_work.path / "before-preference"
+    first = train(student, round_work.examples, first_output, learning_rate=learning_rate)
+    second = train(
+        first,
+        pairs,
+        round_work.model,
+        method=settings.preference,
+        learning_rate=settings.preference_learning_rate,
+        epochs=1,
+    )
+    return [first, second]

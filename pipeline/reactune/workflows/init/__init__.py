@@ -11,8 +11,8 @@ from reactune_serve.base.atomic import write_text
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 
-_SPLITS = {"train": 120, "dev": 20, "test": 20}
-_QUESTIONS = {
+_TASKS_PER_SPLIT = {"train": 120, "dev": 20, "test": 20}
+_QUESTIONS_BY_FIELD = {
     "status": [
         "What is the status of order {}?",
         "Has order {} gone out yet?",
@@ -20,38 +20,52 @@ _QUESTIONS = {
     ],
     "city": ["Where is order {} going?", "Which city gets order {}?", "订单{}寄到哪个城市？"],
 }
-_VALUES = {
+_VALUES_BY_FIELD = {
     "status": ["packed", "shipped", "delivered", "returned"],
     "city": ["Chengdu", "Lagos", "Lima", "Oslo", "Qingdao", "Turin"],
 }
 
 
 def init(folder: str | Path) -> list[Path]:
-    """Write a config, tools and tasks into `folder`, and return the files."""
-    texts = {
+    """Write a config, tools and tasks into `folder`, and return the paths of the files.
+
+    If any of the files exists already, it raises `InputError` and writes nothing.
+    """
+    templates = {
         name: (files(__package__) / name).read_text(encoding="utf-8")
         for name in ("reactune.yaml", "tools.py")
     }
-    paths = {Path(folder, name): text for name, text in (texts | _data()).items()}
-    if taken := [path for path in paths if path.exists()]:
-        raise InputError(f"{taken[0]} exists already. Name a new folder.")
-    for path, text in paths.items():
+    texts = {Path(folder, name): text for name, text in (templates | _generate_data()).items()}
+    for path in texts:
+        if path.exists():
+            raise InputError(f"{path} exists already. Name a new folder.")
+    for path, text in texts.items():
         write_text(path, text)
-    return list(paths)
+    return list(texts)
 
 
-def _data() -> dict[str, str]:
-    random, table, texts = Random(0), io.StringIO(), {}
-    numbers = iter(random.sample(range(1000, 10_000), sum(_SPLITS.values())))
-    orders = csv.DictWriter(table, ["id", *_VALUES], lineterminator="\n")
-    orders.writeheader()
-    for split, size in _SPLITS.items():
-        tasks: list[Json] = []
+def _generate_data() -> dict[str, str]:
+    """Return the text of each data file by name: a table of orders, and a task for each order."""
+    random = Random(0)
+    order_numbers = iter(random.sample(range(1000, 10_000), sum(_TASKS_PER_SPLIT.values())))
+    table = io.StringIO()
+    writer = csv.DictWriter(table, ["id", *_VALUES_BY_FIELD], lineterminator="\n")
+    writer.writeheader()
+    texts = {}
+    for split, size in _TASKS_PER_SPLIT.items():
+        lines = []
         for _ in range(size):
-            order = {"id": f"A{next(numbers)}"} | {k: random.choice(v) for k, v in _VALUES.items()}
-            orders.writerow(order)
-            field = random.choice([*_QUESTIONS])
-            question = random.choice(_QUESTIONS[field]).format(order["id"])
-            tasks.append({"question": question, "answer": order[field], "gold": order["id"]})
-        texts[f"{split}.jsonl"] = "".join(json.dumps(t, ensure_ascii=False) + "\n" for t in tasks)
-    return texts | {"orders.csv": table.getvalue()}
+            order = {"id": f"A{next(order_numbers)}"}
+            for field, values in _VALUES_BY_FIELD.items():
+                order[field] = random.choice(values)
+            writer.writerow(order)
+            lines.append(json.dumps(_make_task(order, random), ensure_ascii=False) + "\n")
+        texts[f"{split}.jsonl"] = "".join(lines)
+    texts["orders.csv"] = table.getvalue()
+    return texts
+
+
+def _make_task(order: dict[str, str], random: Random) -> Json:
+    field = random.choice(list(_QUESTIONS_BY_FIELD))
+    question = random.choice(_QUESTIONS_BY_FIELD[field]).format(order["id"])
+    return {"question": question, "answer": order[field], "gold": order["id"]}
