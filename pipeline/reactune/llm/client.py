@@ -173,7 +173,7 @@ class Endpoint:
             response = await self._http.request(method, url, json=body, headers=headers)
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             message = (
-                f"Cannot reach {self.base_url} ({error or 'timed out'}). "
+                f"Cannot reach {self.base_url} ({str(error) or 'timed out'}). "
                 "Check that the server is running and that the base URL is right."
             )
             raise TransientError(EndpointError(message)) from None

@@ -25,7 +25,7 @@ _OWNER_ONLY = 0o700
 @contextmanager
 def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["RunningGateway"]:
     """Run the gateway while the block runs. The result has `base_url`."""
-    require_extra("gateway", "aiohttp", "prometheus_client", "starlette", "uvloop")
+    require_extra("gateway", "aiohttp", "prometheus_client", "sse_starlette", "starlette", "uvloop")
     from reactune.llm.cache import ReplyCache
     from reactune.llm.prices import PriceList
     from reactune.serving.students import FolderStudentLoader

@@ -5,11 +5,13 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from io import BufferedReader
 from pathlib import Path
 from typing import TextIO, TypeVar
 
 from reactune_serve.base.errors import InputError
+from reactune_serve.base.progress import note
 
 Item = TypeVar("Item")
 
@@ -21,7 +23,8 @@ _GZIP_ERRORS = (EOFError, gzip.BadGzipFile, zlib.error)
 
 _ENCODINGS = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("gb18030", "big5hkscs", "cp932", "cp1251", "cp1252"),
+    *("gb18030", "big5hkscs", "cp932", "euc_jis_2004", "cp949"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1256"),
 )
 # Logs are mostly ASCII, which chardet takes as evidence for cp1252. So its sample leaves out the
 # leading ASCII, and the end of each later stretch. Bytes go in pairs, to keep UTF-16 aligned.
@@ -54,6 +57,8 @@ def open_text(path: Path) -> TextIO:
         with suppress(zlib.error):  # `until_damage` reports this when the text is read.
             head = zlib.decompressobj(_GZIP_WBITS).decompress(head, _HEAD_BYTES)
     encoding = _detect_encoding(head)
+    if not encoding.startswith("utf"):
+        _note_encoding(path, encoding)
     errors = "replace" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
     if is_gzip:
         return gzip.open(path, "rt", encoding=encoding, errors=errors)
@@ -101,6 +106,11 @@ def undecodable(text: str) -> int | None:
     except UnicodeEncodeError as error:
         return error.start
     return None
+
+
+@cache  # A file is opened several times, and one note is enough.
+def _note_encoding(path: Path, encoding: str) -> None:
+    note(f"Reading {path} as {encoding}. If its text comes out wrong, save it as UTF-8.")
 
 
 def _detect_encoding(head: bytes) -> str:

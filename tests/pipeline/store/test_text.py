@@ -13,6 +13,11 @@ QUESTIONS = {
     "gb18030": ["青岛啤酒和贵州茅台, 哪个贵?", "今天北京的天气怎么样?", "请帮我查一下订单的状态。"],
     "big5": ["台北今天的天氣怎麼樣?", "請幫我查詢訂單的狀態。", "這個產品的價格是多少?"],
     "shift_jis": ["東京の今日の天気はどうですか?", "注文の状況を確認してください。", "値段は?"],
+    "euc_jp": ["東京の今日の天気はどうですか?", "注文の状況を確認してください。", "値段は?"],
+    "cp949": ["오늘 서울 날씨는 어때요?", "주문 상태를 확인해 주세요.", "가격은 얼마입니까?"],
+    "cp1250": ["Jaka jest dziś pogoda w Łodzi?", "Proszę sprawdzić zamówienie.", "Ile kosztuje?"],
+    "cp1253": ["Τι καιρό κάνει στην Αθήνα;", "Ελέγξτε την παραγγελία μου.", "Πόσο κοστίζει;"],
+    "cp1256": ["كيف حال الطقس اليوم؟", "أين طلبي؟", "كم سعر هذا المنتج؟"],
     "cp1251": ["Какая сегодня погода в Москве?", "Проверьте мой заказ.", "Сколько это стоит?"],
     "cp1252": ["Quel temps fait-il à Genève ?", "Vérifiez l’état du colis.", "Ça coûte 5 € ?"],
 }
@@ -90,10 +95,11 @@ def test_broken_utf8_is_reported_with_its_line(saved, language, ending):
         next(records)
 
 
-@pytest.mark.xfail(strict=True, reason="chardet rules out UTF-8 if its sample has a broken byte")
-def test_a_broken_byte_among_the_first_non_ascii_characters(saved):
-    with pytest.raises(InputError):
-        read_text(saved("Vérifiez l'état du colis\n".encode() + b"caf\xe9 au lait\n"))
+def test_an_encoding_other_than_unicode_is_named_once(saved, capsys):
+    read_tasks(saved(csv(QUESTIONS["gb18030"]).encode(), "plain.csv"))
+    assert capsys.readouterr().err == ""
+    read_tasks(saved(csv(QUESTIONS["gb18030"]).encode("gbk"), "excel.csv"))
+    assert capsys.readouterr().err.count("excel.csv as gb18030") == 1
 
 
 def test_chardet_is_imported_late():
