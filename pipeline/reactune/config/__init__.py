@@ -1,4 +1,4 @@
-"""Settings: their schema, and loading them from YAML files and `--set`."""
+"""The settings, how they are loaded from YAML files and `--set`, and the work folder's layout."""
 
 from reactune.config.load import load_config
 from reactune.config.schema import Config

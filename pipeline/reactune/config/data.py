@@ -9,101 +9,144 @@ from reactune.config.section import ONE_OR_MANY, VARIABLE, Section
 from reactune_serve.base.urls import BaseUrl
 
 RECORDED: Final = "recorded"
-"""No dialect of ours: the requests and replies as a client's agent exchanged them."""
+"""Used in place of a dialect, to train on requests and replies exactly as they were recorded."""
 HUB: Final = "hf:"
-"""Starts the name of a Hugging Face dataset, where a log's path could stand."""
+"""The prefix that marks the path of a log as the name of a Hugging Face dataset."""
 SensitiveKind = Literal["key", "email", "phone", "card", "id"]
+"""The kinds of value that redaction can find."""
 FieldName = Literal[
     "messages", "role", "content", "system", "tools", "question", "steps", "thought", "tool",
     "arguments", "observation", "answer", "outcome", "id", "group",
 ]  # fmt: skip
-FilterName = Literal[
+"""The parts of a run for which `logs.fields` can give a path."""
+SkippableFilter = Literal[
     "leaked_reward", "tools", "tool_error", "invented_observation", "loop", "runaway_thought",
     "unsupported_answer", "near_duplicate",
 ]  # fmt: skip
+"""What `curate.skip` accepts. Each is a name in the registry in `curation/filters/__init__.py`,
+except `near_duplicate`, which `curation/duplicates.py` handles."""
 
 
 class LogSettings(Section):
+    """The `logs` section: the logs of an existing agent, and how to read them."""
+
     files: Annotated[list[Path], ONE_OR_MANY] = []
-    """Files, folders, globs or `hf:DATASET` to import and train on."""
+    """The logs to import and train on. Each is a file, a folder, a glob, or `hf:DATASET` for a
+    Hugging Face dataset."""
     fields: dict[FieldName, str] = {}
-    """For your own JSON: the dotted path of each part of a run."""
+    """For logs in your own JSON format: the dotted path of each part of a run, such as `question:
+    request.text`."""
     outcomes: Path | None = None
-    """A CSV of outcomes to join to the runs."""
+    """A CSV file that says which runs succeeded. Its rows are joined to the imported runs."""
     score: str | None = None
-    """The name of the Langfuse score that is the outcome."""
+    """For Langfuse logs: the name of the score that holds a run's outcome."""
     max_record_mb: float = Field(default=32, gt=0)
-    """A longer record is rejected unread."""
+    """The size limit of one log record, in megabytes. A larger record is rejected without being
+    read."""
     held_out: int = Field(default=50, ge=1)
-    """Without held-out tasks: the questions to hold out for each of dev and test, at most."""
+    """If there are no held-out tasks, up to this many logged questions are held out for test, and
+    the same number for dev."""
 
 
 class CurateSettings(Section):
+    """The `curate` section: which runs and steps are kept for training."""
+
     keep_unverified: bool = False
-    """Keep runs that no label or checker has judged."""
+    """If true, runs are kept even if no label, checker or judge has given them an outcome."""
     keep_ambiguous: bool = False
-    """Keep runs about which their recording left something open."""
+    """If true, runs are kept even if they could not be rebuilt from their recording with
+    certainty."""
     tools: Path | None = None
-    """A JSON list of today's tool schemas. Unset: the environment's tools, if there are any."""
+    """A JSON file with the list of the agent's current tool schemas, against which calls are
+    checked. If unset, the environment's tools are used, if it has any."""
     filters: Annotated[list[str], ONE_OR_MANY] = []
-    """Your own filters, each `file.py:name` or `module:name`."""
-    skip: Annotated[list[FilterName], ONE_OR_MANY] = []
-    """Built-in filters to leave out."""
+    """Your own filters, which run after the built-in ones. Write each as `file.py:name` or
+    `module:name`."""
+    skip: Annotated[list[SkippableFilter], ONE_OR_MANY] = []
+    """The built-in filters to turn off. Choose from `leaked_reward`, `tools`, `tool_error`,
+    `invented_observation`, `loop`, `runaway_thought`, `unsupported_answer` and `near_duplicate`."""
     bad_steps: Literal["mask", "drop"] = "mask"
-    """Keep a bad step as context, so that the recovery is learnt, or drop its whole run."""
+    """`mask` keeps a bad step as context without training on it, so that the student learns the
+    recovery. `drop` drops the whole run."""
     max_thought_chars: int = Field(default=2000, ge=1)
-    """A longer thought has run away."""
+    """A step whose thought has more characters than this is a bad step, with the reason
+    `runaway_thought`."""
     similarity: float = Field(default=0.7, gt=0, le=1)
-    """The share of word pairs from which two runs about the same things are near-duplicates."""
+    """Two runs about the same things are near-duplicates if they have at least this share of their
+    word pairs in common."""
     per_task: int = Field(default=4, ge=1)
-    """Keep so many of a task's runs, the shortest."""
+    """The most runs to keep for one task. The shortest are kept."""
     balance: float | None = Field(default=None, ge=1)
-    """No tool keeps more than so many times the runs of the median tool."""
+    """If set, no tool keeps more than this many times the runs of the median tool. Use it when one
+    tool is far more common than the others."""
     dev_share: float = Field(default=0, ge=0, lt=0.5)
-    """The share of groups to write to `OUT.dev.jsonl`."""
+    """The share of the groups of runs to hold out in `OUT.dev.jsonl`. Runs with the same group,
+    task or question stay together."""
     test_share: float = Field(default=0, ge=0, lt=0.5)
-    """The share of groups to write to `OUT.test.jsonl`."""
+    """The share of the groups of runs to hold out in `OUT.test.jsonl`. Runs with the same group,
+    task or question stay together."""
     max_runs: int | None = Field(default=None, ge=1)
-    """Keep only the first so many runs that pass the filters."""
+    """If set, only this many runs are kept: the first ones that pass the filters."""
 
 
 class JudgeSettings(Section):
+    """The `judge` section: a model that labels the runs which have no other outcome."""
+
     base_url: BaseUrl | None = None
-    """The OpenAI-compatible endpoint of a model that judges runs which have no other outcome."""
+    """The OpenAI-compatible endpoint of a model that judges the runs which have no other outcome.
+    If unset, no judge is used."""
     model: str | None = None
-    """The model's name there. Unset: the endpoint's only model."""
+    """The name of the model at that endpoint. It may be unset if the endpoint has only one
+    model."""
     api_key_env: str = Field(default="OPENAI_API_KEY", pattern=VARIABLE)
-    """The environment variable that holds the key."""
+    """The name of the environment variable that holds the judge's API key."""
     criteria: str = "The agent did what the user asked, and its tools' results support its answer."
-    """What a successful run is."""
+    """A description of a successful run. It is put into the judge's prompt."""
     max_tokens: int = Field(default=1_000_000, ge=1)
-    """The budget of one command. Runs beyond it stay unverified until you run it again."""
+    """The most tokens that one command may spend on the judge. Runs beyond this budget stay
+    unverified until you run the command again."""
     concurrency: int = Field(default=8, ge=1)
-    """Requests in flight at once."""
+    """How many requests are sent to the judge at the same time."""
     cache: Path | None = None
-    """The file of verdicts. Unset: `judge-cache.jsonl` beside the output."""
+    """The file in which verdicts are cached. If unset, it is `judge-cache.jsonl` in the folder of
+    the output."""
 
 
 class RedactSettings(Section):
+    """The `redact` section: which sensitive values are replaced in runs."""
+
     kinds: Annotated[list[SensitiveKind], ONE_OR_MANY] = ["key", "email", "phone", "card", "id"]
-    """What to replace; `id` is a Chinese ID number. `[]` turns redaction off."""
+    """The kinds of value to replace; `id` means a Chinese ID number. Set it to `[]` to turn
+    redaction off."""
     keep: Annotated[list[str], ONE_OR_MANY] = []
-    """Values to leave, such as your own support address, spelt as in the runs."""
+    """Values that must not be replaced, such as your own support address. Spell each as it appears
+    in the runs."""
 
 
 class DataSettings(Section):
+    """The `data` section: how the data stages spread their work over processes."""
+
     engine: Literal["local", "ray"] = "local"
-    """Where `import`, `curate` and `format` do their work."""
+    """Where `import`, `curate` and `format` do their work: `local` for processes on this machine,
+    or `ray` for a Ray cluster."""
     workers: int | None = Field(default=None, ge=1)
-    """Processes. Unset: one a core, up to 8, once the input is large enough."""
+    """The number of worker processes. If unset, there is one for each core, up to 8, but only when
+    the input is large enough."""
     ray_address: str | None = None
-    """The Ray cluster. Unset: `$RAY_ADDRESS`, else a private one on this machine."""
+    """The address of the Ray cluster. If unset, `$RAY_ADDRESS` is used, or else a private cluster
+    is started on this machine."""
 
 
 class FormatSettings(Section):
+    """The `format` section: how runs are written as training examples."""
+
     dialect: Literal["react", "json", "bracket", "tools", "recorded"] | None = None
-    """The student's dialect. Unset: `recorded` for a recording's runs, else `agent.dialect`."""
+    """The dialect that the student is trained to write. If unset, it is `recorded` for runs from a
+    recording, and `agent.dialect` for other runs."""
     prompt: Literal["keep", "drop"] | None = None
-    """`drop` lets the student absorb the prompt. Unset: `run` drops one that all runs share."""
+    """`drop` leaves the prompt out of the examples, so that the student learns to work without it;
+    `keep` leaves it in. If unset, it is kept, except that `reactune run` drops a prompt that all
+    runs share."""
     thoughts: Literal["full", "short", "none"] = "full"
-    """`short` keeps a thought's first sentence."""
+    """How much of each thought to train on: `full` for all of it, `short` for its first sentence,
+    or `none`."""

@@ -1,4 +1,4 @@
-"""The settings of evaluation, the gate, cost and further rounds."""
+"""The settings of evaluation, the gate, calibration, cost and further rounds of training."""
 
 from pathlib import Path
 from typing import Annotated, Literal
@@ -8,86 +8,119 @@ from pydantic import Field, NonNegativeFloat
 from reactune.config.section import ONE_OR_MANY, Section
 
 ArmName = Literal["teacher", "no_tools", "large", "base", "current", "tuned", "cascade"]
+"""The setups that can be evaluated. `docs/guides/evaluation.md` describes each."""
 
 
 class EvalSettings(Section):
+    """The `eval` section: what is evaluated, and how."""
+
     split: Literal["test", "dev"] = "test"
-    """The held-out tasks to run."""
+    """The held-out tasks to evaluate on: `test` or `dev`."""
     limit: int | None = Field(default=None, ge=1)
-    """Use only the first so many."""
+    """Use only this many held-out tasks, from the start. If unset, all are used."""
     arms: Annotated[list[ArmName], ONE_OR_MANY] = Field(
         default=["teacher", "large", "base", "tuned", "cascade"], min_length=1
     )
-    """The models to run, of those that are set up."""
+    """The arms to evaluate. An arm that is not set up, such as `large` without `eval.large_model`,
+    is left out."""
     mode: Literal["tasks", "replay", "steps"] | None = None
-    """Unset: `tasks` where the agent can be run, else `steps`."""
+    """`tasks` runs the agent on held-out tasks; `replay` and `steps` compare the model with
+    held-out logs. If unset, it is `tasks` if the agent can be run, and `steps` otherwise."""
     command: str | None = None
-    """Your own agent, to run in place of Reactune's loop. It gets a base URL and a task."""
+    """The command that runs your own agent, in place of Reactune's loop. It is started once for
+    each task, and gets a base URL and the task."""
     large_model: str | None = None
-    """The `large` arm: an untuned open model, served as the student is."""
+    """The model of the `large` arm: an open model that is not tuned. It is served in the same way
+    as the student."""
     current: Path | None = None
-    """The `current` arm's model folder. Unset: the one that the gateway serves."""
+    """The model folder of the `current` arm. If unset, it is the model that the gateway serves."""
     samples: int = Field(default=1, ge=1)
-    """Runs a task, for pass^k."""
+    """How many times each task is run. With k runs, the report gives pass^k: the chance that all k
+    succeed."""
     alone: int = Field(default=5, ge=0)
-    """So many tasks, up to half of them, run one at a time, for the latency alone."""
+    """This many tasks, but at most half of them, are run one at a time to measure the latency
+    without load."""
     shots: int = Field(default=3, ge=0)
-    """Without `agent.examples`: the curated runs that the base model sees as examples."""
+    """How many curated runs the base model sees as examples. It applies only if `agent.examples` is
+    unset."""
     concurrency: int = Field(default=16, ge=1)
-    """Runs in flight at once, for the latency under load and the throughput."""
+    """How many runs are in progress at the same time. The latency under load and the throughput are
+    measured at this number."""
     by: str | None = None
-    """A task field by which the report also splits success."""
+    """The name of a task field. The report then also gives the success rate for each value of that
+    field."""
     f1: bool = False
-    """Also report the answers' mean token F1."""
+    """If true, the report also gives the mean token F1 of the answers."""
 
 
 class GateSettings(Section):
+    """The `gate` section: the rules that a student must pass before it is promoted."""
+
     against: Literal["teacher", "current", "large", "base"] = "teacher"
-    """The arm that a student must not be worse than."""
+    """The arm that the student must not be worse than: `teacher`, `current`, `large` or `base`."""
     margin: float = Field(default=0.05, ge=0.001, le=0.5)
-    """How much lower a success rate still counts as no worse."""
+    """How much lower the student's success rate may be and still count as no worse. 0.05 means five
+    percentage points."""
     max_errors: float = Field(default=0.05, ge=0, le=1)
-    """There is no verdict if a larger share of the tasks could not be judged."""
+    """The gate gives no verdict if more than this share of the tasks could not be scored."""
     max_idle: float = Field(default=0.2, ge=0, le=1)
-    """Nor if an agent that does nothing passes a larger share."""
+    """The gate gives no verdict if an agent that does nothing passes more than this share of the
+    tasks, because the checker is then too lenient."""
 
 
 class CalibrateSettings(Section):
+    """The `calibrate` section: how the cascade's confidence threshold is chosen."""
+
     target: float | None = Field(default=None, gt=0, le=1)
-    """The cascade's success rate on dev. Unset: the teacher's, less half of `gate.margin`."""
+    """The success rate that the cascade should reach on the dev tasks. If unset, it is the
+    teacher's rate minus half of `gate.margin`."""
     thresholds: list[Annotated[float, Field(le=0)]] = [-3, -2, -1.5, -1, -0.7, -0.5, -0.3, -0.15]
-    """The values of `gateway.min_logprob` to try, besides none."""
+    """The values of `gateway.min_logprob` to try. Using no threshold is always tried too."""
 
 
 class CostSettings(Section):
+    """The `cost` section: the prices from which costs and savings are calculated."""
+
     machine_usd_per_hour: float | None = Field(default=None, ge=0)
-    """The price of the machine on which you evaluate and will serve."""
+    """The price of the machine on which you evaluate and will serve the student, in US dollars per
+    hour."""
     training_usd_per_hour: float | None = Field(default=None, ge=0)
-    """Unset: the same."""
+    """The price of the machine on which you train, in US dollars per hour. If unset, it is
+    `cost.machine_usd_per_hour`."""
     teacher_usd: list[NonNegativeFloat] | None = Field(default=None, min_length=2, max_length=3)
-    """A million tokens: `[prompt, reply]` or `[prompt, reply, cached]`. Unset: the list price."""
+    """The teacher's prices in US dollars per million tokens, as `[prompt, reply]` or `[prompt,
+    reply, cached]`. If unset, the model's list price is used."""
     priced_as: str | None = None
-    """The teacher's name in the price list, if it goes by another at its endpoint."""
+    """The teacher's name in the price list. Set it if the model has a different name at its
+    endpoint."""
     tasks_per_day: float | None = Field(default=None, gt=0)
-    """Your volume."""
+    """How many tasks you expect per day, for the savings and the payback time. If unset, it is as
+    many as one busy machine can do."""
 
 
 class ImproveSettings(Section):
+    """The `improve` section: further rounds of training on the teacher's corrections."""
+
     rounds: int = Field(default=0, ge=0)
-    """The rounds that `reactune run` does after the first training."""
+    """How many rounds of improvement `reactune run` does after the first training."""
     tasks: int = Field(default=500, ge=0)
-    """Training tasks that the student attempts in a round, those that it has not seen first."""
+    """How many training tasks the student attempts in one round. Tasks that it has not seen come
+    first."""
     concurrency: int = Field(default=32, ge=1)
-    """Attempts in flight at once."""
+    """How many attempts are in progress at the same time."""
     own_share: float = Field(default=0.25, ge=0, le=1)
-    """The share of the student's flawless attempts to train on too, against forgetting."""
+    """The share of the student's attempts without a mistake that are also trained on, so that it
+    does not forget what it can do."""
     learning_rate: float | None = Field(default=None, gt=0)
-    """Unset: half of `train.learning_rate`."""
+    """The learning rate of a round. If unset, it is half of `train.learning_rate`."""
     traffic: Path | None = None
-    """The recording whose escalations to learn from. Unset: the gateway's own folder."""
+    """The folder of a gateway recording whose escalations the student learns from. If unset, it is
+    the folder that the gateway records to."""
     preference: Literal["dpo"] | None = None
-    """End each round by training on pairs of the teacher's step and the student's."""
+    """Set it to `dpo` to end each round with preference training, on pairs of the teacher's step
+    and the student's step."""
     preference_learning_rate: float = Field(default=2e-5, gt=0)
-    """The rate for that."""
+    """The learning rate of the preference training that `improve.preference` turns on."""
     keep_unproven: bool = False
-    """Also keep a student that does better on dev when there are too few tasks to be sure."""
+    """If true, a new student that does better on dev is kept even when there are too few dev tasks
+    for the gate to be sure."""

@@ -1,24 +1,35 @@
 """Reads a config file, the files that it extends, and `--set` overrides.
 
-A relative path starts from the file in which it stands, or from the working directory when it
-was given with `--set`.
+All of them are first flattened to dotted keys such as `train.rank`, and each value remembers its
+source. So an error can name the file and the line, and a relative path can start from the file in
+which it stands. With `--set`, it starts from the working directory.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
 
 from reactune.config.data import HUB
-from reactune.config.schema import Config, SettingSource
+from reactune.config.schema import DEFAULT_SOURCE, Config, SettingSource
 from reactune.store.text import read_text
 from reactune_serve.base.errors import InputError
 
-_Given = dict[str, tuple[Any, SettingSource]]
-_NAME_OR_PATH = (
+
+class _Setting(NamedTuple):
+    value: Any
+    source: SettingSource
+
+
+_Settings = dict[str, _Setting]
+"""What the user has set, by dotted key."""
+
+_MAPPING_SETTINGS = ("extra", "fields")
+"""One entry of these can be set alone, as in `teacher.extra.reasoning_effort`."""
+_NAME_OR_PATH_KEYS = (
     "train.model",
     "train.chat_template",
     "serve.command",
@@ -26,37 +37,36 @@ _NAME_OR_PATH = (
     "knowledge.model",
     "cache.model",
 )
+"""The value of these is a path if that path exists, and otherwise a name, such as a model's."""
+_SECRET_NAMES = ("api_key", "key", "token")
+_TYPO_SIMILARITY = 0.85
 
 
 def load_config(path: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
-    """Load `path`, or the defaults, and apply each `key=value` of `overrides`."""
-    given = _read_file(Path(path), ()) if path else {}
-    given |= dict(map(_read_override, overrides))
-    tree: dict[str, Any] = {}
-    for key, (value, source) in given.items():
-        section, _, name = key.partition(".")
-        if name and section in sections():
-            field, _, entry = name.partition(".")
-            if entry and field in ("extra", "fields"):
-                tree.setdefault(section, {}).setdefault(field, {})[entry] = value
-            else:
-                tree.setdefault(section, {})[name] = value
-        elif key in sections():
-            raise InputError(f"{source.place}: {key} is a section. Set a key inside it.")
-        else:
-            tree[key] = value
+    """Load the YAML file at `path`, or the defaults, and apply each `key=value` of `overrides`.
+
+    A bad setting raises an `InputError` that names its file and line.
+    """
+    settings: _Settings = {}
+    if path:
+        settings = _read_file(Path(path), extended_by=())
+    for override in overrides:
+        key, setting = _read_override(override)
+        settings[key] = setting
     try:
-        config = Config.model_validate(tree)
+        config = Config.model_validate(_nest(settings))
     except ValidationError as error:
-        raise InputError(_explain(error, given)) from None
-    if path and "name" not in given and Path(path).stem != "reactune":
+        raise InputError(_explain_error(error, settings)) from None
+    if path and "name" not in settings and Path(path).stem != "reactune":
         config.name = Path(path).stem
-    config._sources = {key: source for key, (_, source) in given.items()}
-    _resolve_paths(config, given)
+    config._sources = {key: setting.source for key, setting in settings.items()}
+    for key, setting in settings.items():
+        _resolve_paths(config, key, setting.source.folder)
     return config
 
 
 def sections() -> dict[str, type[BaseModel]]:
+    """Return the class of each section of the config, by the section's name."""
     return {
         name: type(field.default)
         for name, field in Config.model_fields.items()
@@ -65,102 +75,179 @@ def sections() -> dict[str, type[BaseModel]]:
 
 
 def unknown_key(key: str, source: SettingSource, known: Iterable[str]) -> str:
-    known = list(known)
-    elsewhere = [other for other in known if other.split(".")[-1] == key.split(".")[-1]]
-    close = get_close_matches(key, known, n=1, cutoff=0.85) or elsewhere
-    close = close or get_close_matches(key, known, n=1)
-    fix = "Remove it; docs/reference/config.md lists every key."
-    if close:
-        fix = f"Did you mean {close[0]}?"
-    return f"{source.place}: unknown key {key}. {fix}"
+    """Return the error message for an unknown key, with the `known` key that was probably meant."""
+    problem = f"{source.place}: unknown key {key}."
+    if suggestion := _suggest_key(key, list(known)):
+        return f"{problem} Did you mean {suggestion}?"
+    return f"{problem} Remove it; docs/reference/config.md lists every key."
 
 
-def _read_file(path: Path, extended_by: tuple[Path, ...]) -> _Given:
+def _suggest_key(key: str, known: list[str]) -> str | None:
+    """Try a small typo first, then the same name in another section, then anything similar."""
+    if matches := get_close_matches(key, known, n=1, cutoff=_TYPO_SIMILARITY):
+        return matches[0]
+    for known_key in known:
+        if _last_part(known_key) == _last_part(key):
+            return known_key
+    if matches := get_close_matches(key, known, n=1):
+        return matches[0]
+    return None
+
+
+def _last_part(key: str) -> str:
+    return key.rpartition(".")[2]
+
+
+def _read_file(path: Path, extended_by: tuple[Path, ...]) -> _Settings:
+    """Return the settings of a file, on top of those of the files that it extends."""
     if path.resolve() in extended_by:
         raise InputError(f"{path} extends itself. Remove one `extends` from the circle.")
     try:
-        loader = yaml.SafeLoader(read_text(path))
-        root = loader.get_single_node()
-        if root is not None and not isinstance(root, yaml.MappingNode):
-            raise InputError(f"{path}:1: a config is a list of `key: value` lines.")
-        given: _Given = {}
-        for key, line, node in _entries(root, "") if root else ():
-            source = SettingSource(f"{path}:{line}", path.parent)
-            if key in given:
-                raise InputError(f"{source.place}: {key} is set twice. Keep one.")
-            given[key] = loader.construct_object(node, deep=True), source
+        settings = _parse_yaml(path)
     except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        problem = getattr(error, "problem", None) or getattr(error, "reason", "")
-        raise InputError(
-            f"{path}:{mark.line + 1 if mark else 1}: this is not valid YAML ({problem}). "
-            "Indent with spaces, and quote a value that holds a colon."
-        ) from None
-    parents: Any = given.pop("extends", (None, None))[0] or []
-    inherited: _Given = {}
-    for parent in parents if isinstance(parents, list) else [parents]:
+        raise InputError(_explain_yaml_error(error, path)) from None
+    extends = settings.pop("extends", None)
+    if extends is None or not extends.value:
+        return settings
+    parents = extends.value if isinstance(extends.value, list) else [extends.value]
+    inherited: _Settings = {}
+    for parent in parents:
         inherited |= _read_file(path.parent / str(parent), (*extended_by, path.resolve()))
-    return inherited | given
+    return inherited | settings
 
 
-def _entries(mapping: yaml.MappingNode, prefix: str) -> Iterator[tuple[str, int, yaml.Node]]:
-    for key, value in mapping.value:
-        if not prefix and isinstance(value, yaml.MappingNode):
-            yield from _entries(value, f"{key.value}.")
-        elif prefix or key.value not in sections() or value.value != "":
-            yield f"{prefix}{key.value}", key.start_mark.line + 1, value
+def _parse_yaml(path: Path) -> _Settings:
+    # `yaml.safe_load` would lose the line numbers, and hide a key that is set twice.
+    loader = yaml.SafeLoader(read_text(path))
+    root = loader.get_single_node()
+    if root is None:
+        return {}
+    if not isinstance(root, yaml.MappingNode):
+        raise InputError(f"{path}:1: a config is a list of `key: value` lines.")
+    settings: _Settings = {}
+    for key, line, node in _flatten(root):
+        source = SettingSource(f"{path}:{line}", path.parent)
+        if key in settings:
+            raise InputError(f"{source.place}: {key} is set twice. Keep one.")
+        settings[key] = _Setting(loader.construct_object(node, deep=True), source)
+    return settings
 
 
-def _read_override(text: str) -> tuple[str, tuple[Any, SettingSource]]:
-    key, equals, raw = text.partition("=")
-    if not equals:
+def _flatten(root: yaml.MappingNode) -> Iterator[tuple[str, int, yaml.Node]]:
+    """Yield the dotted key, the line and the value of each setting. An empty section has none."""
+    for key, value in root.value:
+        if isinstance(value, yaml.MappingNode):
+            for inner_key, inner_value in value.value:
+                yield f"{key.value}.{inner_key.value}", inner_key.start_mark.line + 1, inner_value
+        elif not (key.value in sections() and value.value == ""):
+            yield str(key.value), key.start_mark.line + 1, value
+
+
+def _explain_yaml_error(error: yaml.YAMLError, path: Path) -> str:
+    mark = getattr(error, "problem_mark", None)
+    line = mark.line + 1 if mark else 1
+    problem = getattr(error, "problem", None) or getattr(error, "reason", "")
+    return (
+        f"{path}:{line}: this is not valid YAML ({problem}). "
+        "Indent with spaces, and quote a value that holds a colon."
+    )
+
+
+def _read_override(override: str) -> tuple[str, _Setting]:
+    key, equals_sign, text = override.partition("=")
+    if not equals_sign:
         raise InputError(f"--set {key}: write it as --set key=value.")
     key = key.strip()
-    section, _, name = key.partition(".")
-    field = sections().get(section, Config).model_fields.get(name or key)
-    value: Any = raw
-    is_text = field and {str, Path} & {field.annotation, *get_args(field.annotation)}
-    is_mapping = field and get_origin(field.annotation) is dict
-    if not is_text or is_mapping or raw in ("", "null") or raw.startswith("["):
-        try:
-            value = yaml.safe_load(raw)
-        except yaml.YAMLError:
-            value = raw
-    return key, (value, SettingSource("--set", Path()))
+    return key, _Setting(_parse_override_value(key, text), SettingSource("--set", Path()))
 
 
-def _explain(error: ValidationError, given: _Given) -> str:
-    first = error.errors(include_input=False)[0]
-    key = ".".join(str(part) for part in first["loc"][:2])
-    source = given.get(key, (None, SettingSource("the config", Path())))[1]
-    if first["type"] != "extra_forbidden" or len(first["loc"]) > 2:
-        key += "".join(f".{part}" for part in first["loc"][3:4] if isinstance(first["loc"][2], int))
-        return f"{source.place}: {key}: {first['msg'].removeprefix('Value error, ')}."
-    if key.split(".")[-1] in ("api_key", "key", "token"):
+def _parse_override_value(key: str, text: str) -> Any:
+    """Read the value as YAML, unless the setting takes text: the model `3.10` is not a number."""
+    is_null_or_list = text in ("", "null") or text.startswith("[")
+    if _takes_text(key) and not is_null_or_list:
+        return text
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:
+        return text
+
+
+def _takes_text(key: str) -> bool:
+    """Return whether the setting holds a string or a path, or a list of them."""
+    section_name, _, name = key.partition(".")
+    field = sections().get(section_name, Config).model_fields.get(name or key)
+    if field is None or get_origin(field.annotation) is dict:
+        return False
+    types = {field.annotation, *get_args(field.annotation)}
+    return str in types or Path in types
+
+
+def _nest(settings: _Settings) -> dict[str, Any]:
+    """Turn the dotted keys into the nested dictionaries that `Config` validates."""
+    section_names = sections().keys()
+    tree: dict[str, Any] = {}
+    for key, (value, source) in settings.items():
+        if key in section_names:
+            raise InputError(f"{source.place}: {key} is a section. Set a key inside it.")
+        section_name, _, name = key.partition(".")
+        if not name or section_name not in section_names:
+            tree[key] = value  # A top-level setting, or an unknown key that validation reports.
+            continue
+        section = tree.setdefault(section_name, {})
+        field, _, entry = name.partition(".")
+        if entry and field in _MAPPING_SETTINGS:
+            section.setdefault(field, {})[entry] = value
+        else:
+            section[name] = value
+    return tree
+
+
+def _explain_error(error: ValidationError, settings: _Settings) -> str:
+    """Return a message about the first bad setting. It omits the value, which may be a secret."""
+    details = error.errors(include_input=False)[0]
+    key = ".".join(str(part) for part in details["loc"][:2])
+    inside_value = details["loc"][2:]
+    source = settings[key].source if key in settings else DEFAULT_SOURCE
+    if details["type"] == "extra_forbidden" and not inside_value:
+        return _explain_unknown_key(key, source)
+    # For a list of objects, such as `environment.mcp`, also name the field of the item.
+    if len(inside_value) > 1 and isinstance(inside_value[0], int):
+        key += f".{inside_value[1]}"
+    return f"{source.place}: {key}: {details['msg'].removeprefix('Value error, ')}."
+
+
+def _explain_unknown_key(key: str, source: SettingSource) -> str:
+    if _last_part(key) in _SECRET_NAMES:
         return (
             f"{source.place}: unknown key {key}. Keys stay out of configs: put it in an "
             "environment variable, and name that in teacher.api_key_env."
         )
-    known = [
-        f"{name}.{field}" for name, model in sections().items() for field in model.model_fields
-    ]
-    return unknown_key(key, source, ["name", "extends", *known])
+    known = ["name", "extends"]
+    for section_name, section in sections().items():
+        known += [f"{section_name}.{name}" for name in section.model_fields]
+    return unknown_key(key, source, known)
 
 
-def _from_folder(source: SettingSource, path: Path) -> Path:
-    return path if str(path).startswith(HUB) else source.folder / path.expanduser()
+def _resolve_paths(config: Config, key: str, folder: Path) -> None:
+    """If the setting `key` holds relative paths, change them in `config` to start from `folder`."""
+    section_name, _, name = key.partition(".")
+    if not name:
+        return
+    section = getattr(config, section_name)
+    value = getattr(section, name, None)
+    if isinstance(value, Path):
+        setattr(section, name, folder / value.expanduser())
+    elif isinstance(value, list) and value and isinstance(value[0], Path):
+        setattr(section, name, [_resolve_list_item(item, folder) for item in value])
+    elif key in _NAME_OR_PATH_KEYS and value:
+        path = folder / Path(value).expanduser()
+        # As in a shell, a command without a slash is looked up on the PATH.
+        is_bare_command = key == "serve.command" and "/" not in value
+        if path.exists() and not is_bare_command:
+            setattr(section, name, str(path.absolute()))
 
 
-def _resolve_paths(config: Config, given: _Given) -> None:
-    for key, (_, source) in given.items():
-        section_name, _, name = key.partition(".")
-        section = getattr(config, section_name)
-        value = getattr(section, name, None) if name else None
-        if isinstance(value, Path):
-            setattr(section, name, source.folder / value.expanduser())
-        elif isinstance(value, list) and value and isinstance(value[0], Path):
-            setattr(section, name, [_from_folder(source, item) for item in value])
-        elif key in _NAME_OR_PATH and value:
-            path = source.folder / Path(value).expanduser()
-            if path.exists() and ("/" in value or key != "serve.command"):
-                setattr(section, name, str(path.absolute()))
+def _resolve_list_item(path: Path, folder: Path) -> Path:
+    if str(path).startswith(HUB):
+        return path  # It names a dataset, not a file.
+    return folder / path.expanduser()

@@ -1,4 +1,7 @@
-"""A whole config. `docs/reference/config.md` is generated from the docstrings of its sections."""
+"""The whole config, made of one section for each stage.
+
+`docs/reference/config.md` is generated from the docstrings of the settings in the sections.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,17 +45,25 @@ from reactune_train.settings import TrainSettings
 
 @dataclass(frozen=True)
 class SettingSource:
-    """Where a setting was given."""
+    """Where the value of a setting came from."""
 
     place: str
+    """How an error message names it: `FILE:LINE`, or `--set`."""
     folder: Path
+    """The folder from which a relative path in the value starts."""
+
+
+DEFAULT_SOURCE = SettingSource("the config", Path())
+"""The source of a setting that came from no file and no `--set`."""
 
 
 class Config(Section):
+    """All the settings of Reactune. `load_config` makes one from a YAML file and overrides."""
+
     version: Literal[1] = 1
-    """The version of this format."""
+    """The version of the config format. It must be 1."""
     name: str = Field(default="run", pattern=r"^\w[\w .-]*$")
-    """Names the work folder, `runs/NAME`. Unset: the config file's name."""
+    """The name of the work folder, `runs/NAME`. If unset, it is the name of the config file."""
     agent: AgentSettings = AgentSettings()
     environment: EnvironmentSettings = EnvironmentSettings()
     knowledge: KnowledgeSettings = KnowledgeSettings()
@@ -79,17 +90,25 @@ class Config(Section):
     budget: BudgetSettings = BudgetSettings()
 
     _sources: dict[str, SettingSource] = PrivateAttr(default_factory=dict)
+    # What has been spent under this config. `agent/budget.py` keeps it here for all stages.
     _budget: object = PrivateAttr(default=None)
 
     def source(self, key: str) -> SettingSource:
-        """Where the dotted `key` was set. Relative paths in it start from that folder."""
-        return self._sources.get(key, SettingSource("the config", Path()))
+        """Return where a key such as `curate.filters` was set."""
+        return self._sources.get(key, DEFAULT_SOURCE)
 
     @property
     def own_serving(self) -> ServeSettings:
-        """For a server that only Reactune asks."""
-        return self.serve if self.gateway.student_temperature == 0 else for_sampling(self.serve)
+        """The `serve` settings for a server that gets requests only from Reactune.
+
+        The temperature of those requests is known, so the settings are changed for sampling only
+        if it is above 0.
+        """
+        if self.gateway.student_temperature == 0:
+            return self.serve
+        return for_sampling(self.serve)
 
     @property
     def student_dialect(self) -> str:
+        """The dialect that the student writes: `format.dialect`, or else `agent.dialect`."""
         return self.format.dialect or self.agent.dialect

@@ -1,44 +1,60 @@
-"""Where each stage's output lives in a work folder."""
+"""The layout of a work folder: where each stage writes its output."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:  # The command line imports this module before it needs any settings.
-    from reactune.config.schema import Config
+from reactune.config.schema import Config
 
 
 class Workdir:
-    def __init__(self, config: "Config", path: str | Path | None = None) -> None:
+    """The paths inside a work folder, which is `runs/NAME` unless `path` is given.
+
+    This class only names the paths. It creates nothing.
+    """
+
+    def __init__(self, config: Config, path: str | Path | None = None) -> None:
         self._config = config
         self.path = Path(path) if path else Path("runs") / config.name
         self.collected = self.path / "collected.jsonl"
-        """Every run ever collected here, under any settings."""
+        """Every run that was ever collected here, under any settings."""
         self.traffic = self.path / "traffic"
+        """The folder that the gateway records to."""
         self.imported = self.path / "imported.jsonl"
+        """The runs that were imported from logs."""
         self.runs = self.path / "runs.jsonl"
-        """The runs of the current settings, in task order."""
+        """The runs of the current settings, in task order. Curation reads them."""
         self.curated = self.path / "curated.jsonl"
+        """The runs that curation kept."""
         self.examples = self.path / "examples.jsonl"
+        """The curated runs as chat examples. Training reads them."""
         self.model = self.path / "model"
+        """The model folder of the student."""
         self.evaluation = self.path / "eval" / "arms.json"
+        """The figures of each arm in the last evaluation."""
         self.report = self.path / "report.json"
+        """The report. Its HTML page has the same name, ending in `.html`."""
         self.attempts = self.path / "attempts.jsonl"
-        """In a round: the student's own runs of training tasks."""
+        """In the folder of a round: the student's own runs of training tasks."""
         self.jobs = self.path / "jobs"
+        """The folder of saved runs that can be resumed."""
         self.cache = self.path / "cache.sqlite"
+        """The cache of the teacher's replies."""
         self.rounds = self.path / "rounds"
+        """The folder that holds one work folder for each round of `improve`."""
         self.releases = self.path / "releases"
+        """The folder to which `promote` copies models."""
 
     def round(self, number: int) -> "Workdir":
-        """A round of `improve` has the same stages."""
+        """Return the folder of one round of `improve`. It has the same layout as this one."""
         return Workdir(self._config, self.rounds / str(number))
 
     def last(self, name: str) -> Path:
-        """An arm's runs in the last evaluation."""
+        """Return the file of the runs of arm `name` in the last evaluation."""
         return self.path / "eval" / "last" / f"{name}.jsonl"
 
     def arm(self, name: str) -> Path:
+        """Return the file of all stored runs of arm `name`, from which an evaluation resumes."""
         return self.path / "eval" / f"{name}.jsonl"
 
     def log(self, name: str) -> Path:
+        """Return the log file of the server or process `name`."""
         return self.path / "logs" / f"{name}.log"
