@@ -1,51 +1,80 @@
-"""Finds repeated runs. Only runs about the same things are compared, so two tasks that differ in
-an entity stay apart however much text they share."""
+"""Finds runs that repeat another run, exactly or nearly.
+
+Only runs with the same subject are compared. So two tasks that differ in an entity, such as a
+company's name, both stay however much text they share.
+"""
 
 from collections import defaultdict
 from functools import partial
 
-from reactune.config.schema import Config
-from reactune.curation.signatures import PERMUTATIONS, RunSignature
+from reactune.config.data import CurateSettings, DataSettings
+from reactune.curation.signatures import RunSignature, Signatures, minhash_similarity
 from reactune.parallel import map_batches
 
-Numbered = list[tuple[int, RunSignature]]
+_SameSubject = list[tuple[int, RunSignature]]
+"""The numbers and signatures of the runs about one subject."""
 
 _BAND_BYTES = 8
-_BUCKET = 8
-"""Runs remembered for one band. It keeps the work linear where many runs are almost alike."""
+"""A MinHash is cut into bands of this size. Two runs are compared only if one band is equal."""
+_MAX_COMPARED_PER_BAND = 8
+"""This keeps the work linear where many runs are almost alike."""
+_SIGNATURE_BYTES = 500
+"""The rough size of one signature, used to size the batches."""
 
 
-def find_duplicates(cards: dict[int, RunSignature], config: Config) -> dict[int, str]:
-    """The reason to drop each run that repeats a shorter or an earlier one."""
-    by_subject: dict[bytes, Numbered] = defaultdict(list)
-    for number, card in cards.items():
-        by_subject[card.subject].append((number, card))
-    near = "near_duplicate" not in config.curate.skip
-    work = partial(_in_groups, similarity=config.curate.similarity if near else None)
-    groups = (group for group in by_subject.values() if len(group) > 1)
-    found = map_batches(work, groups, lambda group: 500 * len(group), config.data)
-    return {number: reason for part in found for number, reason in part.items()}
+def find_duplicates(
+    signatures: Signatures, settings: CurateSettings, data_settings: DataSettings
+) -> dict[int, str]:
+    """Return the reason to drop each run that repeats a shorter or an earlier one, by number."""
+    by_subject: dict[bytes, _SameSubject] = defaultdict(list)
+    for number, signature in signatures.items():
+        by_subject[signature.subject_hash].append((number, signature))
+    subjects = (runs for runs in by_subject.values() if len(runs) > 1)
+
+    min_similarity = None if "near_duplicate" in settings.skip else settings.similarity
+    find_in_batch = partial(_find_in_batch, min_similarity=min_similarity)
+    reasons: dict[int, str] = {}
+    for batch_reasons in map_batches(find_in_batch, subjects, _size, data_settings):
+        reasons |= batch_reasons
+    return reasons
 
 
-def _in_groups(groups: list[Numbered], similarity: float | None) -> dict[int, str]:
-    dropped = {}
-    for group in groups:
-        contents, buckets = set[bytes](), defaultdict[tuple[int, bytes], list[bytes]](list)
-        for number, card in sorted(group, key=lambda pair: (pair[1].length, pair[0])):
-            starts = range(0, len(card.signature), _BAND_BYTES)
-            bands = [buckets[at, card.signature[at : at + _BAND_BYTES]] for at in starts]
-            rivals = {signature for bucket in bands for signature in bucket[:_BUCKET]}
-            if card.content in contents:
-                dropped[number] = "duplicate"
-            elif similarity and any(_alike(card.signature, r) >= similarity for r in rivals):
-                dropped[number] = "near_duplicate"
-            else:
-                for bucket in bands:
-                    bucket.append(card.signature)
-            contents.add(card.content)
-    return dropped
+def _size(runs: _SameSubject) -> int:
+    return _SIGNATURE_BYTES * len(runs)
 
 
-def _alike(a: bytes, b: bytes) -> float:
-    pairs = zip(memoryview(a).cast("H"), memoryview(b).cast("H"), strict=True)
-    return sum(x == y for x, y in pairs) / PERMUTATIONS
+def _find_in_batch(subjects: list[_SameSubject], min_similarity: float | None) -> dict[int, str]:
+    reasons: dict[int, str] = {}
+    for runs in subjects:
+        reasons |= _find_in_subject(runs, min_similarity)
+    return reasons
+
+
+def _find_in_subject(runs: _SameSubject, min_similarity: float | None) -> dict[int, str]:
+    """Find the duplicates among runs of one subject. With None, find only the exact ones."""
+    reasons: dict[int, str] = {}
+    content_hashes: set[bytes] = set()
+    kept_by_band: dict[tuple[int, bytes], list[bytes]] = defaultdict(list)
+    shortest_first = sorted(runs, key=lambda run: (run[1].length, run[0]))
+    for number, signature in shortest_first:
+        if signature.content_hash in content_hashes:
+            reasons[number] = "duplicate"
+            continue
+        content_hashes.add(signature.content_hash)
+        if min_similarity is None:
+            continue
+        minhash = signature.minhash
+        buckets = [kept_by_band[band] for band in _bands(minhash)]
+        candidates = {other for bucket in buckets for other in bucket[:_MAX_COMPARED_PER_BAND]}
+        if any(minhash_similarity(minhash, other) >= min_similarity for other in candidates):
+            reasons[number] = "near_duplicate"
+        else:
+            for bucket in buckets:
+                bucket.append(minhash)
+    return reasons
+
+
+def _bands(minhash: bytes) -> list[tuple[int, bytes]]:
+    """Return the position and the bytes of each band."""
+    starts = range(0, len(minhash), _BAND_BYTES)
+    return [(start, minhash[start : start + _BAND_BYTES]) for start in starts]

@@ -1,81 +1,123 @@
-"""The part of curation that looks at one run at a time, and so can run in any process."""
+"""Applies the filters to a batch of runs, and redacts the runs.
+
+This part of curation looks at one run at a time, so it can run in any worker process.
+"""
 
 import traceback
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from reactune.agent.environment import load_function
-from reactune.config.schema import Config
+from reactune.config.data import CurateSettings
+from reactune.config.schema import SettingSource
 from reactune.core.json_values import dump
-from reactune.core.trajectory import ToolSpec, Trajectory
-from reactune.curation.filters import Filter, built_in
+from reactune.core.trajectory import Step, ToolSpec, Trajectory
+from reactune.curation.filters import Filter, enabled_filters
 from reactune.curation.filters.leaks import HeldOut
-from reactune.curation.signatures import RunSignature, card_of
+from reactune.curation.signatures import RunSignature, signature_of
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
 from reactune.store.trajectories import decode_run
 from reactune_serve.base.errors import InputError
 
 
+class Rejection(NamedTuple):
+    """Why a run was dropped."""
+
+    reason: str
+    rank: int
+    """The position in the chain of the filter that gave the reason. It orders the funnel."""
+
+
 @dataclass
-class Sifted:
+class FilteredBatch:
+    """The result of filtering a batch. Both lists have one item for each run, in order."""
+
     lines: list[str] = field(default_factory=list)
-    """Each run's id as JSON, a tab, and the run."""
-    verdicts: list[RunSignature | tuple[int, str]] = field(default_factory=list)
-    """For a dropped run, the place of the filter and its reason."""
-    redacted: Counter[str] = field(default_factory=Counter)
+    """The run's id as JSON, a tab, and the redacted run."""
+    results: list[RunSignature | Rejection] = field(default_factory=list)
+    """The signature of a run that passed, or else why it was dropped."""
+    redactions: Counter[str] = field(default_factory=Counter)
+    """How many values of each kind were replaced."""
 
 
 @dataclass(frozen=True)
 class FilterChain:
+    """The built-in filters and then the user's, as one function that can be sent to a worker."""
+
     path: Path
-    config: Config
+    """The file that the runs come from, for error messages."""
+    settings: CurateSettings
+    filters_source: SettingSource
+    """Where `curate.filters` was set. Its relative paths start there."""
+    extra_filters: Sequence[Filter]
+    """The filters that the user passed from Python."""
     held_out: HeldOut
-    tools: Sequence[ToolSpec] | None
-    own: Sequence[Filter]
+    current_tools: Sequence[ToolSpec] | None
     redactor: Redactor
 
-    def __call__(self, batch: list[Entry]) -> Sifted:
-        settings, source = self.config.curate, self.config.source("curate.filters")
-        own = [*(load_function(name, source) for name in settings.filters), *self.own]
-        checks, sifted = built_in(settings, self.held_out, self.tools), Sifted()
-        for entry in batch:
+    def __call__(self, entries: list[Entry]) -> FilteredBatch:
+        """Filter and redact each run. A dropped run is redacted too, for the rejects file."""
+        user_filters = [load_function(name, self.filters_source) for name in self.settings.filters]
+        user_filters += self.extra_filters
+        built_ins = enabled_filters(self.settings, self.held_out, self.current_tools)
+        batch = FilteredBatch()
+        for entry in entries:
             run = decode_run(entry, self.path)
-            place = f"{self.path}:{entry.line}"
-            sifted.verdicts.append(self._reason(run, checks, own, place) or card_of(run))
-            line = self.redactor.line(run, sifted.redacted, final=True)
-            sifted.lines.append(f"{dump(run.id)}\t{line}\n")
-        return sifted
+            rejection = self._apply(run, built_ins, user_filters, f"{self.path}:{entry.line}")
+            if rejection is None:
+                batch.results.append(signature_of(run))
+            else:
+                batch.results.append(rejection)
+            line = self.redactor.line(run, batch.redactions, final=True)
+            batch.lines.append(f"{dump(run.id)}\t{line}\n")
+        return batch
 
-    def _reason(
-        self, run: Trajectory, checks: list[Filter], own: list[Filter], place: str
-    ) -> tuple[int, str] | None:
-        steps = run.steps
-        fresh = [step for step in steps if not step.masked]
-        # With nothing after it, a bad step shows no recovery, and the run did not end well.
-        last = [step for step in fresh[-1:] if step is steps[-1]]
-        fatal = fresh if self.config.curate.bad_steps == "drop" else last
-        for rank, check in enumerate([*checks, *own]):
-            reason = check(run) if rank < len(checks) else _ask(check, run, place)
-            for step in fatal:
-                reason = reason or step.masked
+    def _apply(
+        self, run: Trajectory, built_ins: list[Filter], user_filters: list[Filter], location: str
+    ) -> Rejection | None:
+        """Apply the filters in order until one drops the run. Return None if none does."""
+        required_steps = self._required_steps(run)
+        filters = [*built_ins, *user_filters]
+        for rank, run_filter in enumerate(filters):
+            if rank < len(built_ins):
+                reason = run_filter(run)
+            else:
+                reason = _apply_user_filter(run_filter, run, location)
             if reason:
-                return rank, reason
+                return Rejection(reason, rank)
+            for step in required_steps:
+                if step.masked:
+                    return Rejection(step.masked, rank)
         if all(step.masked for step in run.steps):
-            return len(checks) + len(own), "no_target"
+            return Rejection("no_target", len(filters))
         return None
 
+    def _required_steps(self, run: Trajectory) -> list[Step]:
+        """Return the steps whose masking by a filter drops the whole run.
 
-def _ask(check: Filter, run: Trajectory, place: str) -> str | None:
-    name = getattr(check, "__name__", "of yours")
+        The last step is always one: no recovery follows it, so the run did not end well. A step
+        that was masked before curation is never one.
+        """
+        steps = run.steps
+        if self.settings.bad_steps == "mask":
+            steps = steps[-1:]
+        return [step for step in steps if not step.masked]
+
+
+def _apply_user_filter(run_filter: Filter, run: Trajectory, location: str) -> str | None:
+    """Call a user's filter, and turn a fault in it into an error that names its file and line."""
+    name = getattr(run_filter, "__name__", "of yours")
     try:
-        reason: object = check(run)
+        reason: object = run_filter(run)
     except Exception as error:
+        # The first frame is this function. The second, if there is one, is the filter.
         frame = traceback.extract_tb(error.__traceback__)[:2][-1]
         raise InputError(
-            f"{frame.filename}:{frame.lineno}: the filter {name} failed on {place} "
+            f"{frame.filename}:{frame.lineno}: the filter {name} failed on {location} "
             f"({type(error).__name__}: {error}). Fix the filter."
         ) from None
     if reason is not None and not isinstance(reason, str):

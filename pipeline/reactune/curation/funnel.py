@@ -1,4 +1,7 @@
-"""What each filter took, as rows for the terminal, the report and a dataset's card."""
+"""The funnel: a table of how many runs were dropped and steps masked for each reason.
+
+The terminal, the report and the card of an exported dataset all show it.
+"""
 
 from reactune_serve.base.json_values import Json
 
@@ -6,12 +9,27 @@ HEADINGS = ("", "runs dropped", "runs left", "steps masked")
 
 
 def funnel(summary: Json) -> list[list[str]]:
-    held = {f"held out as {name}": summary[name] for name in ("dev", "test") if name in summary}
-    dropped, masked = summary["dropped"] | held, summary.get("masked", {})
-    left = summary["kept"] + sum(dropped.values())
-    rows = [["read", "", f"{left:,}", ""]]
+    """Return the rows under `HEADINGS`, from the summary that `curate` returned."""
+    dropped = dict(summary["dropped"])
+    for split in ("dev", "test"):
+        if split in summary:
+            dropped[f"held out as {split}"] = summary[split]
+    masked = summary.get("masked", {})
+
+    runs_left = summary["kept"] + sum(dropped.values())
+    rows = [["read", "", f"{runs_left:,}", ""]]
     for reason in dict.fromkeys([*dropped, *masked]):
-        left -= dropped.get(reason, 0)
-        taken, hidden = (f"{n:,}" if n else "" for n in (dropped.get(reason), masked.get(reason)))
-        rows.append([reason, taken, f"{left:,}", hidden])
-    return [*rows, ["kept", "", f"{left:,}", f"{sum(masked.values()):,}"]]
+        runs_dropped = dropped.get(reason, 0)
+        steps_masked = masked.get(reason, 0)
+        runs_left -= runs_dropped
+        rows.append(
+            [reason, _count_cell(runs_dropped), f"{runs_left:,}", _count_cell(steps_masked)]
+        )
+    rows.append(["kept", "", f"{runs_left:,}", f"{sum(masked.values()):,}"])
+    return rows
+
+
+def _count_cell(count: int) -> str:
+    if not count:
+        return ""
+    return f"{count:,}"

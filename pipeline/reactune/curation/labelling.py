@@ -1,4 +1,4 @@
-"""Judges stored runs with a checker or a model, long after they were recorded."""
+"""The label stage: gives an outcome to stored runs that have none, with a checker or the judge."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -6,71 +6,104 @@ from pathlib import Path
 
 from reactune.agent.environment import load_environment
 from reactune.agent.loop import set_outcome
+from reactune.config.agent import CheckerSettings, TaskSettings
 from reactune.config.schema import Config
-from reactune.core.trajectory import Trajectory
-from reactune.curation.judge import judged
+from reactune.core.trajectory import Outcome, Trajectory
+from reactune.curation.judge import judge_runs
 from reactune.store.tasks import Task, question_key, read_tasks
 from reactune.store.trajectories import read_trajectories, write_trajectories
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import counting
 
+_COUNT_NAMES: dict[Outcome | None, str] = {
+    "success": "successful",
+    "failure": "failed",
+    "unverified": "unverified",
+    None: "errors",
+}
+
 
 def label(runs: str | Path, output: str | Path, config: Config) -> Json:
-    """Write `runs` to `output` with each unverified one judged, and return the counts."""
+    """Write `runs` to `output` with an outcome for each unverified one, and return the counts.
+
+    A run that neither the checker nor the judge can decide stays unverified.
+    """
     if not can_label(config):
         raise InputError(
             "There is nothing to judge with. Set tasks.train to questions with their answers, "
             "checker.name to your own file.py:function, or judge.base_url to a model."
         )
+    output = Path(output)
     counts = Counter(trajectories=0, successful=0, failed=0, unverified=0)
-    names = {"success": "successful", "failure": "failed", "unverified": "unverified"}
 
-    def counted() -> Iterator[Trajectory]:
-        for run in labelled(
-            counting("label", read_trajectories(runs)), config, Path(output).parent
-        ):
-            counts.update(["trajectories", names.get(str(run.outcome), "errors")])
+    def label_and_count() -> Iterator[Trajectory]:
+        stored_runs = counting("label", read_trajectories(runs))
+        for run in labelled(stored_runs, config, output.parent):
+            counts["trajectories"] += 1
+            counts[_COUNT_NAMES[run.outcome]] += 1
             yield run
 
-    write_trajectories(Path(output), counted())
+    write_trajectories(output, label_and_count())
     return dict(counts)
 
 
 def can_label(config: Config) -> bool:
-    return bool(config.tasks.train or _own_checker(config) or config.judge.base_url)
+    """Return whether the config has training tasks, a checker of the user's own, or a judge."""
+    return bool(config.tasks.train or _is_user_checker(config.checker) or config.judge.base_url)
 
 
 def labelled(runs: Iterable[Trajectory], config: Config, folder: Path) -> Iterator[Trajectory]:
-    """The checker goes first. The judge gets what is left, and caches its verdicts in `folder`."""
-    checked = _checked(runs, config)
-    return judged(checked, config, folder) if config.judge.base_url else checked
+    """Yield `runs` in order, with an outcome for each unverified one that can be decided.
+
+    The checker goes first. The judge gets what is left, and caches its verdicts in `folder`.
+    """
+    checked_runs = _check_runs(runs, config)
+    if not config.judge.base_url:
+        return checked_runs
+    return judge_runs(checked_runs, config.judge, config.redact, folder)
 
 
-def _checked(runs: Iterable[Trajectory], config: Config) -> Iterator[Trajectory]:
-    """A run is matched to its task by its question. Tasks that share one cannot be told apart."""
+def _check_runs(runs: Iterable[Trajectory], config: Config) -> Iterator[Trajectory]:
+    """Link each run to its task, and score it with the checker if it is unverified."""
     environment = load_environment(config)
-    tasks: dict[str, list[Task]] = {}
-    for path in filter(None, (config.tasks.train, config.tasks.dev, config.tasks.test)):
-        for task in read_tasks(path):
-            tasks.setdefault(question_key(task.question), []).append(task)
+    tasks_by_question = _read_tasks_by_question(config.tasks)
+    has_user_checker = _is_user_checker(config.checker)
     for run in runs:
-        asked = tasks.get(question_key(run.question), [])
-        if run.origin.kind in ("model", "reference") and run.outcome != "unverified":
-            yield run
-            continue
-        if len({task.answer for task in asked}) == 1:
-            run.task_id, run.group = run.task_id or asked[0].id, asked[0].group or run.group
-            task = asked[0]
-        elif _own_checker(config) and not asked:
-            task = Task(run.id, run.question)
-        else:
-            yield run
-            continue
-        if run.outcome == "unverified":
-            set_outcome(run, task, environment)
+        # A run that Reactune's own loop made and checked is linked to its task already.
+        if run.origin.kind not in ("model", "reference") or run.outcome == "unverified":
+            candidates = tasks_by_question.get(question_key(run.question), [])
+            task = _link_to_task(run, candidates, has_user_checker)
+            if task is not None and run.outcome == "unverified":
+                set_outcome(run, task, environment)
         yield run
 
 
-def _own_checker(config: Config) -> bool:
-    return ":" in (config.checker.name or "")
+def _link_to_task(run: Trajectory, candidates: list[Task], has_user_checker: bool) -> Task | None:
+    """Return the task to check `run` against, and give the run that task's id and group.
+
+    `candidates` are the tasks with the run's question. If their answers differ, there is no way
+    to tell which one the run belongs to. A user's own checker can work without a stored task.
+    """
+    if not candidates and has_user_checker:
+        return Task(run.id, run.question)
+    if len({task.answer for task in candidates}) != 1:
+        return None
+    task = candidates[0]
+    run.task_id = run.task_id or task.id
+    run.group = task.group or run.group
+    return task
+
+
+def _read_tasks_by_question(settings: TaskSettings) -> dict[str, list[Task]]:
+    tasks: dict[str, list[Task]] = {}
+    for path in (settings.train, settings.dev, settings.test):
+        if path:
+            for task in read_tasks(path):
+                tasks.setdefault(question_key(task.question), []).append(task)
+    return tasks
+
+
+def _is_user_checker(settings: CheckerSettings) -> bool:
+    """Return whether the checker is named as `file.py:function` or `module:function`."""
+    return ":" in (settings.name or "")

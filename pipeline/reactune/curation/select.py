@@ -1,22 +1,28 @@
-"""The curate stage: sift each run, choose among those that pass, and write the funnel."""
+"""The curate stage: filters each run, chooses among those that pass, and writes the files.
+
+The runs are never all in memory. Each is written to a temporary file as it is filtered, and only
+its signature is kept. When all choices are made, each line is copied to the file where it belongs.
+"""
 
 import sys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
 from reactune.agent.environment import load_environment
+from reactune.config.data import DataSettings
 from reactune.config.schema import Config
 from reactune.core.json_values import dump, fingerprint
 from reactune.core.trajectory import ToolSpec
-from reactune.curation.choosing import choose
-from reactune.curation.filter_chain import FilterChain
+from reactune.curation.choosing import find_surplus_runs
+from reactune.curation.filter_chain import FilterChain, Rejection
 from reactune.curation.filters import Filter
 from reactune.curation.filters.leaks import HeldOut
 from reactune.curation.labelling import can_label, labelled
-from reactune.curation.signatures import RunSignature
+from reactune.curation.signatures import Signatures
 from reactune.curation.split import split_by_group
 from reactune.dialects.schemas import read_tools_file
 from reactune.parallel import map_batches
@@ -33,6 +39,11 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import counting, note
 
+_HELD_OUT_SPLITS = ("dev", "test")
+_MAX_NAMES_IN_SUMMARY = 50
+_RANK_AFTER_FILTERS = sys.maxsize
+
+# What to advise when no run is left, by the most common reason.
 _FIXES = {
     "unverified": "Give the tasks answers, join outcomes with logs.outcomes, set judge.base_url, "
     "or set curate.keep_unverified=true.",
@@ -42,10 +53,29 @@ _FIXES = {
     "retired_tool": "Check that curate.tools, or the environment, has this agent's tools.",
     "changed_tool": "Record the agent again with today's tools.",
 }
+_DEFAULT_FIX = "Check the checker, the tools and the teacher."
 
 
 class NothingLeftError(InputError):
     """No run passed the filters."""
+
+
+@dataclass
+class _Selection:
+    """What happens to each run, by its number in the input."""
+
+    kept: Signatures = field(default_factory=dict)
+    splits: dict[int, str] = field(default_factory=dict)
+    """`dev` or `test`, for each kept run that is held out."""
+    drop_reasons: dict[int, str] = field(default_factory=dict)
+    reason_ranks: dict[str, int] = field(default_factory=dict)
+    """The position of each reason in the funnel."""
+    redactions: Counter[str] = field(default_factory=Counter)
+
+    def drop(self, number: int, rejection: Rejection) -> None:
+        self.kept.pop(number, None)
+        self.drop_reasons[number] = rejection.reason
+        self.reason_ranks.setdefault(rejection.reason, rejection.rank)
 
 
 def curate(
@@ -57,8 +87,12 @@ def curate(
 ) -> Json:
     """Write the runs that pass every filter to `output`, redacted, and return the counts.
 
-    No run that is kept shares a question or group with the config's dev and test tasks or with
-    `held_out`. `OUTPUT.rejects.jsonl` holds each other run with its reason.
+    Unverified runs are labelled first, if the config has a way to do so. No run that is kept
+    shares a question or a group with the config's dev and test tasks, or with `held_out`. Each
+    dropped run is written to `OUTPUT.rejects.jsonl` with its reason.
+
+    `filters` run after the built-in ones. Each takes a run, and returns the reason to drop it or
+    None.
     """
     config = config or Config()
     return select(Path(runs), Path(output), config, held_out, filters, label=can_label(config))
@@ -73,109 +107,156 @@ def select(
     *,
     label: bool,
 ) -> Json:
-    files = [path for path in (config.tasks.dev, config.tasks.test) if path]
-    guarded = HeldOut([*held_out, *(task for path in files for task in read_tasks(path))])
-    tools = _todays_tools(config)
-    own_prompt = [config.agent.instructions, [tool.model_dump() for tool in tools or ()]]
-    redactor = Redactor.of(config.redact).keeping(own_prompt)
-    filter_chain = FilterChain(runs, config, guarded, tools, filters, redactor)
+    """Do what `curate` does, but label the runs only if `label` is true.
 
-    def make() -> Json:
+    The work is skipped if `output` was already made from the same input and settings.
+    """
+    held_out_tasks = list(held_out)
+    for path in (config.tasks.dev, config.tasks.test):
+        if path:
+            held_out_tasks += read_tasks(path)
+    current_tools = _load_current_tools(config)
+    # A value in the agent's own prompt, such as a support address, is not redacted.
+    own_prompt = [config.agent.instructions, [tool.model_dump() for tool in current_tools or ()]]
+    chain = FilterChain(
+        path=runs,
+        settings=config.curate,
+        filters_source=config.source("curate.filters"),
+        extra_filters=filters,
+        held_out=HeldOut(held_out_tasks),
+        current_tools=current_tools,
+        redactor=Redactor.of(config.redact).keeping(own_prompt),
+    )
+
+    def write_output() -> Json:
         entries: Iterable[Entry] = read_entries(runs)
         if label:
-            judged = labelled(read_trajectories(runs), config, output.parent)
-            entries = (Entry(n, source=run.to_line()) for n, run in enumerate(judged, start=1))
-        with spool(output) as held:
-            cards, reasons, order, redacted = _sift(entries, filter_chain, held)
-            for number, reason in choose(cards, config):
-                reasons[number] = reason
-                order.setdefault(reason, sys.maxsize)
-            sides = split_by_group(cards, config.curate) if cards else {}
-            held.seek(0)
-            _write(held, output, reasons, sides, empty=not cards)
-        dropped = Counter(reasons.values())
-        if not cards:
-            raise NothingLeftError(_nothing_left(runs, sidecar_path(output, "rejects"), dropped))
-        if count := redacted.pop(IN_PROMPT, 0):
-            note(
-                f"curate: the prompt of {count:,} runs was redacted, so the gateway will not "
-                "recognise it. List what is your own, such as a support address, in redact.keep."
-            )
-        kept = [card for number, card in cards.items() if number not in sides]
-        return {
-            "kept": len(kept),
-            **Counter(sides.values()),
-            "dropped": {r: dropped[r] for r in sorted(order, key=order.__getitem__)},
-            "masked": dict(Counter(reason for card in kept for reason in card.masks)),
-            "redacted": dict(redacted),
-            "tools": dict(Counter(tool for card in kept for tool in card.tools).most_common(50)),
-            "sources": dict(Counter(card.source for card in kept).most_common(50)),
-        }
+            numbered = enumerate(labelled(read_trajectories(runs), config, output.parent), start=1)
+            entries = (Entry(line, source=run.to_line()) for line, run in numbered)
+        return _curate_entries(entries, chain, config.data, output)
 
-    how = config.curate.model_dump(mode="json", exclude={"tools"}) | {"stage": "curate"}
-    how["held_out"] = fingerprint([sorted(guarded.questions), sorted(guarded.groups)])
-    how["redaction_and_tools"] = fingerprint([config.redact.model_dump(), own_prompt])
-    runs_code = bool(label or filters or config.curate.filters)
-    done = read_summary(output) or {}
-    lost = any(
-        done.get(side) and not sidecar_path(output, side).exists() for side in ("dev", "test")
-    )
-    return run_if_stale(output, [runs], how, make, always=runs_code or lost)
+    recipe = {
+        **config.curate.model_dump(mode="json", exclude={"tools"}),
+        "stage": "curate",
+        "held_out": fingerprint([sorted(chain.held_out.questions), sorted(chain.held_out.groups)]),
+        "redaction_and_tools": fingerprint([config.redact.model_dump(), own_prompt]),
+    }
+    # The recipe cannot show a change in a checker, a judge or a user's filter.
+    depends_on_code = bool(label or filters or config.curate.filters)
+    must_run = _is_split_file_missing(output) or depends_on_code
+    return run_if_stale(output, [runs], recipe, write_output, always=must_run)
 
 
-def _todays_tools(config: Config) -> list[ToolSpec] | None:
+def _load_current_tools(config: Config) -> list[ToolSpec] | None:
+    """Return the tools in `curate.tools`, or else the environment's, or None if it has none."""
     if config.curate.tools:
         return read_tools_file(config.curate.tools)
     return [as_tool(tool).spec for tool in load_environment(config).tools] or None
 
 
-def _sift(
-    entries: Iterable[Entry], filter_chain: FilterChain, held: TextIO
-) -> tuple[dict[int, RunSignature], dict[int, str], dict[str, int], Counter[str]]:
-    """By a run's number, its card or its reason. Then each reason's place, and the redactions."""
-    cards, reasons, order, redacted = (
-        dict[int, RunSignature](),
-        dict[int, str](),
-        dict[str, int](),
-        Counter[str](),
+def _is_split_file_missing(output: Path) -> bool:
+    """Return whether a dev or test file that was written with `output` has been deleted."""
+    summary = read_summary(output) or {}
+    return any(
+        summary.get(split) and not sidecar_path(output, split).exists()
+        for split in _HELD_OUT_SPLITS
     )
-    parts = map_batches(filter_chain, entries, Entry.size, filter_chain.config.data)
-    for part in counting("curate", parts, lambda part: len(part.lines)):
-        held.writelines(part.lines)
-        redacted.update(part.redacted)
-        for number, verdict in enumerate(part.verdicts, start=len(cards) + len(reasons)):
-            if isinstance(verdict, RunSignature):
-                cards[number] = verdict
+
+
+def _curate_entries(
+    entries: Iterable[Entry], chain: FilterChain, data_settings: DataSettings, output: Path
+) -> Json:
+    """Filter, choose and split the runs, write the files, and return the summary."""
+    with spool(output) as spooled_runs:
+        selection = _filter_runs(entries, chain, data_settings, spooled_runs)
+        surplus = find_surplus_runs(selection.kept, chain.settings, data_settings)
+        for number, reason in surplus.items():
+            selection.drop(number, Rejection(reason, _RANK_AFTER_FILTERS))
+        if selection.kept:
+            selection.splits = split_by_group(selection.kept, chain.settings)
+        spooled_runs.seek(0)
+        _write_files(spooled_runs, selection, output)
+    if not selection.kept:
+        raise NothingLeftError(_explain_nothing_left(selection, chain.path, output))
+    if redacted_prompts := selection.redactions.pop(IN_PROMPT, 0):
+        note(
+            f"curate: the prompt of {redacted_prompts:,} runs was redacted, so the gateway will "
+            "not recognise it. List what is your own, such as a support address, in redact.keep."
+        )
+    return _summarise(selection)
+
+
+def _filter_runs(
+    entries: Iterable[Entry], chain: FilterChain, data_settings: DataSettings, spooled_runs: TextIO
+) -> _Selection:
+    """Apply the filters to every run, and write each to `spooled_runs` whether it passes or not."""
+    selection = _Selection()
+    number = 0
+    batches = map_batches(chain, entries, Entry.size, data_settings)
+    for batch in counting("curate", batches, lambda batch: len(batch.lines)):
+        spooled_runs.writelines(batch.lines)
+        selection.redactions.update(batch.redactions)
+        for result in batch.results:
+            if isinstance(result, Rejection):
+                selection.drop(number, result)
             else:
-                order.setdefault(verdict[1], verdict[0])
-                reasons[number] = verdict[1]
-    return cards, reasons, order, redacted
+                selection.kept[number] = result
+            number += 1
+    return selection
 
 
-def _write(
-    held: TextIO, output: Path, reasons: dict[int, str], sides: dict[int, str], empty: bool
-) -> None:
-    paths = {name: sidecar_path(output, name) for name in ("rejects", *sides.values())}
+def _write_files(spooled_runs: TextIO, selection: _Selection, output: Path) -> None:
+    """Copy each run to the output, the dev file, the test file or the rejects.
+
+    If no run is kept, only the rejects are written, so that an earlier output is not lost.
+    """
+    paths: dict[str, Path] = {}
+    if selection.kept:
+        paths["train"] = output
+    for name in dict.fromkeys(["rejects", *selection.splits.values()]):
+        paths[name] = sidecar_path(output, name)
     with ExitStack() as stack:
-        wanted = paths if empty else {"train": output} | paths
-        files = {name: stack.enter_context(atomic_file(path)) for name, path in wanted.items()}
-        for number, stored in enumerate(held):
-            run_id, _, line = stored.partition("\t")
-            if reason := reasons.get(number):
-                head = f'"version": 1, "id": {run_id}, "reason": {dump(reason)}'
-                files["rejects"].write(f'{{{head}, "run": {line.rstrip()}}}\n')
+        files = {name: stack.enter_context(atomic_file(path)) for name, path in paths.items()}
+        for number, spooled_line in enumerate(spooled_runs):
+            run_id, _, line = spooled_line.partition("\t")
+            if reason := selection.drop_reasons.get(number):
+                # The id and the run are JSON already. Joining text saves parsing them again.
+                fields = f'"version": 1, "id": {run_id}, "reason": {dump(reason)}'
+                files["rejects"].write(f'{{{fields}, "run": {line.rstrip()}}}\n')
             else:
-                files[sides.get(number, "train")].write(line)
-    for name in () if empty else {"dev", "test"} - paths.keys():
-        sidecar_path(output, name).unlink(missing_ok=True)  # It would overlap the new output.
+                files[selection.splits.get(number, "train")].write(line)
+    if selection.kept:
+        for split in _HELD_OUT_SPLITS:
+            if split not in paths:  # A file from an earlier split would overlap the new output.
+                sidecar_path(output, split).unlink(missing_ok=True)
 
 
-def _nothing_left(runs: Path, rejects: Path, dropped: Counter[str]) -> str:
+def _summarise(selection: _Selection) -> Json:
+    """Return the counts of the stage. Masks, tools and sources are those of the training runs."""
+    training = [run for number, run in selection.kept.items() if number not in selection.splits]
+    dropped = Counter(selection.drop_reasons.values())
+    reasons = sorted(selection.reason_ranks, key=lambda reason: selection.reason_ranks[reason])
+    tools = Counter(tool for run in training for tool in run.tools)
+    sources = Counter(run.origin_name for run in training)
+    return {
+        "kept": len(training),
+        **Counter(selection.splits.values()),
+        "dropped": {reason: dropped[reason] for reason in reasons},
+        "masked": dict(Counter(reason for run in training for reason in run.mask_reasons)),
+        "redacted": dict(selection.redactions),
+        "tools": dict(tools.most_common(_MAX_NAMES_IN_SUMMARY)),
+        "sources": dict(sources.most_common(_MAX_NAMES_IN_SUMMARY)),
+    }
+
+
+def _explain_nothing_left(selection: _Selection, runs: Path, output: Path) -> str:
+    dropped = Counter(selection.drop_reasons.values()).most_common()
     if not dropped:
         return f"{runs} holds no runs. Collect or import some first."
-    counts = ", ".join(f"{count} {reason}" for reason, count in dropped.most_common())
-    fix = _FIXES.get(dropped.most_common(1)[0][0], "Check the checker, the tools and the teacher.")
+    counts = ", ".join(f"{count} {reason}" for reason, count in dropped)
+    main_reason, _ = dropped[0]
+    fix = _FIXES.get(main_reason, _DEFAULT_FIX)
     return (
         f"{runs} has no successful run to train on ({counts}). {fix} "
-        f"Every run is still there; read them with: reactune show {rejects}"
+        f"Every run is still there; read them with: reactune show {sidecar_path(output, 'rejects')}"
     )

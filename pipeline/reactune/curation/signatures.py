@@ -1,4 +1,8 @@
-"""What choosing among runs needs to know of each: a few hundred bytes, however long the run."""
+"""A small summary of a run, by which runs are compared with each other.
+
+A signature takes a few hundred bytes however long the run is, so those of a large log fit in
+memory.
+"""
 
 import re
 from array import array
@@ -13,68 +17,106 @@ from reactune.core.trajectory import Trajectory
 from reactune.core.words import COMMON, terms, words
 from reactune.store.tasks import question_key
 
-PERMUTATIONS = 64
-
+_PERMUTATIONS = 64
+_HASH_BYTES = 10
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z]\w+")
 _NUMBER = re.compile(r"\d+")
-_SHORT_ANSWER_WORDS = 8
+_SHORT_ANSWER_TERMS = 8
+_OPENING_CHARS = 200
 
 
 class RunSignature(NamedTuple):
+    """What deduplication, balancing and splitting need to know about one run."""
+
     length: tuple[int, int, int]
-    """Masked steps, steps, and characters written by the model."""
-    content: bytes
-    """Equal for runs that say the same."""
-    subject: bytes
-    """Equal for runs that are about the same things."""
-    signature: bytes
-    """The MinHash of its pairs of words, the low 16 bits of each value."""
-    task: bytes
-    question: bytes
-    group: bytes | None
+    """The masked steps, all steps, and the characters that the model wrote. Lower is better."""
+    content_hash: bytes
+    """Equal for runs with the same instructions, question, thoughts, calls, results and answers."""
+    subject_hash: bytes
+    """Equal for runs about the same things: the same arguments, names and numbers."""
+    minhash: bytes
+    """The MinHash of the run's pairs of words, with the low 16 bits of each value."""
+    task_hash: bytes
+    """Equal for runs of one task. Without a task id, the question identifies the task."""
+    question_hash: bytes
+    group_hash: bytes | None
     tools: tuple[str, ...]
-    masks: tuple[str, ...]
-    source: str
+    """The names of the tools that the run calls."""
+    mask_reasons: tuple[str, ...]
+    """One reason for each masked step."""
+    origin_name: str
+    """The model or the file that the run came from."""
 
 
-def card_of(run: Trajectory) -> RunSignature:
-    steps, calls, asked = run.steps, run.calls, "\n".join(run.user_texts)
-    arguments = dump([[call.tool, dict(sorted(call.arguments.items()))] for call in calls])
-    answers = "\n".join(step.answer for step in steps if step.answer)
+Signatures = dict[int, RunSignature]
+"""Signatures by run number, which is the position of the run in the input, counted from 0."""
+
+
+def signature_of(run: Trajectory) -> RunSignature:
+    """Compute the signature of a run that has passed the filters."""
+    steps = run.steps
+    calls = run.calls
+    user_text = "\n".join(run.user_texts)
+    question = question_key(user_text)
     thoughts = "\n".join(step.thought for step in steps)
-    question = question_key(asked)
-    said = words("\n".join([asked, thoughts, answers]))
-    minhash = RMinHash(PERMUTATIONS, seed=1)
-    minhash.update(list(map(" ".join, pairwise(["", *said, ""]))))
-    results = (call.observation or "" for call in calls)
-    masks = tuple(step.masked for step in steps if step.masked)
+    arguments = dump([[call.tool, dict(sorted(call.arguments.items()))] for call in calls])
+    results = [call.observation or "" for call in calls]
+    answers = "\n".join(step.answer for step in steps if step.answer)
+    mask_reasons = tuple(step.masked for step in steps if step.masked)
+    subject = _subject_terms(user_text, answers, has_calls=bool(calls))
+    if run.task_id:
+        task_hash = _hash(run.instructions, run.task_id, "")
+    else:
+        task_hash = _hash(run.instructions, "", question)
     return RunSignature(
-        length=(len(masks), len(steps), len(thoughts) + len(arguments) + len(answers)),
-        content=_digest(run.instructions, question, thoughts, arguments, answers, *results),
-        subject=_digest(
-            run.instructions, *words(arguments), *_subject(asked, answers, bool(calls))
-        ),
-        signature=array("H", array("I", minhash.digest()).tobytes())[::2].tobytes(),
-        task=_digest(run.instructions, run.task_id or "", "" if run.task_id else question),
-        question=_digest(question),
-        group=_digest("group", run.group) if run.group else None,
+        length=(len(mask_reasons), len(steps), len(thoughts) + len(arguments) + len(answers)),
+        content_hash=_hash(run.instructions, question, thoughts, arguments, answers, *results),
+        subject_hash=_hash(run.instructions, *words(arguments), *sorted(subject)),
+        minhash=_minhash("\n".join([user_text, thoughts, answers])),
+        task_hash=task_hash,
+        question_hash=_hash(question),
+        group_hash=_hash("group", run.group) if run.group else None,
         tools=tuple(sorted({call.tool for call in calls})),
-        masks=masks,
-        source=run.origin.name,
+        mask_reasons=mask_reasons,
+        origin_name=run.origin.name,
     )
 
 
-def _subject(asked: str, answers: str, has_calls: bool) -> list[str]:
-    """The question's names and numbers, its words that the answer takes up, and a short answer."""
-    wanted, given = terms(asked), terms(answers)
-    opening = next((word for word in words(asked[:200]) if word not in COMMON), "")
-    named = {name.lower() for name in _NAME.findall(asked)} - COMMON - {opening}
-    named.update(_NUMBER.findall(asked))
-    if len(given) <= _SHORT_ANSWER_WORDS:
-        # With no call and a short answer, nothing shows which of the words is the entity.
-        return sorted(named | given | (set() if has_calls else wanted))
-    return sorted(named | (wanted & given))
+def minhash_similarity(first: bytes, second: bytes) -> float:
+    """Estimate the share of word pairs that two runs have in common, from their MinHashes."""
+    pairs = zip(memoryview(first).cast("H"), memoryview(second).cast("H"), strict=True)
+    return sum(a == b for a, b in pairs) / _PERMUTATIONS
 
 
-def _digest(*parts: str) -> bytes:
-    return blake2b("\0".join(parts).encode(), digest_size=10).digest()
+def _minhash(text: str) -> bytes:
+    minhash = RMinHash(_PERMUTATIONS, seed=1)
+    word_pairs = pairwise(["", *words(text), ""])
+    minhash.update(list(map(" ".join, word_pairs)))
+    # Read each 32-bit value as two halves of 16 bits, and keep the low half.
+    halves = array("H", array("I", minhash.digest()).tobytes())
+    return halves[::2].tobytes()
+
+
+def _subject_terms(user_text: str, answers: str, has_calls: bool) -> set[str]:
+    """Return the words that show what a run is about.
+
+    These are the names and numbers in the question, and either the whole of a short answer or the
+    words that a long answer shares with the question.
+    """
+    question_terms = terms(user_text)
+    answer_terms = terms(answers)
+    # The first real word may have a capital only because it starts the request.
+    opening = words(user_text[:_OPENING_CHARS])
+    first_word = next((word for word in opening if word not in COMMON), "")
+    subject = {name.lower() for name in _NAME.findall(user_text)} - COMMON - {first_word}
+    subject.update(_NUMBER.findall(user_text))
+    if len(answer_terms) > _SHORT_ANSWER_TERMS:
+        return subject | (question_terms & answer_terms)
+    if has_calls:
+        return subject | answer_terms
+    # With no call and a short answer, nothing shows which word of the question is the entity.
+    return subject | answer_terms | question_terms
+
+
+def _hash(*parts: str) -> bytes:
+    return blake2b("\0".join(parts).encode(), digest_size=_HASH_BYTES).digest()

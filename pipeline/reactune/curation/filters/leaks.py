@@ -1,4 +1,4 @@
-"""What a student must not see: held-out questions, and the verdict on a run."""
+"""Filters for what a student must not see: held-out questions, and the reward of a run."""
 
 import re
 from collections.abc import Iterable
@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from reactune.core.trajectory import Trajectory
 from reactune.store.tasks import Task, question_key
 
-_VERDICT = re.compile(
+# A reward, a statement that the answer was right or wrong, or the right answer itself.
+_REWARD = re.compile(
     r"episode finished|\breward\"? ?[=:] ?\"?(?:true|false|-?[01](?:\.\d+)?)\b(?![ ,]?\d| [a-z])"
     r"|answer is (?-i:(?:IN)?CORRECT)|(?:your|the submitted) answer (?:is|was) (?:in)?correct"
     r"|\b(?:gold(?:en)?|ground[ _-]truth|expected|reference)[ _]answer\"?(?: ?[=:]| is\b)"
@@ -14,29 +15,50 @@ _VERDICT = re.compile(
     r"|(?:标准|正确|参考)答案[:：]|奖励 ?[=:：] ?[01]\b",
     re.IGNORECASE | re.MULTILINE,
 )
-_HINTS = (
-    *("episode finished", "reward", "correct", "gold answer", "golden answer", "truth"),
-    *("_answer", "expected answer", "reference answer", "答案", "奖励"),
+# The pattern is slow, so it is tried only on a text that contains one of these.
+_REWARD_HINTS = (
+    "episode finished",
+    "reward",
+    "correct",
+    "gold answer",
+    "golden answer",
+    "truth",
+    "_answer",
+    "expected answer",
+    "reference answer",
+    "答案",
+    "奖励",
 )
 
 
 class HeldOut:
+    """The questions and groups of the held-out tasks, which no training run may share."""
+
     def __init__(self, tasks: Iterable[Task]) -> None:
-        listed = list(tasks)
-        self.questions = {question_key(task.question) for task in listed}
-        self.groups = {task.group for task in listed if task.group}
+        tasks = list(tasks)
+        self.questions = {question_key(task.question) for task in tasks}
+        self.groups = {task.group for task in tasks if task.group}
 
     def overlap(self, run: Trajectory) -> str | None:
+        """Drop a run that has the question or the group of a held-out task."""
         if not self.questions:
             return None
-        leaks = run.group in self.groups or question_key(run.question) in self.questions
-        return "test_overlap" if leaks else None
+        if run.group in self.groups or question_key(run.question) in self.questions:
+            return "test_overlap"
+        return None
 
 
 def leaked_reward(run: Trajectory) -> str | None:
+    """Drop a run that shows its reward, its grade or the right answer to the model.
+
+    Tool results, the user's turns and thoughts are searched. The agent's answers are not, because
+    grading may be the agent's job, as it is a tutor's.
+    """
     steps = run.steps
-    texts = [call.observation or "" for step in steps for call in step.calls] + run.user_texts
-    # An answer may well be a verdict, as a tutor's is.
-    text = "\n".join(texts + [step.thought for step in steps])
-    hinted = any(map(text.lower().__contains__, _HINTS))
-    return "leaked_reward" if hinted and _VERDICT.search(text) else None
+    results = [call.observation or "" for step in steps for call in step.calls]
+    thoughts = [step.thought for step in steps]
+    text = "\n".join([*results, *run.user_texts, *thoughts])
+    lower_case = text.lower()
+    if any(hint in lower_case for hint in _REWARD_HINTS) and _REWARD.search(text):
+        return "leaked_reward"
+    return None

@@ -1,38 +1,55 @@
-"""A call that repeats an earlier one of the same turn and learns nothing new."""
+"""A filter for steps that repeat earlier calls and get no new result."""
 
 from reactune.core.trajectory import Call, Step, Trajectory, UserTurn
 
 _REPEATS_TO_DROP = 2
 _WINDOW = 64
+"""How many calls to look back, and how many turns to look ahead. It keeps long runs cheap."""
 
 
 def loop(run: Trajectory) -> str | None:
-    """One repeat is a bad step. More are a habit, which a student should not even see."""
-    seen: list[Call] = []
+    """Mask a step that only repeats earlier calls, and drop a run that does so twice in a row.
+
+    One repeat is a mistake from which the agent can recover. More are a habit, which a student
+    should not see even as context. Only the calls since the user's last turn count, and polling
+    that ends in a new result is not a loop.
+    """
+    earlier_calls: list[Call] = []
     repeats = 0
-    for at, turn in enumerate(run.turns):
+    for index, turn in enumerate(run.turns):
         if not isinstance(turn, Step):
-            seen, repeats = [], 0
-        elif turn.calls and all(any(_same(call, old) for old in seen) for call in turn.calls):
-            if _polls(turn.calls[0], run.turns[at + 1 : at + 1 + _WINDOW]):
-                continue
+            earlier_calls = []
+            repeats = 0
+        elif not _only_repeats(turn, earlier_calls):
+            earlier_calls = earlier_calls[-_WINDOW:] + turn.calls
+            repeats = 0
+        elif not _is_polling(turn.calls[0], run.turns[index + 1 : index + 1 + _WINDOW]):
             turn.mask("loop")
             repeats += 1
             if repeats == _REPEATS_TO_DROP:
                 return "loop"
-        else:
-            seen, repeats = seen[-_WINDOW:] + turn.calls, 0
     return None
 
 
-def _polls(call: Call, later: list[UserTurn | Step]) -> bool:
-    """Whether asking on did bring another result."""
-    calls = (again for turn in later if isinstance(turn, Step) for again in turn.calls)
+def _only_repeats(step: Step, earlier_calls: list[Call]) -> bool:
+    """Return whether the step has calls, and each was made before with the same result."""
+    if not step.calls:
+        return False
+    return all(any(_is_repeat(call, earlier) for earlier in earlier_calls) for call in step.calls)
+
+
+def _is_polling(call: Call, later_turns: list[UserTurn | Step]) -> bool:
+    """Return whether the same call gets a different result later."""
+    later_calls = (later for turn in later_turns if isinstance(turn, Step) for later in turn.calls)
     return any(
-        (again.tool, again.arguments) == (call.tool, call.arguments) and not _same(again, call)
-        for again in calls
+        _is_same_request(later, call) and later.observation != call.observation
+        for later in later_calls
     )
 
 
-def _same(a: Call, b: Call) -> bool:
-    return (a.tool, a.observation, a.arguments) == (b.tool, b.observation, b.arguments)
+def _is_repeat(call: Call, other: Call) -> bool:
+    return call.observation == other.observation and _is_same_request(call, other)
+
+
+def _is_same_request(call: Call, other: Call) -> bool:
+    return call.tool == other.tool and call.arguments == other.arguments

@@ -1,29 +1,43 @@
-"""Steps that made up their result, or got an error for one."""
+"""Filters for steps that invent the result of a tool, or that get an error from one."""
 
 import re
 
-from reactune.core.trajectory import Trajectory
+from reactune.core.trajectory import Call, Step, Trajectory
 
-_WRITES_A_RESULT = re.compile(
+_RESULT_LABEL = re.compile(
     r"(?:^\W{0,4}|[.。\]] )(?:Observation ?\d{0,4}|观察结果)[:：]|<tool_response>", re.MULTILINE
 )
 
 
 def invented_observation(run: Trajectory) -> None:
+    """Mask each step in which the model wrote a tool's result itself."""
     for step in run.steps:
-        said = f"{step.thought}\n{step.answer or ''}"
-        hinted = "Observation" in said or "观察" in said or "<tool_r" in said
-        if step.invented_observation or (hinted and _WRITES_A_RESULT.search(said)):
+        if step.invented_observation or _has_result_label(f"{step.thought}\n{step.answer or ''}"):
             step.mask("invented_observation")
 
 
+def _has_result_label(text: str) -> bool:
+    # Looking for plain substrings first is much faster than the pattern.
+    may_match = "Observation" in text or "观察" in text or "<tool_r" in text
+    return may_match and bool(_RESULT_LABEL.search(text))
+
+
 def tool_error(run: Trajectory) -> None:
-    """A call that worked when it was tried again was right; the fault was the tool's."""
+    """Mask each step with a call that failed, unless the same call worked in the next step.
+
+    A call that works when it is tried again was right, and the fault was the tool's.
+    """
     steps = run.steps
-    for at, step in enumerate(steps):
+    for index, step in enumerate(steps):
         for call in step.calls:
-            if call.failed:
-                later = steps[at + 1].calls if at + 1 < len(steps) else []
-                worked = [(again.tool, again.arguments) for again in later if not again.failed]
-                if (call.tool, call.arguments) not in worked:
-                    step.mask("tool_error")
+            if call.failed and not _works_in_next_step(call, steps, index):
+                step.mask("tool_error")
+
+
+def _works_in_next_step(call: Call, steps: list[Step], index: int) -> bool:
+    if index + 1 == len(steps):
+        return False
+    return any(
+        retry.tool == call.tool and retry.arguments == call.arguments and not retry.failed
+        for retry in steps[index + 1].calls
+    )

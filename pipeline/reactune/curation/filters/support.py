@@ -1,7 +1,11 @@
-"""Answers that nothing in the run supports. They teach a student to make things up.
+"""A filter for answers that nothing in the run supports. They teach a student to invent facts.
 
-A bare value must be found in what the agent was told. In a sentence, only what is specific must
-be: numbers, codes and names. A number may also be rounded, counted or worked out from two others.
+The *evidence* is all that stands before the answer: the instructions, the user's turns, and the
+arguments and results of the calls.
+
+A *bare value* is a short answer that is not a sentence. It must be found in the evidence. In a
+sentence, only the specific parts must be found: numbers, dates, codes and names. A number may also
+be rounded, counted, or calculated from two others.
 """
 
 import re
@@ -12,93 +16,171 @@ from reactune.core.json_values import dump
 from reactune.core.trajectory import Step, Trajectory
 from reactune.core.words import fold, has_chinese, terms
 
-_VERDICT = re.compile(
+# Yes, no, done, or the letter of an option. No tool result needs to contain such an answer.
+_CHOICE = re.compile(
     r"\W*(?:(?:yes|no|true|false|both|neither|none|same|ok(?:ay)?|done|success\w*|unknown)\b"
     r"|[a-j](?:\W*$|[.)])|是|否|不|对|好|已|没|都)"
 )
-_SENTENCE = re.compile(r"[.!?:](?:\s|$)|[。！？，：]")
+_SENTENCE_PUNCTUATION = re.compile(r"[.!?:](?:\s|$)|[。！？，：]")
+# A capitalised word inside a sentence, other than a month or a weekday.
 _NAME = re.compile(
     r"(?<=[a-z,] )(?!Jan|Feb|Mar[c ]|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec|\w{3,6}day)[A-Z]\w{2,}"
 )
 _JSON_KEY = re.compile(r'"\w{1,64}"\s?:')
+_JSON_ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
+# A mix of capital letters and digits, such as the booking code ZX81QK.
 _CODE = re.compile(
     r"(?<![A-Za-z\d])(?=[A-Z\d]{0,16}\d)(?=[A-Z\d]{0,16}[A-Z])[A-Z\d]{5,32}(?![a-z])"
 )
 _DATE = re.compile(r"(?<!\d)\d{4}-\d\d-\d\d")
-_COUNTING = re.compile(r"how many|number of|几|多少[个位名次种]")
-_WORKING = re.compile(r"\d[\s$¥%)]{0,3}[-+*/×x÷^][\s$¥(]{1,3}\d|\d[*+×÷^]\d|= ?[$¥]?\d")
-_BARE_WORDS, _STEM, _MAX_COUNT, _MAX_OPERANDS, _MAX_CHECKED = 8, 5, 20, 40, 20
-_MAX_TEXTS = 200
+_DIGITS = re.compile(r"\d+")
+_ASKS_FOR_COUNT = re.compile(r"how many|number of|几|多少[个位名次种]")
+_ARITHMETIC = re.compile(r"\d[\s$¥%)]{0,3}[-+*/×x÷^][\s$¥(]{1,3}\d|\d[*+×÷^]\d|= ?[$¥]?\d")
+
+_MAX_BARE_TERMS = 8
+_MIN_SENTENCE_TERMS = 3
+_STEM_CHARS = 5
+"""Only the start of a word is looked for, so that its other forms match too."""
+_MAX_COUNT = 20
+"""The agent may have got a number up to this by counting."""
+_SCALES = (1, 100, 1e-3, 1e-4, 1e-6, 1e-8, 1e-9)
+"""A number may be restated as a percentage, or in thousands, 万, millions, 亿 or billions."""
+_FLOAT_ERROR = 1e-9
+
+# These limits keep the work small for a very long run or answer.
+_MAX_EVIDENCE_TEXTS = 200
+_MAX_OPERANDS = 40
+_MAX_VALUES = 20
+_MAX_NAMES = 100
 
 
 def unsupported_answer(run: Trajectory) -> None:
-    told, after_call = [run.instructions], False
+    """Mask each answer that follows a tool call and states something that the evidence lacks."""
+    texts: list[str] = []
+    follows_call = False
     for turn in run.turns:
         if not isinstance(turn, Step):
-            told += [turn.context, turn.text]
-        elif turn.answer and after_call:
-            recent = [told[0], *told[max(1, len(told) - _MAX_TEXTS) :]]
-            if not _supported(turn, recent, run.question):
+            texts += [turn.context, turn.text]
+            follows_call = False
+            continue
+        if turn.answer and follows_call:
+            evidence_texts = [run.instructions, *texts[-_MAX_EVIDENCE_TEXTS:]]
+            if not _is_supported(turn, evidence_texts, run.question):
                 turn.mask("unsupported_answer")
-        after_call = isinstance(turn, Step) and bool(turn.calls)
-        for call in turn.calls if isinstance(turn, Step) else ():
-            told += [dump(call.arguments), _readable(call.observation or "")]
+        follows_call = bool(turn.calls)
+        for call in turn.calls:
+            texts += [dump(call.arguments), _decode_json_escapes(call.observation or "")]
 
 
-def _readable(result: str) -> str:
+def _decode_json_escapes(result: str) -> str:
     if "\\u" not in result:
         return result
-    return re.sub(r"\\u([0-9a-f]{4})", lambda match: chr(int(match[1], 16)), result)
+    return _JSON_ESCAPE.sub(lambda match: chr(int(match[1], 16)), result)
 
 
-def _supported(step: Step, told: list[str], question: str) -> bool:
-    answer, evidence = _JSON_KEY.sub("", step.answer or "").strip(), fold("\n".join(told))
-    if _stands_in(fold(answer), evidence):
+def _is_supported(step: Step, evidence_texts: list[str], question: str) -> bool:
+    answer = _JSON_KEY.sub("", step.answer or "").strip()
+    evidence = fold("\n".join(evidence_texts))
+    if _appears_whole(fold(answer), evidence):
         return True
-    found = terms(answer)
-    bare = len(found) <= _BARE_WORDS and not (_SENTENCE.search(answer) and len(found) > 2)
-    if bare and _VERDICT.match(fold(answer)):
+
+    answer_terms = terms(answer)
+    is_bare = _is_bare_value(answer, answer_terms)
+    if is_bare and _CHOICE.match(fold(answer)):
         return True
-    stated = numbers(_CODE.sub(" ", answer))[:_MAX_CHECKED]
-    if stated and not _WORKING.search(f"{step.thought} {answer}"):
-        known = numbers(evidence)
-        known += [abs(n) for n in known if n < 0] + [float(n) for n in re.findall(r"\d+", evidence)]
-        counts = not bare or bool(_COUNTING.search(fold(question)))
-        odd = [n for n in stated if not (counts and n <= _MAX_COUNT) and not _derived(n, known)]
-        if 2 * len(odd) > len([n for n in stated if n > _MAX_COUNT or not counts]):
+
+    stated_numbers = numbers(_CODE.sub(" ", answer))[:_MAX_VALUES]
+    # A step that shows its arithmetic may arrive at any number.
+    if stated_numbers and not _ARITHMETIC.search(f"{step.thought} {answer}"):
+        may_be_counts = not is_bare or bool(_ASKS_FOR_COUNT.search(fold(question)))
+        if not _numbers_are_supported(stated_numbers, evidence, may_be_counts):
             return False
-    dates = _DATE.findall(answer)[:_MAX_CHECKED]
-    if dates and _DATE.search(evidence) and not any(date in evidence for date in dates):
+    if not _dates_are_supported(answer, evidence) or not _codes_are_supported(answer, evidence):
         return False
-    if any(fold(code) not in evidence for code in _CODE.findall(answer)[:_MAX_CHECKED]):
+
+    if is_bare:
+        names = answer_terms
+    elif stated_numbers or _CODE.search(answer) or has_chinese(answer):
+        return True  # Its numbers and codes are right, and a name may be spelt out or translated.
+    else:
+        names = {fold(name) for name in _NAME.findall(answer)}
+    if not has_chinese(evidence_texts[-1]):  # A Chinese answer may translate the last result.
+        names = {name for name in names if not has_chinese(name) or name in evidence}
+    return _names_are_supported(names, evidence, is_bare)
+
+
+def _appears_whole(answer: str, evidence: str) -> bool:
+    """Return whether the answer's first match in the evidence is not part of a longer word."""
+    start = evidence.find(answer)
+    if start < 0:
         return False
-    if not bare and (stated or _CODE.search(answer) or has_chinese(answer)):
-        return True  # Its numbers and codes hold, and a name may be spelt out or translated.
-    named = found if bare else {fold(name) for name in _NAME.findall(answer)}
-    if not has_chinese(told[-1]):  # The answer may be a translation.
-        named = {term for term in named if not has_chinese(term) or term in evidence}
-    named = {term for term in named if len(term) > 1 and not term[0].isdigit()}
-    named = set(sorted(named)[: 5 * _MAX_CHECKED])
-    hits = sum(bool(re.search(rf"(?<![a-z]){re.escape(term[:_STEM])}", evidence)) for term in named)
-    return not named or 2 * hits >= len(named) or (not bare and hits > 0)
+    end = start + len(answer)
+    neighbours = evidence[start - 1 : start] + evidence[end : end + 1]
+    return not any(char.isascii() and char.isalnum() for char in neighbours)
 
 
-def _stands_in(answer: str, evidence: str) -> bool:
-    at = evidence.find(answer)
-    around = evidence[at - 1 : at] + evidence[at + len(answer) : at + len(answer) + 1]
-    return at >= 0 and not any(char.isascii() and char.isalnum() for char in around)
+def _is_bare_value(answer: str, answer_terms: set[str]) -> bool:
+    if len(answer_terms) > _MAX_BARE_TERMS:
+        return False
+    return len(answer_terms) < _MIN_SENTENCE_TERMS or not _SENTENCE_PUNCTUATION.search(answer)
 
 
-def _derived(number: float, known: list[float]) -> bool:
-    decimals = len(f"{number:.6f}".rstrip("0").partition(".")[2])
-    slack = 0.5 * 10**-decimals + 1e-9
-    scaled = (n * scale for n in known for scale in (1, 100, 1e-3, 1e-4, 1e-6, 1e-8, 1e-9) if n)
-    if number in known or (number and any(abs(n - abs(number)) <= slack for n in scaled)):
+def _numbers_are_supported(stated: list[float], evidence: str, may_be_counts: bool) -> bool:
+    """Return whether at least half of the stated numbers follow from the evidence."""
+    known = numbers(evidence)
+    known += [abs(number) for number in known if number < 0]
+    known += [float(digits) for digits in _DIGITS.findall(evidence)]
+    if may_be_counts:
+        stated = [number for number in stated if number > _MAX_COUNT]
+    unexplained = [number for number in stated if not _follows_from(number, known)]
+    return 2 * len(unexplained) <= len(stated)
+
+
+def _follows_from(number: float, known: list[float]) -> bool:
+    """Return whether `number` is known, is a known one rounded, or is calculated from two."""
+    if number in known:
         return True
-    operands = list(dict.fromkeys(reversed(known)))[:_MAX_OPERANDS]
-    for a, b in combinations_with_replacement(operands, 2):
-        exact = (a + b, abs(a - b), a * b, (a + b) / 2)
-        ratios = (a / b, b / a, 100 * a / b, 100 * b / a) if a and b and decimals else ()
-        if any(abs(value - abs(number)) <= (slack if decimals else 0) for value in exact + ratios):
+    decimals = len(f"{number:.6f}".rstrip("0").partition(".")[2])
+    rounding_error = 0.5 * 10**-decimals + _FLOAT_ERROR
+    magnitude = abs(number)
+    scaled = (value * scale for value in known if value for scale in _SCALES)
+    if number and any(abs(value - magnitude) <= rounding_error for value in scaled):
+        return True
+
+    # Too many calculations come close to a whole number by chance, so that must match exactly.
+    tolerance = rounding_error if decimals else 0
+    latest_first = list(dict.fromkeys(reversed(known)))
+    for a, b in combinations_with_replacement(latest_first[:_MAX_OPERANDS], 2):
+        results = [a + b, abs(a - b), a * b, (a + b) / 2]
+        if a and b and decimals:
+            results += [a / b, b / a, 100 * a / b, 100 * b / a]
+        if any(abs(result - magnitude) <= tolerance for result in results):
             return True
     return False
+
+
+def _dates_are_supported(answer: str, evidence: str) -> bool:
+    """Return False if both texts have ISO dates, and none of the answer's is in the evidence."""
+    dates = _DATE.findall(answer)[:_MAX_VALUES]
+    if not dates or not _DATE.search(evidence):
+        return True
+    return any(date in evidence for date in dates)
+
+
+def _codes_are_supported(answer: str, evidence: str) -> bool:
+    return all(fold(code) in evidence for code in _CODE.findall(answer)[:_MAX_VALUES])
+
+
+def _names_are_supported(names: set[str], evidence: str, is_bare: bool) -> bool:
+    """Return whether the evidence has half the words of a bare value, or one name of a sentence."""
+    checked = sorted(name for name in names if len(name) > 1 and not name[0].isdigit())[:_MAX_NAMES]
+    if not checked:
+        return True
+    found = [name for name in checked if _has_word_with_stem(evidence, name[:_STEM_CHARS])]
+    if is_bare:
+        return 2 * len(found) >= len(checked)
+    return bool(found)
+
+
+def _has_word_with_stem(text: str, stem: str) -> bool:
+    return bool(re.search(rf"(?<![a-z]){re.escape(stem)}", text))

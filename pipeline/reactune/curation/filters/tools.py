@@ -1,4 +1,4 @@
-"""Calls that do not fit the run's own tools, or today's."""
+"""A filter for calls that do not fit the agent's current tools, or the run's own tools."""
 
 from collections.abc import Sequence
 
@@ -6,55 +6,89 @@ from reactune.core.trajectory import Call, ToolSpec, Trajectory
 from reactune.dialects.base import MalformedError
 from reactune.dialects.calls import UNNAMED_PARAMETER, checked_call, find_tool, sole_parameter
 
-_OPENS = {"additionalProperties", "patternProperties", "allOf", "anyOf", "oneOf", "$ref"}
+# A schema with one of these keywords may accept arguments that its `properties` do not name.
+_OPEN_SCHEMA_KEYWORDS = {
+    "additionalProperties",
+    "patternProperties",
+    "allOf",
+    "anyOf",
+    "oneOf",
+    "$ref",
+}
 
 
-def fit_tools(
-    run: Trajectory, today: Sequence[ToolSpec] | None, for_recordings: bool
+def check_tools(
+    run: Trajectory, current_tools: Sequence[ToolSpec] | None, for_recordings: bool
 ) -> str | None:
-    """A run whose calls all fit today's tools is given those, so that its prompt is not stale."""
-    recorded = run.origin.kind == "recording"
-    today = None if recorded and not for_recordings else today
+    """Check each call against the current tools, or against the run's own if there are none.
+
+    A call that worked but does not fit the current tools drops the run, because the tool has been
+    removed or changed since. Any other call that does not fit masks its step.
+
+    A run that passes is given the current tools, so that its prompt is not out of date. A run from
+    a recording keeps its own, and is compared with the current tools only if `for_recordings`.
+    """
+    is_recording = run.origin.kind == "recording"
+    if is_recording and not for_recordings:
+        current_tools = None
+    tools = current_tools or run.tools
     for step in run.steps:
         for call in step.calls:
-            if call.failed:
-                if fault := _fault(call, today or run.tools):
-                    step.mask(fault)
-            elif today and (fault := _fault(call, today)):
-                return "retired_tool" if fault == "unknown_tool" else "changed_tool"
-            elif not today and (fault := _fault(call, run.tools)):
-                step.mask(fault)
-    if today and recorded:  # Its requests are trained on as they were sent, listing and all.
-        wanted = {tool.name: _names(tool) for tool in today}
-        stale = any(
-            wanted.get(tool.name) != _names(tool) for tool in run.tools if not tool.inferred
-        )
-        return "changed_tool" if stale else None
-    run.tools = list(today or run.tools)
+            problem = _fit_call(call, tools)
+            if problem is None:
+                continue
+            if call.failed or not current_tools:
+                step.mask(problem)
+            elif problem == "unknown_tool":
+                return "retired_tool"
+            else:
+                return "changed_tool"
+    if current_tools and is_recording:
+        # Its requests are trained on as they were sent, and they include the list of tools.
+        if _has_outdated_tool(run.tools, current_tools):
+            return "changed_tool"
+        return None
+    run.tools = list(tools)
     return None
 
 
-def _fault(call: Call, tools: Sequence[ToolSpec]) -> str | None:
+def _fit_call(call: Call, tools: Sequence[ToolSpec]) -> str | None:
+    """Return why the call fits none of the tools, or None if it fits one.
+
+    A call that fits is changed to use the exact names of the tool and its parameter.
+    """
     try:
         tool = find_tool(call.tool, tools)
     except MalformedError:
         return "unknown_tool"
     if tool.inferred:
-        return None  # Its schema was made to fit.
+        return None  # Its schema was derived from the calls, so they always fit.
     arguments = call.arguments
-    if [*arguments] == [UNNAMED_PARAMETER] and (name := sole_parameter(tool)):
-        arguments = {name: arguments[UNNAMED_PARAMETER]}
+    if list(arguments) == [UNNAMED_PARAMETER] and (parameter := sole_parameter(tool)):
+        arguments = {parameter: arguments[UNNAMED_PARAMETER]}
     try:
         checked_call(tool, arguments)
     except MalformedError:
         return "invalid_arguments"
-    # JSON Schema allows what it does not name, but a function does not.
-    closed = _names(tool) and not tool.parameters.keys() & _OPENS
-    if closed and not arguments.keys() <= _names(tool):
+    # JSON Schema allows arguments that it does not name, but a function does not.
+    parameters = _parameter_names(tool)
+    is_closed = parameters and _OPEN_SCHEMA_KEYWORDS.isdisjoint(tool.parameters)
+    if is_closed and not parameters.issuperset(arguments):
         return "invalid_arguments"
-    call.tool, call.arguments = tool.name, arguments
+    call.tool = tool.name
+    call.arguments = arguments
     return None
 
 
-def _names(tool: ToolSpec) -> set[str]:
+def _has_outdated_tool(tools: Sequence[ToolSpec], current_tools: Sequence[ToolSpec]) -> bool:
+    """Return whether one of `tools` no longer exists, or now has other parameters."""
+    current_parameters = {tool.name: _parameter_names(tool) for tool in current_tools}
+    return any(
+        current_parameters.get(tool.name) != _parameter_names(tool)
+        for tool in tools
+        if not tool.inferred
+    )
+
+
+def _parameter_names(tool: ToolSpec) -> set[str]:
     return set(tool.parameters.get("properties", ()))
