@@ -40,17 +40,12 @@ if TYPE_CHECKING:
     from reactune.workflows.run import run, train
     from reactune_serve.base.errors import InputError, ReactuneError
 
-_MODULES = {
-    "reactune.workflows.ask": ["ask"],
-    "reactune.workflows.init": ["init"],
-    "reactune.workflows.doctor": ["doctor"],
-    "reactune.workflows.estimate.stage": ["estimate"],
-    "reactune.serving.jobs.launch": ["serve_jobs"],
-    "reactune.tools.knowledge.index": ["index"],
-    "reactune.tools.knowledge.searching": ["search"],
+# The module of each public name. The imports above tell type checkers the same.
+_NAMES_BY_MODULE = {
     "reactune.agent.environment": ["Environment"],
     "reactune.collection.teacher": ["collect"],
     "reactune.config": ["Config", "load_config"],
+    "reactune.core.trajectory": ["Call", "Step", "ToolSpec", "Trajectory", "UserTurn"],
     "reactune.curation.labelling": ["label"],
     "reactune.curation.select": ["curate"],
     "reactune.dialects": ["get_dialect"],
@@ -59,18 +54,24 @@ _MODULES = {
     "reactune.formatting.examples": ["format_runs"],
     "reactune.formatting.export": ["export"],
     "reactune.importers.logs": ["import_logs"],
-    "reactune.workflows.improve.stage": ["improve"],
     "reactune.reporting": ["write_report"],
-    "reactune.store.records": ["read_records"],
-    "reactune.store.trajectories": ["read_trajectories"],
     "reactune.serving.gateway": ["gateway"],
-    "reactune.workflows.promote": ["gate", "promote", "rollback"],
-    "reactune.serving.switch": ["switch"],
-    "reactune.store.tasks": ["Task", "read_tasks"],
-    "reactune.core.trajectory": ["Call", "Step", "ToolSpec", "Trajectory", "UserTurn"],
-    "reactune.serving.verify": ["verify"],
-    "reactune.workflows.run": ["run", "train"],
+    "reactune.serving.jobs.launch": ["serve_jobs"],
     "reactune.serving.serve": ["serve"],
+    "reactune.serving.switch": ["switch"],
+    "reactune.serving.verify": ["verify"],
+    "reactune.store.records": ["read_records"],
+    "reactune.store.tasks": ["Task", "read_tasks"],
+    "reactune.store.trajectories": ["read_trajectories"],
+    "reactune.tools.knowledge.index": ["index"],
+    "reactune.tools.knowledge.searching": ["search"],
+    "reactune.workflows.ask": ["ask"],
+    "reactune.workflows.doctor": ["doctor"],
+    "reactune.workflows.estimate.stage": ["estimate"],
+    "reactune.workflows.improve.stage": ["improve"],
+    "reactune.workflows.init": ["init"],
+    "reactune.workflows.promote": ["gate", "promote", "rollback"],
+    "reactune.workflows.run": ["run", "train"],
     "reactune_serve.base.errors": ["InputError", "ReactuneError"],
 }
 
@@ -120,7 +121,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _MODULES.items():
+    """Import a public name when it is first used."""
+    for module, names in _NAMES_BY_MODULE.items():
         if name in names:
             return getattr(import_module(module), name)
     raise AttributeError(f"module 'reactune' has no attribute {name!r}")

@@ -1,3 +1,5 @@
+"""Runs the command line as `python -m reactune`."""
+
 from reactune.cli import main
 
 main()

@@ -1,4 +1,8 @@
-"""The command line. Commands parse and print; each imports its stage only when it runs."""
+"""The command line.
+
+A command only parses its arguments, calls a function of the public API, and prints the result. Its
+docstring is its `--help` text. It imports what it needs when it runs, so that `--help` is quick.
+"""
 
 import io
 import os
@@ -8,18 +12,22 @@ from collections.abc import Callable
 
 import typer
 
-from reactune.cli import agent, data, evaluation, gateway, inspect, model
+from reactune.cli import agent, data, evaluation, gateway, inspect, model, project
 from reactune_serve.base.errors import InputError, ReactuneError
+
+_EXIT_FAILED = 1
+_EXIT_BAD_INPUT = 2
 
 app = typer.Typer(
     help="Turn a ReAct agent's successful runs into a small open model that does the same job.",
     no_args_is_help=True,
     add_completion=False,
-    pretty_exceptions_enable=False,  # They would print local variables, and so keys.
+    pretty_exceptions_enable=False,  # They would print local variables, which may hold API keys.
     rich_markup_mode=None,
 )
+# `--help` lists the commands in this order.
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "init": agent.init,
+    "init": project.init,
     "run": model.run,
     "collect": data.collect,
     "import": data.import_,
@@ -37,13 +45,13 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "gate": evaluation.gate,
     "calibrate": evaluation.calibrate,
     "improve": evaluation.improve,
-    "promote": evaluation.promote,
-    "rollback": evaluation.rollback,
+    "promote": gateway.promote,
+    "rollback": gateway.rollback,
     "ask": agent.ask,
     "jobs": agent.jobs,
     "index": agent.index,
-    "estimate": agent.estimate,
-    "doctor": agent.doctor,
+    "estimate": project.estimate,
+    "doctor": project.doctor,
     "parse": inspect.parse,
     "show": inspect.show,
 }
@@ -52,17 +60,21 @@ for name, command in _COMMANDS.items():
 
 
 def main() -> None:
+    """Run the command line. An expected error is printed as one message, without a traceback."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # Chinese must print under any locale.
         sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
+    # SIGTERM is treated as Ctrl-C, so that a command cleans up in the same way.
     signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
-    # A shell starts a background job with SIGINT ignored.
+    # A shell starts a background job with SIGINT ignored, so the default handler is restored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         app(prog_name="reactune")
     except ReactuneError as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, InputError) else 1)
+        sys.exit(_EXIT_BAD_INPUT if isinstance(error, InputError) else _EXIT_FAILED)
     except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        print(f"Error: {where}{error.strerror or error}. Mend that and run again.", file=sys.stderr)
-        sys.exit(2)
+        problem = error.strerror or str(error)
+        if error.filename:
+            problem = f"{error.filename}: {problem}"
+        print(f"Error: {problem}. Fix that and run again.", file=sys.stderr)
+        sys.exit(_EXIT_BAD_INPUT)

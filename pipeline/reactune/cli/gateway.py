@@ -1,6 +1,7 @@
-"""Commands that run the gateway and switch it."""
+"""Commands that run the gateway, and change which model answers behind it."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,23 +9,38 @@ from typing import Annotated, Any
 import typer
 
 import reactune
-from reactune.cli.options import AsJson, ConfigFile, Overrides, WorkFolder, print_json
+from reactune.cli.options import AsJson, ConfigFile, Overrides, WorkFolder, with_flags
+from reactune.cli.printing import print_json
 
-_MODES = "teacher, shadow, canary, cascade or student."
-Share = Annotated[float | None, typer.Option(help="The canary's share of runs, from 0 to 1.")]
-GatewayUrl = Annotated[str | None, typer.Option(help="Default: gateway.host and .port.")]
-Models = Annotated[list[Path] | None, typer.Option("--model", help="A student's model folder.")]
+_MODE_HELP = "Who answers: teacher, shadow, canary, cascade or student."
+Share = Annotated[
+    float | None, typer.Option(help="In canary mode, the student's share of runs, from 0 to 1.")
+]
+GatewayUrl = Annotated[
+    str | None,
+    typer.Option(help="The URL of the running gateway. Default: gateway.host and gateway.port."),
+]
+Models = Annotated[
+    list[Path] | None, typer.Option("--model", help="A student's model folder. It can be repeated.")
+]
 Replicas = Annotated[
-    list[str] | None, typer.Option("--replica", help="The base URL of a server that runs it.")
+    list[str] | None,
+    typer.Option(
+        "--replica", help="The base URL of a server that runs the student. It can be repeated."
+    ),
 ]
 
 
 def gateway(
     upstream: Annotated[str | None, typer.Option(help="The teacher's base URL.")] = None,
-    host: Annotated[str | None, typer.Option(help="Default: 127.0.0.1.")] = None,
-    port: Annotated[int | None, typer.Option(help="Default: 8080.")] = None,
-    record: Annotated[Path | None, typer.Option(help="Default: runs/NAME/traffic.")] = None,
-    mode: Annotated[str | None, typer.Option(help=_MODES)] = None,
+    host: Annotated[
+        str | None, typer.Option(help="The address to listen on. Default: 127.0.0.1.")
+    ] = None,
+    port: Annotated[int | None, typer.Option(help="The port to listen on. Default: 8080.")] = None,
+    record: Annotated[
+        Path | None, typer.Option(help="The folder to record to. Default: runs/NAME/traffic.")
+    ] = None,
+    mode: Annotated[str | None, typer.Option(help=_MODE_HELP)] = None,
     share: Share = None,
     models: Models = None,
     replicas: Replicas = None,
@@ -33,24 +49,29 @@ def gateway(
     workdir: WorkFolder = None,
     as_json: AsJson = False,
 ) -> None:
-    """Stand between an agent and its model: record, then serve from a student."""
-    single = {"upstream": upstream, "host": host, "port": port, "record": record, "mode": mode}
-    flags = [f"gateway.{k}={v}" for k, v in (single | {"share": share}).items() if v is not None]
-    for name, listed in (("models", models), ("replicas", replicas)):
-        if listed:
-            flags.append(f"gateway.{name}={json.dumps([*map(str, listed)], ensure_ascii=False)}")
-    settings = reactune.load_config(config, [*(overrides or ()), *flags])
-    with reactune.gateway(settings, workdir) as running, suppress(KeyboardInterrupt):
+    """Run a proxy between an agent and its model. It records, and can answer from a student."""
+    flags = {
+        "gateway.upstream": upstream,
+        "gateway.host": host,
+        "gateway.port": port,
+        "gateway.record": record,
+        "gateway.mode": mode,
+        "gateway.share": share,
+        "gateway.models": _as_json_list(models),
+        "gateway.replicas": _as_json_list(replicas),
+    }
+    settings = reactune.load_config(config, with_flags(overrides, flags))
+    with reactune.gateway(settings, workdir) as server, suppress(KeyboardInterrupt):
         if as_json:
-            print_json({"base_url": running.base_url})
+            print_json({"base_url": server.base_url})
         else:
-            page = running.base_url.removesuffix("v1")
-            print(f"Set your agent's base URL to {running.base_url}, and watch {page}", flush=True)
-        running.wait()
+            page = server.base_url.removesuffix("v1")
+            print(f"Set your agent's base URL to {server.base_url}, and watch {page}", flush=True)
+        server.wait()
 
 
 def switch(
-    mode: Annotated[str | None, typer.Argument(help=_MODES)] = None,
+    mode: Annotated[str | None, typer.Argument(help=_MODE_HELP)] = None,
     share: Share = None,
     models: Models = None,
     replicas: Replicas = None,
@@ -60,7 +81,7 @@ def switch(
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Change who answers at a running gateway. With no argument, print who does."""
+    """Change which model answers at a running gateway. With no argument, print which one does."""
     route = reactune.switch(
         mode,
         share=share,
@@ -70,12 +91,58 @@ def switch(
         url=url,
         config=reactune.load_config(config, overrides or ()),
     )
-    print_route(route, as_json)
+    _print_route(route, as_json)
 
 
-def print_route(route: dict[str, Any], as_json: bool) -> None:
+def promote(
+    mode: Annotated[
+        str | None,
+        typer.Option(
+            help="The mode: shadow, canary, cascade or student. Default: what passes the gate."
+        ),
+    ] = None,
+    share: Share = None,
+    replicas: Replicas = None,
+    force: Annotated[bool, typer.Option("--force", help="Promote without the gate.")] = False,
+    url: GatewayUrl = None,
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    workdir: WorkFolder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make the running gateway serve the work folder's student, if it passes the gate."""
+    settings = reactune.load_config(config, overrides or ())
+    route = reactune.promote(
+        settings, workdir, mode=mode, share=share, replicas=replicas or (), url=url, force=force
+    )
+    _print_route(route, as_json)
+
+
+def rollback(
+    url: GatewayUrl = None,
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    # Not used. It is accepted so that `rollback` works with the same flags as `promote`.
+    workdir: Annotated[str | None, typer.Option(hidden=True)] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Undo the last promotion or switch at the running gateway."""
+    settings = reactune.load_config(config, overrides or ())
+    _print_route(reactune.rollback(settings, url), as_json)
+
+
+def _as_json_list(values: Sequence[object] | None) -> str | None:
+    """Return the values of a repeated flag in the form that `--set` takes, or None if empty."""
+    if not values:
+        return None
+    return json.dumps([str(value) for value in values], ensure_ascii=False)
+
+
+def _print_route(route: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(route)
-    else:
-        part = f" for {route['share']:.0%} of runs" if route["mode"] == "canary" else ""
-        print(", ".join([f"Mode: {route['mode']}{part}", *route["students"]]))
+        return
+    mode = f"Mode: {route['mode']}"
+    if route["mode"] == "canary":
+        mode += f" for {route['share']:.0%} of runs"
+    print(", ".join([mode, *route["students"]]))

@@ -1,4 +1,4 @@
-"""Commands for looking at one run, reply or example."""
+"""Commands for looking at one reply, run or training example."""
 
 import sys
 from pathlib import Path
@@ -7,42 +7,54 @@ from typing import Annotated
 import typer
 
 import reactune
-from reactune.cli.options import AsJson, ConfigFile, Overrides, print_json
+from reactune.cli.options import AsJson, ConfigFile, Overrides
+from reactune.cli.printing import print_json
 
 
 def parse(
-    dialect: Annotated[str, typer.Option(help="react, json, bracket or tools.")],
-    tools: Annotated[Path, typer.Option(help="A JSON list of tool schemas.")],
+    dialect: Annotated[
+        str, typer.Option(help="The text format of the reply: react, json, bracket or tools.")
+    ],
+    tools: Annotated[Path, typer.Option(help="A JSON file that lists the tool schemas.")],
+    # The output is always JSON. The flag is accepted because every other command has it.
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
 ) -> None:
-    """Parse one reply from stdin, and print what it says as JSON."""
+    """Parse one model reply from stdin, and print the result as JSON."""
     from reactune.dialects.outside import describe_step, read_reply
     from reactune.dialects.schemas import read_tools_file
 
-    reader, specs = reactune.get_dialect(dialect), read_tools_file(tools)
+    parser = reactune.get_dialect(dialect)
+    tool_specs = read_tools_file(tools)
     text = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    print_json(describe_step(reader.parse(read_reply(text) if reader.native else text, specs)))
+    reply = read_reply(text) if parser.native else text
+    print_json(describe_step(parser.parse(reply, tool_specs)))
 
 
 def show(
-    file: Annotated[Path, typer.Argument(help="Trajectories, rejects or chat examples.")],
-    index: Annotated[int, typer.Option("--index", "-n", min=1, help="Which one, from 1.")] = 1,
+    file: Annotated[Path, typer.Argument(help="A file of runs, rejects or chat examples.")],
+    index: Annotated[
+        int, typer.Option("--index", "-n", min=1, help="Which record to print, counted from 1.")
+    ] = 1,
     reason: Annotated[
-        str | None, typer.Option(help="Count only those dropped or masked so.")
+        str | None, typer.Option(help="Count only records dropped or masked for this reason.")
     ] = None,
     run_id: Annotated[
-        str | None, typer.Option("--id", help="Count only those with this id.")
+        str | None, typer.Option("--id", help="Count only records with this id.")
     ] = None,
     config: ConfigFile = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Print a run, a reject, or an example as train.model sees it with its trained tokens."""
-    from reactune.cli.showing import print_text, show_record
+    """Print one run, reject or training example.
+
+    An example is printed as train.model sees it, with the tokens that are trained on in brackets.
+    """
+    from reactune.cli.records import find_record, render_record
+    from reactune.cli.showing import print_text
 
     settings = reactune.load_config(config, overrides or ())
-    text, fields = show_record(file, index, settings, reason, run_id)
+    rendering = render_record(find_record(file, index, reason, run_id), settings)
     if as_json:
-        print_json(fields)
+        print_json(rendering.fields)
     else:
-        print_text(text)
+        print_text(rendering.text)

@@ -1,166 +1,126 @@
-"""A run, a reject or a training example as coloured text."""
+"""Runs, events, passages and training examples as coloured text for the terminal.
+
+Control characters are escaped, so that a log cannot send commands to the terminal that shows it.
+"""
 
 import re
-from itertools import groupby, islice
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from rich.console import Console
 from rich.text import Text
 
-from reactune.config.schema import Config
 from reactune.core.json_values import dump
-from reactune.core.trajectory import Trajectory, UserTurn
-from reactune.importers.sources import find_sources
-from reactune.redaction import Redactor
-from reactune.store.entries import Entry
-from reactune.store.records import bounded_lines, read_records
-from reactune.store.text import open_text
-from reactune.store.trajectories import decode_run, is_trajectory
-from reactune_serve.base.errors import InputError, require_extra
+from reactune.core.trajectory import Step, Trajectory, UserTurn
 from reactune_serve.base.json_values import Json
-from reactune_serve.base.versioned import (
-    VERSION,
-    check_version,
-)
 
-# A log must not be able to send commands to the terminal that shows it.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_EXCERPT = 20_000
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def show_record(
-    path: Path, index: int, config: Config, reason: str | None = None, run_id: str | None = None
-) -> tuple[Text, Json]:
-    """The text and the JSON form of the `index`th record that fits, counted from 1."""
-    records = enumerate(read_records(path), start=1)
-    fitting = ((n, *record) for n, record in records if _fits(record[1], reason, run_id))
-    found = next(islice(fitting, index - 1, None), None)
-    if found is None:
-        such = "such " if reason or run_id else ""
-        if index == 1:
-            raise InputError(f"{path} has no {such}records.")
-        raise InputError(f"{path} has fewer than {index} {such}records. Give a lower --index.")
-    number, line, record = found
-    check_version(record.get("version", VERSION), f"{path}:{line}")
-    if isinstance(record.get("line"), int) and {"cause", "file"} <= record.keys():
-        return _unread(record, config)
-    if is_trajectory(record.get("run", record)):
-        run = decode_run(Entry(line, record.get("run", record)), path)
-        if "reason" not in record:
-            return run_text(run), run.model_dump(mode="json")
-        head = Text(_safe(f"Dropped as {record['reason']}: {run.id}\n"), "bold red")
-        return head + run_text(run), record
-    return _example(path, number, config)
+class _Line(NamedTuple):
+    """A line that is shown as `label: text`. It is left out if its text is None."""
 
-
-def _fits(record: Any, reason: str | None, run_id: str | None) -> bool:
-    if not isinstance(record, dict) or (run_id and record.get("id") != run_id):
-        return False
-    turns = record["turns"] if isinstance(record.get("turns"), list) else []
-    masks = [turn.get("masked") for turn in turns if isinstance(turn, dict)]
-    return (
-        not reason
-        or reason in (record.get("reason"), *masks)
-        or reason in str(record.get("cause", ""))
-    )
-
-
-def _unread(reject: Json, config: Config) -> tuple[Text, Json]:
-    """A record that `import` skipped, read again from its log."""
-    path, line = Path(reject["file"]), reject["line"]
-    try:
-        (source,) = find_sources([path])
-        place, entries = (line, reject.get("item", 0)), source.entries(config.logs)
-        found = next((e for _, e in entries if (e.line, e.item) >= place), Entry(line))
-        text = found.source or dump(found.value)
-        if found.problem:
-            with open_text(path) as file:
-                text = next(islice(bounded_lines(file, _EXCERPT), line - 1, None), (0, ""))[1] or ""
-    except InputError as error:
-        text = str(error)
-    text = Redactor.of(config.redact).text(text[:_EXCERPT].encode(errors="replace").decode())
-    head = Text(_safe(f"{path}:{line}: {reject['cause']}\n"), "bold red")
-    return head + Text(_safe(text)), reject | {"record": text}
-
-
-def run_text(run: Trajectory) -> Text:
-    lines: list[tuple[str, str | None, str]] = []
-    for turn in run.turns:
-        if isinstance(turn, UserTurn):
-            lines.append(("User", turn.text, "bold"))
-            continue
-        lines.append(("Masked", turn.masked, "yellow"))
-        lines.append(("Thought", turn.thought or None, "dim"))
-        for call in turn.calls:
-            lines.append(("Call", f"{call.tool} {dump(call.arguments)}", "cyan"))
-            lines.append(("Result", call.observation, "red" if call.failed else ""))
-        if turn.malformed:
-            lines.append((f"Malformed ({turn.malformed.cause})", turn.malformed.text, "red"))
-        lines.append(("Answer", turn.answer, "green"))
-    lines.append(("Stopped", None if run.stopped == "answer" else run.stopped, "yellow"))
-    lines += [("Error", run.error, "red"), ("Outcome", run.outcome, "dim")]
-    lines.append(("Judged by", run.judge, "dim"))
-    return _labelled(lines)
-
-
-def event_text(event: Json) -> Text:
-    """One event of a run that is under way."""
-    kind, get = event["type"], event.get
-    lines: list[tuple[str, str | None, str]] = []
-    if kind == "step":
-        lines += [("Cached", get("cached"), "dim"), ("Thought", get("thought") or None, "dim")]
-        lines += [("Call", f"{c['tool']} {dump(c['arguments'])}", "cyan") for c in event["calls"]]
-        lines += [("Malformed", get("malformed"), "red"), ("Answer", get("answer"), "green")]
-    lines.append(("Result", get("observation"), "red" if get("failed") else ""))
-    lines += [("Warning", get("text"), "yellow"), ("The agent asks", get("asks"), "bold")]
-    if kind == "stopped":
-        lines += [("Stopped", event["stopped"], "yellow"), ("Error", event["error"], "red")]
-    return _labelled(lines)
-
-
-def passages_text(passages: list[Json]) -> Text:
-    return _labelled([(f"{p['source']}, {p['title']}", p["text"] + "\n", "") for p in passages])
-
-
-def _labelled(lines: list[tuple[str, str | None, str]]) -> Text:
-    shown = (
-        Text(_safe(f"{label}: {text}"), style) for label, text, style in lines if text is not None
-    )
-    return Text("\n").join(shown)
+    label: str
+    text: str | None
+    style: str = ""
 
 
 def print_text(text: Text, *, stderr: bool = False) -> None:
+    """Print coloured text, and leave the wrapping of long lines to the terminal."""
     Console(highlight=False, stderr=stderr).print(text, soft_wrap=True)
 
 
-def _example(path: Path, index: int, config: Config) -> tuple[Text, Json]:
-    require_extra("train", "transformers", "datasets")
-    from reactune_train.data import load_tokenizer
-    from reactune_train.examples import read_examples
-    from reactune_train.template import check_template
-
-    example = next(islice(read_examples(path), index - 1, None))
-    tokenizer = load_tokenizer(config.train)
-    check_template(tokenizer.tokenizer, [example])
-    text, sequences = Text(), []
-    for sequence in tokenizer.sequences(example):
-        pairs = zip(sequence.tokens, sequence.weights, strict=True)
-        spans = [
-            {"text": tokenizer.tokenizer.decode([token for token, _ in span]), "weight": weight}
-            for weight, span in groupby(pairs, key=lambda pair: pair[1])
-        ]
-        sequences.append(spans)
-        for span in spans:
-            # The brackets keep the mask visible where there is no colour.
-            shown = f"⟦{span['text']}⟧" if span["weight"] else span["text"]
-            text.append(_safe(shown), "green" if span["weight"] else "dim")
-        trained = sum(map(bool, sequence.weights))
-        text.append(f"\n-- {trained} of {len(sequence.tokens)} tokens are ⟦trained⟧\n", "bold")
-    for reason in tokenizer.counts:
-        text.append(f"-- not trained on in full: {reason}\n", "red")
-    return text, {"id": example.id, "sequences": sequences, "dropped": dict(tokenizer.counts)}
+def plain_text(text: str, style: str = "") -> Text:
+    """Return a string as text that is safe to print."""
+    return Text(_escape(text), style)
 
 
-def _safe(text: str) -> str:
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+def heading_text(heading: str) -> Text:
+    """Return the red line that says why a record was rejected."""
+    return plain_text(f"{heading}\n", "bold red")
+
+
+def run_text(run: Trajectory) -> Text:
+    """Return a stored run: each of its turns, and then how it ended."""
+    lines = []
+    for turn in run.turns:
+        if isinstance(turn, UserTurn):
+            lines.append(_Line("User", turn.text, "bold"))
+        else:
+            lines += _step_lines(turn)
+    if run.stopped != "answer":
+        lines.append(_Line("Stopped", run.stopped, "yellow"))
+    lines.append(_Line("Error", run.error, "red"))
+    lines.append(_Line("Outcome", run.outcome, "dim"))
+    lines.append(_Line("Judged by", run.judge, "dim"))
+    return _join_lines(lines)
+
+
+def event_text(event: Json) -> Text:
+    """Return one event of a run that is in progress. It is empty if there is nothing to show."""
+    lines = []
+    if event["type"] == "step":
+        lines.append(_Line("Cached", event.get("cached"), "dim"))
+        lines.append(_Line("Thought", event.get("thought") or None, "dim"))
+        lines += [_call_line(call["tool"], call["arguments"]) for call in event["calls"]]
+        lines.append(_Line("Malformed", event.get("malformed"), "red"))
+        lines.append(_Line("Answer", event.get("answer"), "green"))
+    lines.append(_result_line(event.get("observation"), bool(event.get("failed"))))
+    lines.append(_Line("Warning", event.get("text"), "yellow"))
+    lines.append(_Line("The agent asks", event.get("asks"), "bold"))
+    if event["type"] == "stopped":
+        lines.append(_Line("Stopped", event["stopped"], "yellow"))
+        lines.append(_Line("Error", event["error"], "red"))
+    return _join_lines(lines)
+
+
+def passages_text(passages: list[Json]) -> Text:
+    """Return the results of a knowledge search, each after its source and title."""
+    return _join_lines(
+        _Line(f"{passage['source']}, {passage['title']}", passage["text"] + "\n")
+        for passage in passages
+    )
+
+
+def example_text(spans: list[Json], trained_tokens: int, total_tokens: int) -> Text:
+    """Return one sequence of a training example. Each span has `text` and `weight`."""
+    text = Text()
+    for span in spans:
+        if span["weight"]:
+            # The brackets show what is trained on even where there is no colour.
+            text.append(_escape(f"⟦{span['text']}⟧"), "green")
+        else:
+            text.append(_escape(span["text"]), "dim")
+    text.append(f"\n-- {trained_tokens} of {total_tokens} tokens are ⟦trained⟧\n", "bold")
+    return text
+
+
+def _step_lines(step: Step) -> list[_Line]:
+    lines = [_Line("Masked", step.masked, "yellow"), _Line("Thought", step.thought or None, "dim")]
+    for call in step.calls:
+        lines.append(_call_line(call.tool, call.arguments))
+        lines.append(_result_line(call.observation, call.failed))
+    if step.malformed:
+        lines.append(_Line(f"Malformed ({step.malformed.cause})", step.malformed.text, "red"))
+    lines.append(_Line("Answer", step.answer, "green"))
+    return lines
+
+
+def _call_line(tool: str, arguments: Json) -> _Line:
+    return _Line("Call", f"{tool} {dump(arguments)}", "cyan")
+
+
+def _result_line(observation: str | None, failed: bool) -> _Line:
+    return _Line("Result", observation, "red" if failed else "")
+
+
+def _join_lines(lines: Iterable[_Line]) -> Text:
+    return Text("\n").join(
+        plain_text(f"{line.label}: {line.text}", line.style)
+        for line in lines
+        if line.text is not None
+    )
+
+
+def _escape(text: str) -> str:
+    return _CONTROL_CHARACTER.sub(lambda match: f"\\x{ord(match[0]):02x}", text)

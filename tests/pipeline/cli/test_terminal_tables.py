@@ -1,4 +1,4 @@
-from reactune.cli.options import print_table
+from reactune.cli.printing import print_table
 
 HEADINGS = ["", "teacher", "large", "base", "tuned", "cascade"]
 ROW = ["Infrastructure errors", *["300/300 (100%)"] * 5]
