@@ -1,4 +1,4 @@
-"""The part of an import that runs in a worker: records in, stored lines out."""
+"""Converts a batch of records to lines of JSON. This is the part of an import that workers do."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,22 +11,30 @@ from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Trajectory
 from reactune.dialects.schemas import SchemaGuesser
 from reactune.importers.conversion import convert
-from reactune.importers.mapping import Fields
+from reactune.importers.mapping import FieldPaths
 from reactune.importers.rejects import Reject
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
 
 
 @dataclass
-class Converted:
+class ConvertedBatch:
+    """This holds what a worker sends back for one batch of records."""
+
     lines: list[str] = field(default_factory=list)
-    """The guesser that will give a run its tools, if it has none, then a tab and the run."""
+    """One line for each run: its agent key, a tab, and the run as JSON.
+
+    The agent key names the guesser that will give the run its tools. It is empty if the run has
+    tools already.
+    """
     rejects: list[Reject] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     guessers: dict[str, SchemaGuesser] = field(default_factory=dict)
-    readable: set[Path] = field(default_factory=set)
+    """What the calls show about each agent's tools, by agent key."""
+    paths_with_runs: set[Path] = field(default_factory=set)
 
-    def add(self, run: Trajectory, path: Path, redactor: Redactor) -> None:
+    def add_run(self, run: Trajectory, path: Path, redactor: Redactor) -> None:
+        """Redact, serialise and count a run from `path`, or reject it if it cannot be stored."""
         redacted = Counter[str]()
         try:
             line = redactor.line(run, redacted, final=False)
@@ -34,38 +42,43 @@ class Converted:
             cause = "a string holds half of a surrogate pair"
             self.rejects.append(Reject(str(path), run.origin.line or 1, cause))
             return
-        # The runs of one folder and dialect are taken for one agent's, and share their tools.
-        guesser = "" if run.tools else f"{_folder_name(path)}{run.origin.dialect}"
-        if guesser:
-            self.guessers.setdefault(guesser, SchemaGuesser()).add(run.calls)
-        self.lines.append(f"{guesser}\t{line}\n")
-        self.readable.add(path)
-        counts = self.counts
-        counts["trajectories"] += 1
-        counts["calls"] += len(run.calls)
-        counts["keys_redacted"] += redacted["key"]
-        tally(run, counts)
+        agent_key = ""
+        if not run.tools:
+            # The runs of one folder and dialect are taken for one agent's, and share their tools.
+            agent_key = f"{_fingerprint_folder(path)}{run.origin.dialect}"
+            self.guessers.setdefault(agent_key, SchemaGuesser()).add(run.calls)
+        self.lines.append(f"{agent_key}\t{line}\n")
+        self.paths_with_runs.add(path)
+        self.counts["trajectories"] += 1
+        self.counts["calls"] += len(run.calls)
+        self.counts["keys_redacted"] += redacted["key"]
+        self.counts.update(count_status(run))
 
 
-def tally(run: Trajectory, counts: Counter[str], sign: int = 1) -> None:
-    """The counts that a joined outcome may change."""
-    counts["successful"] += sign * (run.outcome == "success")
-    counts["ambiguous"] += sign * bool(run.ambiguous)
-    counts["no_question"] += sign * (not run.question.strip())
-
-
-@lru_cache(maxsize=64)
-def _folder_name(path: Path) -> str:
-    return fingerprint(str(path.parent))
-
-
-def convert_batch(batch: list[tuple[Path, Entry]], fields: Fields, redactor: Redactor) -> Converted:
-    converted = Converted()
+def convert_batch(
+    batch: list[tuple[Path, Entry]], fields: FieldPaths, redactor: Redactor
+) -> ConvertedBatch:
+    """Convert records that hold whole runs. Each comes with the path that it was read from."""
+    converted = ConvertedBatch()
     for path, entry in batch:
         result = convert(entry, path, fields)
         if isinstance(result, Reject):
             converted.rejects.append(result)
-        else:
-            for run in result:
-                converted.add(run, path, redactor)
+            continue
+        for run in result:
+            converted.add_run(run, path, redactor)
     return converted
+
+
+def count_status(run: Trajectory) -> dict[str, int]:
+    """Return the run's share, 0 or 1, of the counts that the outcomes file may change."""
+    return {
+        "successful": int(run.outcome == "success"),
+        "ambiguous": int(bool(run.ambiguous)),
+        "no_question": int(not run.question.strip()),
+    }
+
+
+@lru_cache(maxsize=64)
+def _fingerprint_folder(file: Path) -> str:
+    return fingerprint(str(file.parent))

@@ -1,25 +1,31 @@
-"""The import stage: every source in, one file of trajectories out."""
+"""Runs the import stage, which reads every log source and writes one file of trajectories.
+
+It makes two passes. The first converts the records and writes the runs to a scratch file. The
+second adds the inferred tools, which are known only once every call has been read, and the
+outcomes.
+"""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
 from typing import TextIO
 
+from reactune.config.data import DataSettings, LogSettings
 from reactune.config.schema import Config
 from reactune.core.json_values import dump
 from reactune.core.trajectory import Trajectory
 from reactune.dialects.schemas import SchemaGuesser
-from reactune.importers.batches import Converted, convert_batch, tally
+from reactune.importers.batches import ConvertedBatch, convert_batch, count_status
 from reactune.importers.forms import FORMS
-from reactune.importers.outcomes import Outcomes
+from reactune.importers.outcomes import OutcomeTable
 from reactune.importers.rebuilding.rebuild import rebuild
-from reactune.importers.recordings import holds_exchanges, read_exchanges
+from reactune.importers.recordings import holds_exchanges, read_exchange_records
 from reactune.importers.rejects import Reject
 from reactune.importers.sources import LogSource, find_sources
-from reactune.importers.traces import TRACERS
+from reactune.importers.traces import TRACE_FORMATS
 from reactune.parallel import map_batches
 from reactune.redaction import Redactor
 from reactune.store.manifest import run_if_stale, sidecar_path
@@ -30,7 +36,12 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import counting, note
 
 _MAX_SHARED_TOOLS = 128
-"""A log with more is not one agent's, so each run gets only the tools that it called."""
+"""A log with more tools is not one agent's, so each run gets only the tools that it called."""
+_MAIN_COUNTS = ("trajectories", "calls", "successful", "skipped")
+"""These counts are reported even when they are zero."""
+
+_ToolsByName = dict[str, str]
+"""One agent's inferred tools, each as JSON text."""
 
 
 def import_logs(
@@ -41,117 +52,169 @@ def import_logs(
     A record that cannot be read is listed in `OUTPUT.rejects.jsonl` while the rest import.
     """
     output, config = Path(output), config or Config()
-    settings, joined = config.logs, [config.logs.outcomes] if config.logs.outcomes else []
-    sources = find_sources(files, leave_out=[output, *joined])
-    outcomes = Outcomes(settings.outcomes) if settings.outcomes else None
+    settings = config.logs
+    outcome_files = [settings.outcomes] if settings.outcomes else []
+    sources = find_sources(files, leave_out=[output, *outcome_files])
+    outcomes = OutcomeTable(settings.outcomes) if settings.outcomes else None
 
-    def make() -> Json:
-        counts = Counter(trajectories=0, calls=0, successful=0, skipped=0)
+    def write_output() -> Json:
+        redactor = Redactor.of(config.redact)
+        # Personal data stays until curation, which first matches questions and answers to tasks.
+        key_redactor = Redactor.of(config.redact, only=["key"])
+        batches = _convert_sources(sources, settings, config.data, key_redactor)
+        counts = Counter(dict.fromkeys(_MAIN_COUNTS, 0))
         rejects_path = sidecar_path(output, "rejects")
-        with spool(output) as held, atomic_file(output) as runs:
-            with atomic_file(rejects_path) as rejects:
-                tools = _read_all(sources, config, held, _Rejects(rejects, config, counts), counts)
-            held.seek(0)
-            runs.writelines(_finished(held, tools, outcomes, counts))
+        with spool(output) as scratch, atomic_file(output) as runs_file:
+            with atomic_file(rejects_path) as rejects_file:
+                rejects = _RejectWriter(rejects_file, redactor, counts)
+                tools, paths_with_runs = _store_batches(batches, scratch, rejects, counts)
+                _refuse_empty_sources(sources, paths_with_runs, rejects.first_faults)
+            scratch.seek(0)
+            runs_file.writelines(_finish_runs(scratch, tools, outcomes, counts))
         if not (counts["skipped"] or counts["unused_replies"]):
             rejects_path.unlink()
-        elif counts["skipped"]:
-            note(f"Read the skipped records with: reactune show {rejects_path}")
-        if outcomes and (unmatched := outcomes.unmatched()):
-            counts["unmatched_outcomes"] = len(unmatched)
-            note(f"{outcomes.path}:{unmatched[0]}: this row fits no run. Check its id.")
-        if counts["no_question"]:
-            note("Runs without a question cannot be trained on. Add theirs in logs.outcomes.")
-        return {name: n for index, (name, n) in enumerate(counts.items()) if n or index < 4}
+        return _summarise(counts, rejects_path, outcomes)
 
-    how = settings.model_dump(include={"fields", "score", "max_record_mb"})
-    how |= {"stage": "import", "redact": config.redact.model_dump()}
+    recipe = settings.model_dump(include={"fields", "score", "max_record_mb"})
+    recipe |= {"stage": "import", "redact": config.redact.model_dump()}
     inputs = [file for source in sources for file in source.files]
-    remote = not all(source.files for source in sources)
-    return run_if_stale(output, inputs + joined, how, make, always=remote)
+    # A dataset has no files to hash, so nothing shows whether it has changed.
+    has_dataset = any(source.is_dataset for source in sources)
+    return run_if_stale(output, inputs + outcome_files, recipe, write_output, always=has_dataset)
 
 
-class _Rejects:
-    def __init__(self, file: TextIO, config: Config, counts: Counter[str]) -> None:
-        self._file, self._counts, self._redactor = file, counts, Redactor.of(config.redact)
-        self.first: dict[str, str] = {}
-        """Each file's first fault."""
+class _RejectWriter:
+    """Writes and counts the rejects, and tells the user about the first skipped record."""
 
-    def add(self, reject: Reject) -> None:
+    def __init__(self, file: TextIO, redactor: Redactor, counts: Counter[str]) -> None:
+        self._file = file
+        self._redactor = redactor
+        self._counts = counts
+        self.first_faults: dict[str, str] = {}
+        """The first reject of each file, as a message."""
+
+    def write(self, reject: Reject) -> None:
+        # A cause may quote the record, with its secrets or with half of a surrogate pair.
         cause = self._redactor.text(reject.cause.encode(errors="replace").decode())
-        self.first.setdefault(reject.file, f"{reject.file}:{reject.line}: {cause}")
-        self._counts["unused_replies" if reject.unused else "skipped"] += 1
-        if self._counts["skipped"] == 1 and not reject.unused:
-            note(f"{reject.file}:{reject.line}: {cause}. Skipped; fix it and import again.")
+        fault = f"{reject.file}:{reject.line}: {cause}"
+        self.first_faults.setdefault(reject.file, fault)
+        if reject.unused:
+            self._counts["unused_replies"] += 1
+        else:
+            self._counts["skipped"] += 1
+            if self._counts["skipped"] == 1:
+                note(f"{fault}. Skipped; fix it and import again.")
         self._file.write(dump({"version": 1, **asdict(replace(reject, cause=cause))}) + "\n")
 
 
-def _read_all(
-    sources: list[LogSource], config: Config, held: TextIO, rejects: _Rejects, counts: Counter[str]
-) -> dict[str, dict[str, str]]:
-    """Write every run to `held`. Returns each guesser's inferred tools by name, as JSON."""
-    guessers: dict[str, SchemaGuesser] = {}
-    readable: set[Path] = set()
-    for part in counting("import", _convert(sources, config), lambda part: len(part.lines)):
-        held.writelines(part.lines)
-        counts.update(part.counts)
-        readable |= part.readable
-        for reject in part.rejects:
-            rejects.add(reject)
-        for name, guesser in part.guessers.items():
-            guessers.setdefault(name, SchemaGuesser()).merge(guesser)
-    for source in sources:
-        if source.path not in readable and not (source.found and readable):
-            raise InputError(_no_runs(source, rejects.first))
-    return {
-        name: {tool.name: dump(tool.model_dump(exclude_defaults=True)) for tool in guesser.tools()}
-        for name, guesser in guessers.items()
-    }
-
-
-def _convert(sources: list[LogSource], config: Config) -> Iterator[Converted]:
-    # Personal data stays until curation, which first matches questions and answers to tasks.
-    settings, redactor = config.logs, Redactor.of(config.redact, only=["key"])
+def _convert_sources(
+    sources: list[LogSource], settings: LogSettings, data: DataSettings, redactor: Redactor
+) -> Iterator[ConvertedBatch]:
+    """Convert the sources in order: whole runs in the workers, and exchanges in this process."""
     work = partial(convert_batch, fields=settings.fields, redactor=redactor)
-    for recorded, alike in groupby(sources, lambda source: holds_exchanges(source, settings)):
-        if not recorded:
-            entries = (entry for source in alike for entry in source.entries(settings))
-            yield from map_batches(work, entries, lambda item: item[1].size(), config.data)
-            continue
-        for source in alike:
-            for item in rebuild(partial(read_exchanges, source, settings)):
-                part = Converted(rejects=[item] if isinstance(item, Reject) else [])
-                if isinstance(item, Trajectory):
-                    part.add(item, source.path, redactor)
-                yield part
+    for has_exchanges, group in groupby(sources, partial(holds_exchanges, settings=settings)):
+        if has_exchanges:
+            for source in group:
+                yield from _rebuild_source(source, settings, redactor)
+        else:
+            entries = (entry for source in group for entry in source.entries(settings))
+            yield from map_batches(work, entries, lambda item: item[1].size(), data)
 
 
-def _finished(
-    held: TextIO, tools: dict[str, dict[str, str]], outcomes: Outcomes | None, counts: Counter[str]
+def _rebuild_source(
+    source: LogSource, settings: LogSettings, redactor: Redactor
+) -> Iterator[ConvertedBatch]:
+    for result in rebuild(partial(read_exchange_records, source, settings)):
+        batch = ConvertedBatch()
+        if isinstance(result, Reject):
+            batch.rejects.append(result)
+        else:
+            batch.add_run(result, source.path, redactor)
+        yield batch
+
+
+def _store_batches(
+    batches: Iterable[ConvertedBatch], scratch: TextIO, rejects: _RejectWriter, counts: Counter[str]
+) -> tuple[dict[str, _ToolsByName], set[Path]]:
+    """Write the runs to `scratch`. Return the tools by agent key, and the paths that held a run."""
+    guessers: dict[str, SchemaGuesser] = {}
+    paths_with_runs: set[Path] = set()
+    for batch in counting("import", batches, lambda batch: len(batch.lines)):
+        scratch.writelines(batch.lines)
+        counts.update(batch.counts)
+        paths_with_runs |= batch.paths_with_runs
+        for reject in batch.rejects:
+            rejects.write(reject)
+        for agent_key, guesser in batch.guessers.items():
+            guessers.setdefault(agent_key, SchemaGuesser()).merge(guesser)
+    tools = {agent_key: _dump_tools(guesser) for agent_key, guesser in guessers.items()}
+    return tools, paths_with_runs
+
+
+def _dump_tools(guesser: SchemaGuesser) -> _ToolsByName:
+    return {tool.name: dump(tool.model_dump(exclude_defaults=True)) for tool in guesser.tools()}
+
+
+def _refuse_empty_sources(
+    sources: list[LogSource], paths_with_runs: set[Path], first_faults: dict[str, str]
+) -> None:
+    """Raise if a source that the user named holds no run, or if no source holds one."""
+    for source in sources:
+        may_be_empty = source.discovered and bool(paths_with_runs)
+        if source.path not in paths_with_runs and not may_be_empty:
+            raise InputError(_explain_empty_source(source, first_faults))
+
+
+def _explain_empty_source(source: LogSource, first_faults: dict[str, str]) -> str:
+    paths = [str(path) for path in (*source.files, source.path)]
+    fault = next((first_faults[path] for path in paths if path in first_faults), None)
+    if source.is_recording_folder():
+        return f"{source.path} holds no exchange that got a reply ({fault}). Record more."
+    if fault is None:
+        fault = f"{source.path} is empty"
+    names = [form.NAME for form in FORMS] + [trace_format.NAME for trace_format in TRACE_FORMATS]
+    return (
+        f"{fault}. Nothing in it is a run. Reactune reads {', '.join(names)} and "
+        "request/response logs; for your own JSON, set logs.fields."
+    )
+
+
+def _finish_runs(
+    scratch: TextIO,
+    tools: dict[str, _ToolsByName],
+    outcomes: OutcomeTable | None,
+    counts: Counter[str],
 ) -> Iterator[str]:
-    for stored in held:
-        guesser, _, line = stored.rstrip("\n").partition("\t")
-        inferred = tools.get(guesser, {})
-        if len(inferred) > _MAX_SHARED_TOOLS:
-            called = {call.tool for call in Trajectory.model_validate_json(line).calls}
-            inferred = {name: inferred[name] for name in sorted(called) if name in inferred}
-        if inferred:
-            line = f'{line[:-1]},"tools":[{", ".join(inferred.values())}]}}'
+    """Yield the output line of each run in `scratch`, with its inferred tools and its outcome."""
+    for scratch_line in scratch:
+        agent_key, _, line = scratch_line.rstrip("\n").partition("\t")
+        line = _add_tools(line, tools.get(agent_key, {}))
         if outcomes:
             run = Trajectory.model_validate_json(line)
-            tally(run, counts, -1)
+            counts.subtract(count_status(run))
             outcomes.apply(run)
-            tally(run, counts)
+            counts.update(count_status(run))
             line = run.to_line()
         yield line + "\n"
 
 
-def _no_runs(source: LogSource, faults: dict[str, str]) -> str:
-    seen = next((faults[str(f)] for f in (*source.files, source.path) if str(f) in faults), None)
-    if source.files and source.path.is_dir():
-        return f"{source.path} holds no exchange that got a reply ({seen}). Record more."
-    forms = ", ".join(form.NAME for form in (*FORMS, *TRACERS))
-    return (
-        f"{seen or f'{source.path} is empty'}. Nothing in it is a run. Reactune reads {forms} and "
-        "request/response logs; for your own JSON, set logs.fields."
-    )
+def _add_tools(line: str, tools: _ToolsByName) -> str:
+    """Add tools to a run's JSON. The text is edited, which saves parsing every run again."""
+    if len(tools) > _MAX_SHARED_TOOLS:
+        called = {call.tool for call in Trajectory.model_validate_json(line).calls}
+        tools = {name: tools[name] for name in sorted(called) if name in tools}
+    if not tools:
+        return line
+    return line.removesuffix("}") + ',"tools":[' + ", ".join(tools.values()) + "]}"
+
+
+def _summarise(counts: Counter[str], rejects_path: Path, outcomes: OutcomeTable | None) -> Json:
+    """Tell the user what needs attention, and return the counts to report."""
+    if counts["skipped"]:
+        note(f"Read the skipped records with: reactune show {rejects_path}")
+    if outcomes and (unmatched := outcomes.list_unmatched_lines()):
+        counts["unmatched_outcomes"] = len(unmatched)
+        note(f"{outcomes.path}:{unmatched[0]}: this row fits no run. Check its id.")
+    if counts["no_question"]:
+        note("Runs without a question cannot be trained on. Add theirs in logs.outcomes.")
+    return {name: count for name, count in counts.items() if count or name in _MAIN_COUNTS}

@@ -1,77 +1,115 @@
 """Joins a CSV of outcomes to the runs of a log."""
 
 from pathlib import Path
+from typing import NamedTuple
 
-from reactune.core.trajectory import Trajectory, UserTurn
+from reactune.core.trajectory import Outcome, Trajectory, UserTurn
 from reactune.dialects.messages import outcome_of
 from reactune.store.sheets import read_sheet
 from reactune.store.tasks import question_key
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 
-_LABELS = ("outcome", "success", "reward", "label", "correct", "passed", "score", "结果")
-_IDS = ("id", "run_id", "trace_id", "session_id", "session", "response_id")
-_KEYS = (*_IDS, "task_id", "line", "question")
+_OUTCOME_COLUMNS = ("outcome", "success", "reward", "label", "correct", "passed", "score", "结果")
+_ID_COLUMNS = ("id", "run_id", "trace_id", "session_id", "session", "response_id")
+_KEY_COLUMNS = (*_ID_COLUMNS, "task_id", "line", "question")
+_ALL_COLUMNS = (*_KEY_COLUMNS, *_OUTCOME_COLUMNS, "trial", "file", "group")
 
-Key = tuple[str, ...]
+_RunKey = tuple[str, ...]
+"""How a row names its runs: the kind of key and then its values, such as `("id", "r7")`."""
 
 
-class Outcomes:
-    """A row finds its runs by the first that it has of an id, `task_id`, `line` and `question`."""
+class _Row(NamedTuple):
+    line: int
+    outcome: Outcome | None
+    cells: Json
+
+
+class OutcomeTable:
+    """The table holds the rows of an outcomes file, and gives each to the runs that it names.
+
+    A row names its runs by the first of these that it has: an id, `task_id`, `line` or `question`.
+    The file is read at once, and a faulty row raises an `InputError`.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._rows: dict[Key, tuple[int, Json]] = {}
-        self._used: set[Key] = set()
-        for entry in read_sheet(path, (*_KEYS, *_LABELS, "trial", "file", "group"), _KEYS):
-            place, row = f"{path}:{entry.line}", entry.value
+        self._rows: dict[_RunKey, _Row] = {}
+        self._matched: set[_RunKey] = set()
+        for entry in read_sheet(path, _ALL_COLUMNS, _KEY_COLUMNS):
+            location = f"{path}:{entry.line}"
             if entry.problem:
-                raise InputError(f"{place}: {entry.problem}. Fix or remove that row.")
-            key, label = _key(row, place), _label(row, place)
-            if key in self._rows and self._rows[key][1]["outcome"] != label:
-                raise InputError(f"{place}: line {self._rows[key][0]} says otherwise. Keep one.")
-            self._rows[key] = entry.line, row | {"outcome": label}
+                raise InputError(f"{location}: {entry.problem}. Fix or remove that row.")
+            key = _read_row_key(entry.value, location)
+            outcome = _read_row_outcome(entry.value, location)
+            earlier = self._rows.get(key)
+            if earlier and earlier.outcome != outcome:
+                raise InputError(
+                    f"{location}: line {earlier.line} gives this run another outcome. Keep one."
+                )
+            self._rows[key] = _Row(entry.line, outcome, entry.value)
 
     def apply(self, run: Trajectory) -> None:
-        replies = [step.exchange.response_id for step in run.steps if step.exchange]
-        task, line = str(run.task_id), str(run.origin.line)
-        keys: list[Key] = [("id", name) for name in (run.origin.id, run.id, *replies) if name]
-        keys += [("task_id", task, str(run.sample)), ("task_id", task, "")]
-        keys += [("line", line, run.origin.file or run.origin.name), ("line", line, "")]
-        keys.append(("question", question_key(run.question)))
-        if key := next((key for key in keys if key in self._rows), None):
-            self._used.add(key)
-            row = self._rows[key][1]
-            run.outcome, run.group = row["outcome"] or run.outcome, row.get("group") or run.group
-            asked = next((turn for turn in run.turns if isinstance(turn, UserTurn)), None)
-            if asked and not asked.text:
-                asked.text = row.get("question", "")
+        """Give the run its row's outcome and group, and the row's question if it has none."""
+        key = next((key for key in _list_run_keys(run) if key in self._rows), None)
+        if key is None:
+            return
+        self._matched.add(key)
+        row = self._rows[key]
+        run.outcome = row.outcome or run.outcome
+        run.group = row.cells.get("group") or run.group
+        first_turn = next((turn for turn in run.turns if isinstance(turn, UserTurn)), None)
+        if first_turn and not first_turn.text:
+            first_turn.text = row.cells.get("question", "")
 
-    def unmatched(self) -> list[int]:
-        """The lines of the rows that no run has taken."""
-        return [line for key, (line, _) in self._rows.items() if key not in self._used]
+    def list_unmatched_lines(self) -> list[int]:
+        """Return the line numbers of the rows that have been applied to no run."""
+        return [row.line for key, row in self._rows.items() if key not in self._matched]
 
 
-def _key(row: Json, place: str) -> Key:
-    name = next((name for name in _KEYS if row.get(name)), None)
-    if name is None:
-        raise InputError(f"{place}: this row names no run. Fill in one of: {', '.join(_KEYS)}.")
-    if name in _IDS:
-        return "id", row[name]
-    if name == "question":
-        return name, question_key(row[name])
-    return name, row[name], row.get("trial" if name == "task_id" else "file", "")
+def _list_run_keys(run: Trajectory) -> list[_RunKey]:
+    """Return every key by which a row could name the run, the most specific first."""
+    response_ids = [step.exchange.response_id for step in run.steps if step.exchange]
+    ids = [value for value in (run.origin.id, run.id, *response_ids) if value]
+    task_id, line = str(run.task_id), str(run.origin.line)
+    return [
+        *(("id", value) for value in ids),
+        ("task_id", task_id, str(run.sample)),
+        ("task_id", task_id, ""),
+        ("line", line, run.origin.file or run.origin.name),
+        ("line", line, ""),
+        ("question", question_key(run.question)),
+    ]
 
 
-def _label(row: Json, place: str) -> str | None:
-    name = next((name for name in _LABELS if name in row), None)
-    if name is None and "question" not in row and len(row) > 1:
-        raise InputError(f"{place}: no column holds the outcome. Name one of {', '.join(_LABELS)}.")
-    if name is None or not row[name]:
+def _read_row_key(cells: Json, location: str) -> _RunKey:
+    for column in _ID_COLUMNS:
+        if cells.get(column):
+            return "id", cells[column]
+    if cells.get("task_id"):
+        return "task_id", cells["task_id"], cells.get("trial", "")
+    if cells.get("line"):
+        return "line", cells["line"], cells.get("file", "")
+    if cells.get("question"):
+        return "question", question_key(cells["question"])
+    columns = ", ".join(_KEY_COLUMNS)
+    raise InputError(f"{location}: this row names no run. Fill in one of: {columns}.")
+
+
+def _read_row_outcome(cells: Json, location: str) -> Outcome | None:
+    """Return the row's outcome, or None if it has none. A file may give only questions."""
+    column = next((name for name in _OUTCOME_COLUMNS if name in cells), None)
+    if column is None:
+        if "question" not in cells and len(cells) > 1:
+            columns = ", ".join(_OUTCOME_COLUMNS)
+            raise InputError(f"{location}: no column holds the outcome. Name one of {columns}.")
         return None
-    outcome = outcome_of(row[name])
-    if outcome == "unverified" and row[name].lower() != outcome:
+    label = cells[column]
+    if not label:
+        return None
+    outcome = outcome_of(label)
+    if outcome == "unverified" and label.lower() != "unverified":
         raise InputError(
-            f"{place}: {row[name]!r} is no outcome. Write success or failure, 1 or 0, or nothing."
+            f"{location}: {label!r} is no outcome. Write success or failure, 1 or 0, or nothing."
         )
     return outcome

@@ -1,120 +1,165 @@
-"""Sources that hold exchanges or traces rather than whole runs."""
+"""Reads the log sources that hold exchanges or traces rather than whole runs.
+
+Each model call leaves here as an *exchange record*: an object with a `request` and a `response` as
+OpenAI's API has them. `rebuilding` then joins these into runs.
+"""
 
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import islice
-from types import ModuleType
 from typing import Any
 
 from reactune.config.data import LogSettings
 from reactune.dialects.messages import UNREADABLE, BadRecordError, cause_of
 from reactune.dialects.schemas import listed_functions
 from reactune.importers.mapping import builds_messages
-from reactune.importers.rebuilding.records import Place, is_recorded, is_traffic
+from reactune.importers.rebuilding.records import (
+    LocatedRecord,
+    Location,
+    is_gateway_record,
+    is_traffic_record,
+)
 from reactune.importers.rejects import Reject
-from reactune.importers.shapes import plain_messages, text_of, unwrapped
+from reactune.importers.shapes import decode_if_json, extract_text, to_chat_messages
 from reactune.importers.sources import LogSource
-from reactune.importers.traces import TRACERS
-from reactune.importers.traces.stitching import usage
+from reactune.importers.traces import TraceFormat, find_trace_format
+from reactune.importers.traces.stitching import make_usage
 from reactune_serve.base.json_values import Json
 
-_SNIFFED_RECORDS = 20
-_OPEN_TRACES = 1000
+_RECORDS_TO_INSPECT = 20
+_MAX_OPEN_TRACES = 1000
+"""How many traces may wait in memory for more of their spans."""
 
 
 def holds_exchanges(source: LogSource, settings: LogSettings) -> bool:
-    if source.files and source.path.is_dir():
+    """Return whether the source holds exchanges or traces. Its first JSON object decides."""
+    if source.is_recording_folder():
         return True
-    entries = (entry.decoded() for _, entry in islice(source.entries(settings), _SNIFFED_RECORDS))
-    first = next((entry.value for entry in entries if isinstance(entry.value, dict)), None)
-    if first is None or builds_messages(settings.fields):
-        return False
-    return is_traffic(first) or _tracer(first) is not None
+    for _, entry in islice(source.entries(settings), _RECORDS_TO_INSPECT):
+        record = entry.decoded().value
+        if not isinstance(record, dict):
+            continue
+        if builds_messages(settings.fields):
+            return False  # The user has said how to read each record as a whole run.
+        return is_traffic_record(record) or find_trace_format(record) is not None
+    return False
 
 
-def read_exchanges(
+def read_exchange_records(
     source: LogSource, settings: LogSettings
-) -> Iterator[tuple[Place, Any] | Reject]:
-    for item in _whole_traces(source, settings):
+) -> Iterator[LocatedRecord | Reject]:
+    """Yield an exchange record for each model call in the source, and rejects for what is broken.
+
+    Other records, such as the gateway's feedback, pass through unchanged.
+    """
+    for item in _read_with_whole_traces(source, settings):
         if isinstance(item, Reject):
             yield item
             continue
-        place, record = item
+        location, record = item
         try:
-            for found in _exchanges(record, settings.score):
-                broken = isinstance(found, BadRecordError)
-                yield Reject(*place, str(found)) if broken else (place, found)
+            for result in _to_exchange_records(record, settings.score):
+                if isinstance(result, BadRecordError):
+                    yield Reject(*location, str(result))
+                else:
+                    yield location, result
         except UNREADABLE as error:
-            yield Reject(*place, cause_of(error))
+            yield Reject(*location, cause_of(error))
 
 
-def _whole_traces(source: LogSource, settings: LogSettings) -> Iterator[tuple[Place, Any] | Reject]:
-    """Gathers the spans of a trace, which an export may list apart and in any order."""
-    gathered: OrderedDict[tuple[ModuleType, str], tuple[Place, list[Json]]] = OrderedDict()
+class _OpenTraces:
+    """Gathers the spans of each trace, which an export may list apart and in any order."""
 
-    def oldest() -> tuple[Place, Json]:
-        key, (place, spans) = gathered.popitem(last=False)
-        return place, key[0].joined(spans)
+    def __init__(self) -> None:
+        self._traces: OrderedDict[tuple[TraceFormat, str], tuple[Location, list[Json]]]
+        self._traces = OrderedDict()
 
+    def add(self, trace_format: TraceFormat, trace_id: Any, span: Json, location: Location) -> None:
+        """Add a span to its trace. A trace has the location of its first span."""
+        key = (trace_format, str(trace_id))
+        _, spans = self._traces.setdefault(key, (location, []))
+        spans.append(span)
+        self._traces.move_to_end(key)
+
+    def close_oldest(self, keep: int) -> Iterator[LocatedRecord]:
+        """Yield the traces that have gone longest without a span, until `keep` are left."""
+        while len(self._traces) > keep:
+            (trace_format, _), (location, spans) = self._traces.popitem(last=False)
+            yield location, trace_format.join_spans(spans)
+
+
+def _read_with_whole_traces(
+    source: LogSource, settings: LogSettings
+) -> Iterator[LocatedRecord | Reject]:
+    """Yield the source's records, with the spans of each trace joined into one record."""
+    open_traces = _OpenTraces()
     for file, entry in source.entries(settings):
-        line, record, problem, *_ = entry.decoded()
-        tracer = _tracer(record)
+        location = (str(file), entry.line)
+        decoded = entry.decoded()
+        if decoded.problem:
+            yield Reject(*location, decoded.problem, item=entry.item)
+            continue
+        record = decoded.value
+        trace_format = find_trace_format(record)
+        if trace_format is None:
+            yield location, record
+            continue
         try:
-            if problem:
-                raise BadRecordError(problem)
-            spans = tracer.loose_spans(record) if tracer else None
+            spans = trace_format.split_spans(record)
         except UNREADABLE as error:
-            yield Reject(str(file), line, cause_of(error), item=entry.item)
+            yield Reject(*location, cause_of(error), item=entry.item)
             continue
-        if tracer is None or spans is None:
-            yield (str(file), line), record
+        if spans is None:  # The record is a whole trace already.
+            yield location, record
             continue
-        for trace, span in spans:
-            key = tracer, str(trace)
-            gathered[key] = gathered.pop(key, ((str(file), line), []))
-            gathered[key][1].append(span)
-        while len(gathered) > _OPEN_TRACES:
-            yield oldest()
-    while gathered:
-        yield oldest()
+        for trace_id, span in spans:
+            open_traces.add(trace_format, trace_id, span, location)
+        yield from open_traces.close_oldest(keep=_MAX_OPEN_TRACES)
+    yield from open_traces.close_oldest(keep=0)
 
 
-def _tracer(record: Any) -> ModuleType | None:
-    return next((t for t in TRACERS if isinstance(record, dict) and t.matches(record)), None)
-
-
-def _exchanges(record: Any, score: str | None) -> Iterator[Any]:
-    if tracer := _tracer(record):
-        for found in tracer.exchanges(record):
-            is_exchange = isinstance(found, dict)
-            yield found | {"outcome": found.get("scores", {}).get(score)} if is_exchange else found
-    elif is_traffic(record) and not is_recorded(record):
-        yield _from_anthropic(record) or record
+def _to_exchange_records(record: Any, score_name: str | None) -> Iterator[Any]:
+    """Yield a record's exchange records, and an error for each span that cannot be read."""
+    if trace_format := find_trace_format(record):
+        for result in trace_format.read_exchanges(record):
+            if isinstance(result, BadRecordError):
+                yield result
+            else:
+                yield result | {"outcome": result.get("scores", {}).get(score_name)}
+    elif is_traffic_record(record) and not is_gateway_record(record):
+        yield _translate_anthropic_exchange(record)
     else:
         yield record
 
 
-def _from_anthropic(record: Json) -> Json | None:
-    request, response = unwrapped(record["request"]), unwrapped(record["response"])
+def _translate_anthropic_exchange(record: Json) -> Json:
+    """Rewrite an exchange with Anthropic's API as one with OpenAI's. Any other stays as it is."""
+    request, response = decode_if_json(record["request"]), decode_if_json(record["response"])
     if not (isinstance(response, dict) and response.get("role") == "assistant"):
-        return None
+        return record
     if "messages" not in request or not isinstance(response.get("content"), list):
-        return None
-    system = text_of(request.get("system"))
-    *messages, reply = plain_messages([*request["messages"], response])
-    tools = [{"function": function} for function in listed_functions(request.get("tools") or [])]
-    counts = response.get("usage") or {}
-    read = [count for key, count in counts.items() if key.endswith("input_tokens") and count]
-    ending = "length" if response.get("stop_reason") == "max_tokens" else "stop"
+        return record
+    system = extract_text(request.get("system"))
+    *messages, reply = to_chat_messages([*request["messages"], response])
+    if system:
+        messages.insert(0, {"role": "system", "content": system})
+    functions = listed_functions(request.get("tools") or [])
+    finish_reason = "length" if response.get("stop_reason") == "max_tokens" else "stop"
     return record | {
         "request": {
             "model": request.get("model"),
-            "messages": [{"role": "system", "content": system}, *messages] if system else messages,
-            "tools": [{"type": "function"} | tool for tool in tools],
+            "messages": messages,
+            "tools": [{"type": "function", "function": function} for function in functions],
         },
         "response": {
             "id": response.get("id"),
-            "choices": [{"message": reply, "finish_reason": ending}],
-            "usage": usage(sum(read), counts.get("output_tokens")),
+            "choices": [{"message": reply, "finish_reason": finish_reason}],
+            "usage": _translate_anthropic_usage(response.get("usage") or {}),
         },
     }
+
+
+def _translate_anthropic_usage(usage: Json) -> Json:
+    # Anthropic counts new input, input read from its cache and input written to it separately.
+    input_counts = [count for key, count in usage.items() if key.endswith("input_tokens") and count]
+    return make_usage(sum(input_counts), usage.get("output_tokens"))

@@ -1,9 +1,73 @@
-"""Records that hold a whole run.
+"""Reads the records that hold whole runs. Each layout of such a record is a *form*.
 
-A form is a module with `NAME`, `matches(record)` and `conversations(record)`, which gives each run
-in the record as OpenAI chat messages. The first form here that matches reads the record.
+To add a form:
+
+1. Write a module in this folder with the three members that `Form` describes:
+
+       NAME = "Q&A"
+
+       def matches(record: Json) -> bool:
+           return "q" in record and "a" in record
+
+       def read_conversations(record: Json) -> Iterator[list[Json]]:
+           question = {"role": "user", "content": extract_text(record["q"])}
+           yield [question, {"role": "assistant", "content": extract_text(record["a"])}]
+
+2. Import it below and add it to `FORMS`. mypy then checks it against `Form`.
+
+A form only finds the messages. The caller, `conversion`, detects the dialect, parses the steps, and
+reads the record's `system`, `tools`, outcome and ids. If a log differs only in how one message is
+written, add a shape instead (see `shapes`).
+
+JSON, JSONL, Parquet and datasets need nothing more. A CSV file is read only if it has a column
+named in `sources._LOG_COLUMNS`, and a plain text file only if `text_logs` can cut it into runs.
 """
 
-from reactune.importers.forms import alpaca, chat, langchain_verbose, react_text, sharegpt
+from collections.abc import Iterator
+from typing import Protocol
 
-FORMS = (sharegpt, chat, alpaca, langchain_verbose, react_text)
+from reactune.importers.forms import alpaca, chat, langchain_verbose, react_text, sharegpt
+from reactune_serve.base.json_values import Json
+
+
+class Form(Protocol):
+    """A form is a module with these members. It keeps no state, since it runs in many workers."""
+
+    NAME: str
+    """What users call the form. It is listed in the error about a file that holds no run."""
+
+    def matches(self, record: Json, /) -> bool:
+        """Return whether the record is in this form.
+
+        It may be called with any JSON object, so it must be quick and must not raise.
+        """
+
+    def read_conversations(self, record: Json, /) -> Iterator[list[Json]]:
+        """Yield each run of a matching record as a list of OpenAI chat messages.
+
+        Each message has a `role` (system, user, assistant or tool) and a `content` that is text.
+        `shapes.to_chat_messages` makes these from any provider's messages. A run needs a user's
+        message and an assistant's. ReAct text may stay unparsed in one assistant message.
+
+        Raise `BadRecordError` with the reason if the record is broken. The record is then listed
+        as a reject, and the import goes on.
+        """
+
+
+# The first form that matches reads the record. The last two match any record with a fitting text
+# in it, so put a new form before them.
+FORMS: tuple[Form, ...] = (
+    sharegpt,
+    chat,
+    alpaca,
+    langchain_verbose,
+    react_text,
+)
+
+
+def find_form(record: Json) -> Form | None:
+    """Return the first form that matches the record, or None if there is none."""
+    for form in FORMS:
+        if form.matches(record):
+            return form
+    return None

@@ -1,4 +1,4 @@
-"""Alpaca files: `instruction`, `input` and an `output` that holds the whole run as one text."""
+"""Reads Alpaca records: `instruction`, `input`, and the whole run as one text in `output`."""
 
 from collections.abc import Iterator
 
@@ -9,21 +9,25 @@ NAME = "Alpaca"
 
 
 def matches(record: Json) -> bool:
+    """Return whether the record has an `instruction` and an `output`."""
     return "instruction" in record and "output" in record
 
 
-def conversations(record: Json) -> Iterator[list[Json]]:
-    question = [record["instruction"], record.get("input") or ""]
+def read_conversations(record: Json) -> Iterator[list[Json]]:
+    """Yield the record's one run, which starts with the turns in its optional `history`."""
+    question_parts = [record["instruction"], record.get("input") or ""]
     history = record.get("history") or []
-    if not isinstance(history, list) or not all(_is_pair(pair) for pair in history):
+    if not isinstance(history, list) or not all(_is_text_pair(pair) for pair in history):
         raise BadRecordError('"history" is not a list of [question, reply] pairs')
-    if not all(isinstance(text, str) for text in [*question, record["output"]]):
+    if not all(isinstance(text, str) for text in [*question_parts, record["output"]]):
         raise BadRecordError('"instruction", "input" and "output" must be text')
-    listed: list[Json] = []
-    for asked, output in [*history, ("\n\n".join(filter(None, question)), record["output"])]:
-        listed += [{"role": "user", "content": asked}, {"role": "assistant", "content": output}]
-    yield listed
+    last_question = "\n\n".join(part for part in question_parts if part)
+    messages: list[Json] = []
+    for question, reply in [*history, (last_question, record["output"])]:
+        messages.append({"role": "user", "content": question})
+        messages.append({"role": "assistant", "content": reply})
+    yield messages
 
 
-def _is_pair(pair: object) -> bool:
-    return isinstance(pair, list) and [type(text) for text in pair] == [str, str]
+def _is_text_pair(pair: object) -> bool:
+    return isinstance(pair, list) and len(pair) == 2 and all(isinstance(text, str) for text in pair)

@@ -1,4 +1,7 @@
-"""What `AgentExecutor(verbose=True)` prints: the model in green, results in other colours."""
+"""Reads what LangChain's `AgentExecutor(verbose=True)` prints.
+
+It prints the model's replies in green, and the results of tools in other colours.
+"""
 
 import re
 from collections.abc import Iterator
@@ -7,85 +10,113 @@ from contextlib import suppress
 from reactune.dialects.calls import UNNAMED_PARAMETER
 from reactune.dialects.messages import BadRecordError
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.importers.shapes import tool_call
-from reactune.importers.text_logs import ENTERING, FINISHED, runs_in, uncoloured
+from reactune.importers.shapes import make_tool_call
+from reactune.importers.text_logs import CHAIN_END, CHAIN_START, split_text, strip_colours
 from reactune_serve.base.json_values import Json
 
 NAME = "LangChain verbose"
 
 _RESET = "\x1b[0m"
 _GREEN = "\x1b[32;1m\x1b[1;3m"
-_OTHER_COLOUR = re.compile(r"\x1b\[[\d;]{1,12}m\x1b\[1;3m")
-_CHAIN = re.compile(rf"{ENTERING.pattern}|{re.escape(FINISHED)}")
-_ASKED = re.compile(r"\s*(?:Question|Query|Input|User|Human|Q|问题|用户)[:：] *(.+)")
-_SPEAKER = re.compile(r"(?:\s*(?:AI|Assistant):)*\s*")
-_INVOKING = re.compile(r"Invoking: `([^`\n]{1,128})` with `")
+_RESULT_COLOUR = re.compile(r"\x1b\[[\d;]{1,12}m\x1b\[1;3m")
+_CHAIN_MARKER = re.compile(rf"{CHAIN_START.pattern}|{re.escape(CHAIN_END)}")
+_QUESTION_LINE = re.compile(r"\s*(?:Question|Query|Input|User|Human|Q|问题|用户)[:：] *(.+)")
+_ROLE_PREFIX = re.compile(r"(?:\s*(?:AI|Assistant):)*\s*")
+_NATIVE_CALL = re.compile(r"Invoking: `([^`\n]{1,128})` with `")
 _XML_CALL = re.compile(r"<tool>([^<]{1,128})</tool>\s*<tool_input>")
 
 
 def matches(record: Json) -> bool:
-    return _text(record) is not None
+    """Return whether a text in the record has the line with which LangChain starts a chain."""
+    return bool(_find_log_text(record))
 
 
-def conversations(record: Json) -> Iterator[list[Json]]:
-    for run in runs_in(_text(record) or "", verbose=True):
-        lead, body = _body(run)
-        asked = _ASKED.match(uncoloured(lead)) or _ASKED.match(uncoloured(body))
-        yield [{"role": "user", "content": asked[1].strip() if asked else ""}, *_steps(body)]
+def read_conversations(record: Json) -> Iterator[list[Json]]:
+    """Yield each run in the text. Its question is empty unless the user's script printed it."""
+    for run in split_text(_find_log_text(record), is_langchain=True):
+        preamble, chain = _split_at_chain(run)
+        yield [{"role": "user", "content": _find_question(preamble, chain)}, *_read_steps(chain)]
 
 
-def _text(record: Json) -> str | None:
-    texts = (value for value in record.values() if isinstance(value, str))
-    return next((text for text in texts if ENTERING.search(text)), None)
+def _find_log_text(record: Json) -> str:
+    for value in record.values():
+        if isinstance(value, str) and CHAIN_START.search(value):
+            return value
+    return ""
 
 
-def _body(run: str) -> tuple[str, str]:
-    """What stands before the chain, and what is in it but for the chains that its tools ran."""
-    first, *marks = _CHAIN.finditer(run)
-    parts, at, depth = [], first.end(), 1
-    for mark in marks:
+def _split_at_chain(run: str) -> tuple[str, str]:
+    """Return the text before the chain, and the text in it without the chains that tools ran."""
+    opening, *markers = _CHAIN_MARKER.finditer(run)
+    pieces = []
+    position = opening.end()
+    depth = 1
+    for marker in markers:
         if depth == 1:
-            parts.append(run[at : mark.start()])
-        depth, at = depth + (-1 if mark[0] == FINISHED else 1), mark.end()
-        if not depth:
-            break
-    return run[: first.start()], "".join(parts) + (run[at:] if depth == 1 else "")
-
-
-def _steps(body: str) -> Iterator[Json]:
-    if _GREEN not in body:
-        if _INVOKING.search(body) or _XML_CALL.search(body):
-            raise BadRecordError("its colour codes were removed, and only they tell a result apart")
-        yield {"role": "assistant", "content": uncoloured(body).strip()}
-        return
-    for part in body.split(_GREEN)[1:]:
-        said, _, after = part.partition(_RESET)
-        reply = _reply(_SPEAKER.sub("", uncoloured(said), count=1).strip())
-        yield reply
-        # Whatever a tool printed as it ran stands before its coloured result.
-        if coloured := _OTHER_COLOUR.search(after):
-            result = after[coloured.end() :].partition(_RESET)[0].strip()
+            pieces.append(run[position : marker.start()])
+        position = marker.end()
+        if marker[0] == CHAIN_END:
+            depth -= 1
         else:
-            result = uncoloured(after).strip().removesuffix("Thought:")
-            result = result.rpartition("Observation:")[2].strip()
-        if coloured or result:
-            native = "tool_calls" in reply
-            yield {"role": "tool", "content": result if native else f"Observation: {result}"}
+            depth += 1
+        if depth == 0:
+            break
+    if depth == 1:  # The log stops before the chain has finished.
+        pieces.append(run[position:])
+    return run[: opening.start()], "".join(pieces)
 
 
-def _reply(text: str) -> Json:
-    if invoking := _INVOKING.match(text):
-        given, _, thought = text[invoking.end() :].partition("`\nresponded: ")
-        return _calling(thought, invoking[1], given.rstrip().removesuffix("`"))
+def _find_question(preamble: str, chain: str) -> str:
+    for text in (preamble, chain):
+        if line := _QUESTION_LINE.match(strip_colours(text)):
+            return line[1].strip()
+    return ""
+
+
+def _read_steps(chain: str) -> Iterator[Json]:
+    """Yield the chat messages of the chain's replies and results."""
+    if _GREEN not in chain:
+        if _NATIVE_CALL.search(chain) or _XML_CALL.search(chain):
+            raise BadRecordError("its colour codes were removed, and only they tell a result apart")
+        yield {"role": "assistant", "content": strip_colours(chain).strip()}
+        return
+    for step in chain.split(_GREEN)[1:]:
+        green_text, _, after_reply = step.partition(_RESET)
+        reply = _read_reply(_ROLE_PREFIX.sub("", strip_colours(green_text), count=1).strip())
+        yield reply
+        result = _find_result(after_reply)
+        if result is None:
+            continue
+        if "tool_calls" not in reply:
+            result = f"Observation: {result}"
+        yield {"role": "tool", "content": result}
+
+
+def _find_result(after_reply: str) -> str | None:
+    """Return the tool's result in the text that follows a reply, or None if there is none."""
+    # Whatever a tool printed as it ran stands before its coloured result.
+    if colour := _RESULT_COLOUR.search(after_reply):
+        return after_reply[colour.end() :].partition(_RESET)[0].strip()
+    text = strip_colours(after_reply).strip().removesuffix("Thought:")
+    return text.rpartition("Observation:")[2].strip() or None
+
+
+def _read_reply(text: str) -> Json:
+    """Read a native call, an XML call or an XML answer. ReAct text is left for its dialect."""
+    if call := _NATIVE_CALL.match(text):
+        tool_input, _, thought = text[call.end() :].partition("`\nresponded: ")
+        return _make_call_message(thought, call[1], tool_input.rstrip().removesuffix("`"))
     if call := _XML_CALL.search(text):
-        given = text[call.end() :].partition("</tool_input>")[0].strip()
-        return _calling(text[: call.start()], call[1], given)
+        tool_input = text[call.end() :].partition("</tool_input>")[0].strip()
+        return _make_call_message(text[: call.start()], call[1], tool_input)
     answer = text.rpartition("<final_answer>")[2].partition("</final_answer>")[0]
     return {"role": "assistant", "content": answer.strip()}
 
 
-def _calling(thought: str, tool: str, given: str) -> Json:
-    arguments = {UNNAMED_PARAMETER: given}
-    with suppress(ValueSyntaxError):
-        arguments = read_value(given)[0] if given.startswith("{") else arguments
-    return {"role": "assistant", "content": thought, "tool_calls": [tool_call(tool, arguments)]}
+def _make_call_message(thought: str, tool: str, tool_input: str) -> Json:
+    arguments = {UNNAMED_PARAMETER: tool_input}
+    if tool_input.startswith("{"):
+        with suppress(ValueSyntaxError):
+            arguments, _ = read_value(tool_input)
+    call = make_tool_call(tool, arguments)
+    return {"role": "assistant", "content": thought, "tool_calls": [call]}

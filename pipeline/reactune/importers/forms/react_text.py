@@ -1,36 +1,52 @@
-"""Plain ReAct text: `Question:`, then thoughts, actions and observations, numbered or not."""
+"""Reads plain ReAct text: a question, then thoughts, actions and observations, numbered or not."""
 
 import re
 from collections.abc import Iterator
 
 from reactune.dialects.labels import sections
-from reactune.importers.text_logs import QUESTION, STEP, runs_in, uncoloured
+from reactune.importers.text_logs import QUESTION_LABEL, STEP_LABEL, split_text, strip_colours
 from reactune_serve.base.json_values import Json
 
 NAME = "ReAct text"
 
-# What follows is the harness's: the right answer, or a banner.
-_AFTER_THE_RUN = re.compile(r"^(?:Correct answer:|[#=*]{10}|-{5,200} ?[A-Z]|-{20})", re.MULTILINE)
-_STEP_LABELS = ("thought", "action", "finalanswer")
+# After a run, the program that tested the agent may print the right answer, or a banner.
+_HARNESS_OUTPUT = re.compile(r"^(?:Correct answer:|[#=*]{10}|-{5,200} ?[A-Z]|-{20})", re.MULTILINE)
+_STEP_SECTIONS = ("thought", "action", "finalanswer")
 
 
 def matches(record: Json) -> bool:
-    return _text(record) is not None
+    """Return whether a text in the record has an `Action:` or a `Final Answer:` line."""
+    return bool(_find_log_text(record))
 
 
-def conversations(record: Json) -> Iterator[list[Json]]:
-    text = _text(record) or ""
-    for run in list(runs_in(text, verbose=False)) or [text]:
-        parts = sections(run)
-        start = next((part.start for part in parts if part.label in _STEP_LABELS), len(run))
-        label = QUESTION.match(run.lstrip())
-        question = run[:start].lstrip()[label.end() if label else 0 :].strip()
-        after = _AFTER_THE_RUN.search(run, max(parts[-1].start, start))
-        steps = run[start : after.start() if after else None].strip()
-        messages = [{"role": "user", "content": question}, {"role": "assistant", "content": steps}]
-        yield messages if steps else messages[:1]
+def read_conversations(record: Json) -> Iterator[list[Json]]:
+    """Yield each run in the text as a question and one assistant message with all its steps."""
+    text = _find_log_text(record)
+    runs = list(split_text(text, is_langchain=False))
+    for run in runs or [text]:
+        question, steps = _split_question_from_steps(run)
+        messages = [{"role": "user", "content": question}]
+        if steps:
+            messages.append({"role": "assistant", "content": steps})
+        yield messages
 
 
-def _text(record: Json) -> str | None:
-    texts = (uncoloured(value) for value in record.values() if isinstance(value, str))
-    return next((text for text in texts if STEP.search(text)), None)
+def _find_log_text(record: Json) -> str:
+    for value in record.values():
+        if isinstance(value, str):
+            text = strip_colours(value)
+            if STEP_LABEL.search(text):
+                return text
+    return ""
+
+
+def _split_question_from_steps(run: str) -> tuple[str, str]:
+    parts = sections(run)
+    steps_start = next((part.start for part in parts if part.label in _STEP_SECTIONS), len(run))
+    steps_end = len(run)
+    if harness_output := _HARNESS_OUTPUT.search(run, max(parts[-1].start, steps_start)):
+        steps_end = harness_output.start()
+    question = run[:steps_start].lstrip()
+    if label := QUESTION_LABEL.match(run.lstrip()):
+        question = question[label.end() :]
+    return question.strip(), run[steps_start:steps_end].strip()

@@ -1,47 +1,78 @@
-"""ShareGPT, as LLaMA-Factory and Hermes write it: `conversations` with `from` and `value`."""
+"""Reads ShareGPT as LLaMA-Factory and Hermes write it: `conversations` with `from` and `value`."""
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from reactune.core.json_values import as_text
 from reactune.dialects.messages import BadRecordError
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.importers.shapes import role_of, unwrapped
+from reactune.importers.shapes import decode_if_json, normalize_role
 from reactune_serve.base.json_values import Json
 
 NAME = "ShareGPT"
 
-_CALLS = re.compile(r"(?:(.*?)<tool_call>|(\s*<think>.*?</think>))?\s*(?=[\[{])", re.DOTALL)
+# What may stand before the JSON of the calls: a thought and a tag, or a block of thinking.
+_BEFORE_CALLS = re.compile(
+    r"(?:(?P<thought>.*?)<tool_call>|(?P<thinking>\s*<think>.*?</think>))?\s*(?=[\[{])", re.DOTALL
+)
 
 
 def matches(record: Json) -> bool:
-    listed = unwrapped(record.get("conversations"))
-    return isinstance(listed, list) and any(isinstance(t, dict) and "from" in t for t in listed)
+    """Return whether the record has `conversations` in which a turn has a `from`."""
+    turns = decode_if_json(record.get("conversations"))
+    if not isinstance(turns, list):
+        return False
+    return any(isinstance(turn, dict) and "from" in turn for turn in turns)
 
 
-def conversations(record: Json) -> Iterator[list[Json]]:
+def read_conversations(record: Json) -> Iterator[list[Json]]:
+    """Yield the record's one run. A turn with a `weight` or `loss` of 0 will not be trained on."""
     messages: list[Json] = []
-    for turn in unwrapped(record["conversations"]):
-        if not (isinstance(turn, dict) and "from" in turn and "value" in turn):
-            raise BadRecordError('a turn lacks "from" or "value"')
-        text = as_text(turn["value"] or "")
-        role = "assistant" if turn["from"] == "function_call" else role_of(turn["from"])
-        message = _calling(text) if turn["from"] == "function_call" else {"content": text}
-        weight = {"weight": 0} if turn.get("weight", turn.get("loss", 1)) == 0 else {}
-        asked = len(messages[-1].get("tool_calls", ())) if messages and role == "tool" else 0
-        results = unwrapped(text) if asked > 1 else None
-        if isinstance(results, list) and len(results) == asked:
-            messages += [{"role": role, "content": as_text(result)} for result in results]
+    for turn in decode_if_json(record["conversations"]):
+        message = _read_turn(turn)
+        if messages and (results := _split_parallel_results(message, messages[-1])):
+            messages += results
         else:
-            messages.append({"role": role} | message | weight)
+            messages.append(message)
     yield messages
 
 
-def _calling(text: str) -> Json:
-    start = _CALLS.match(text)
+def _read_turn(turn: Any) -> Json:
+    if not (isinstance(turn, dict) and "from" in turn and "value" in turn):
+        raise BadRecordError('a turn lacks "from" or "value"')
+    text = as_text(turn["value"] or "")
+    if turn["from"] == "function_call":
+        message = _read_calls(text)
+    else:
+        message = {"role": normalize_role(turn["from"]), "content": text}
+    if turn.get("weight", turn.get("loss", 1)) == 0:
+        message["weight"] = 0
+    return message
+
+
+def _read_calls(text: str) -> Json:
+    """Return the assistant message for a `function_call` turn, which has one call or a list."""
+    thought, calls_start = "", 0
+    if prefix := _BEFORE_CALLS.match(text):
+        thought = prefix["thought"] or prefix["thinking"] or ""
+        calls_start = prefix.end()
     try:
-        calls = read_value(text, start.end() if start else 0)[0]
+        calls, _ = read_value(text, calls_start)
     except ValueSyntaxError:
-        return {"content": f"<tool_call>{text}"}  # The parser says what is wrong with it.
-    thought = (start[1] or start[2] or "") if start else ""
-    return {"content": thought, "tool_calls": calls if isinstance(calls, list) else [calls]}
+        # With the tag, the dialect's parser takes it for a call and says what is wrong with it.
+        return {"role": "assistant", "content": f"<tool_call>{text}"}
+    if not isinstance(calls, list):
+        calls = [calls]
+    return {"role": "assistant", "content": thought, "tool_calls": calls}
+
+
+def _split_parallel_results(message: Json, previous: Json) -> list[Json]:
+    """Return one message a result if `message` lists the results of parallel calls, else none."""
+    call_count = len(previous.get("tool_calls", ()))
+    if message["role"] != "tool" or call_count < 2:
+        return []
+    results = decode_if_json(message["content"])
+    if not isinstance(results, list) or len(results) != call_count:
+        return []
+    return [{"role": "tool", "content": as_text(result)} for result in results]

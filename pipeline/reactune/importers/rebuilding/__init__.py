@@ -1,1 +1,13 @@
-"""Rebuilds whole runs from single recorded requests and replies."""
+"""Rebuilds whole runs from single recorded requests and replies, without needing a session id.
+
+`rebuild` calls the other modules in this order:
+
+records    Reads the exchanges, and the outcomes that were reported for them.
+linking    Finds the earlier exchange that each request continues. `matching` picks among the
+           candidates, and `graph` has the nodes and links that result.
+retries    Sets aside the replies that no client used, and reads the runs off the graph.
+framing    Tells each run's question from its client's fixed prompt.
+assembly   Builds the trajectory of one run. `histories` completes it if steps were not logged.
+
+A *client* is the agent program that sent the requests.
+"""

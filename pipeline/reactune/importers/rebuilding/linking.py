@@ -2,288 +2,163 @@
 
 Clients grow a request in different ways: by adding messages, by extending one prompt, or by
 inserting text before a closing reminder. In each, the new request is the old one with one stretch
-inserted, and that stretch starts by repeating the old reply. So a request is read as a list of
-lines, and is indexed under every way of cutting a few lines off its end.
+inserted, and that stretch starts by repeating the old reply:
+
+    old request:  head lines                           tail lines
+    new request:  head lines   old reply, its result   tail lines
+
+So a request is read as a list of lines, and is indexed under every way of splitting it into a head
+and a short tail. A new request looks up its own heads and tails in that index.
 """
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
-from itertools import accumulate, islice
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate
 
-from reactune.core.trajectory import Step, ToolSpec
-from reactune.dialects.labels import sections
-from reactune.dialects.messages import ERROR, REJECTION, detect_dialect
-from reactune.dialects.transcript import split_transcripts
-from reactune.importers.rebuilding.records import Place, RecordedExchange
+from reactune.importers.rebuilding.graph import IdenticalExchanges, Link, Node
+from reactune.importers.rebuilding.matching import Insertion, link_best_candidate
+from reactune.importers.rebuilding.records import RecordedExchange
 from reactune.prompts.clients import dialect_of, with_native_calls
-from reactune.prompts.scratchpads import unglued, without_open_label
+from reactune.prompts.scratchpads import without_open_label
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.requests import CHAT, as_chat
 
 _MAX_TAIL_LINES = 12
-_MAX_CANDIDATES, _MAX_MISSES = 2000, 64
-_SAME_IDS, _SAME_TEXT, _SAME_MEANING, _COMPLAINT = 4, 3, 2, 1
-
-
-@dataclass(eq=False)
-class IdenticalExchanges:
-    """Exchanges with the same request and the same reply. Nothing can tell them apart."""
-
-    context: int
-    reply: Json
-    step: Step
-    members: list["Node"] = field(default_factory=list)
-    children: list["Node"] = field(default_factory=list)
-
-    @cached_property
-    def said(self) -> "_Said":
-        return _Said(self.reply)
-
-
-@dataclass
-class _Said:
-    """A message in the forms in which it is compared with many others."""
-
-    message: Json
-
-    @cached_property
-    def calls(self) -> list[str]:
-        return _calls(self.message, "type")
-
-    @cached_property
-    def calls_with_ids(self) -> list[str]:
-        return _calls(self.message, "id")
-
-    @cached_property
-    def squeezed(self) -> str:
-        return "".join(self.message["content"].split())
-
-    @cached_property
-    def step(self) -> Step:
-        return _loosely({"role": "assistant", "content": self.message["content"]})
-
-    @cached_property
-    def is_rejection(self) -> bool:
-        return bool(REJECTION.match(_result_in(self.message["content"])))
-
-
-@dataclass(frozen=True)
-class Link:
-    twins: IdenticalExchanges
-    following: list[Json]
-    """The messages that came after the reply: its results, or the user's next turn."""
-    tail: str
-    """The text that closes both requests."""
-    closing: list[Json]
-    """The whole messages that do."""
-    ambiguous: bool = False
-
-    @property
-    def rejected(self) -> bool:
-        """Whether the client could not use the reply. To observe an answer is to reject it."""
-        text = self.following[0]["content"] if self.following else ""
-        answered = self.twins.step.answer is not None
-        return bool(REJECTION.match(text) or (answered and text.startswith("Observation")))
-
-    def hides_a_step(self, tools: Sequence[ToolSpec]) -> bool:
-        """Whether the result holds a call and its result, as when an exchange was not recorded."""
-        text = unglued(self.following[0]["content"]) if self.following else ""
-        parts = sections(text)
-        acts = [part.start for part in parts if part.label == "action"]
-        if not (acts and any(p.label == "observation" and p.start > acts[0] for p in parts)):
-            return False
-        calls = _loosely({"role": "assistant", "content": text[acts[0] :]}).calls
-        return any(call.tool == tool.name for call in calls for tool in tools)
-
-
-@dataclass(eq=False)
-class Node:
-    number: int
-    place: Place
-    request_key: int
-    twins: IdenticalExchanges
-    link: Link | None
-    delivered: bool
-    flags: list[str] = field(default_factory=list)
+_MAX_MISSES = 64
+"""The search stops after this many earlier requests that fit but whose replies do not."""
 
 
 @dataclass(frozen=True)
 class _Line:
     text: str
-    message: int
+    message_index: int
     offset: int | None
-    """None for the line that stands for the start of a message."""
+    """Where it starts in its message's text. None for the line that marks a message's start."""
+
+
+class _HashedRequest:
+    """Holds a request as lines, with a hash of each of its possible heads and tails."""
+
+    def __init__(self, messages: list[Json], session: str) -> None:
+        self._messages = messages
+        self.lines = list(_split_into_lines(messages))
+        self._heads = list(accumulate(self.lines, _extend_hash, initial=hash(session)))
+        """Item `n` is the hash of the session and the first `n` lines."""
+        last_lines = reversed(self.lines[-_MAX_TAIL_LINES:])
+        self._tails = list(accumulate(last_lines, _extend_hash, initial=0))
+        """Item `n` is the hash of the last `n` lines."""
+        self.whole_hash = self._heads[-1]
+
+    def list_keys(self, line_count: int) -> list[int]:
+        """Return the index keys of the requests of `line_count` lines that this one may hold.
+
+        Item `n` is for the request made of this one's last `n` lines, and of its first lines for
+        the rest. A head has at least two lines: the start of a message and some of its text.
+        """
+        tails = self._tails[: line_count - 1]
+        return [hash((self._heads[line_count - n], tail)) for n, tail in enumerate(tails)]
+
+    def cut_insertion(self, head_length: int, tail_length: int) -> Insertion:
+        """Return what stands between so many first lines and so many last lines."""
+        start = self.lines[head_length]
+        end_of_request = _Line("", len(self._messages), None)
+        end = self.lines[-tail_length] if tail_length else end_of_request
+        closing_index = end.message_index
+        if end.offset is not None:  # The tail starts inside a message, which is cut in two.
+            closing_index += 1
+        inserted = [dict(item) for item in self._messages[start.message_index : closing_index]]
+        closing_text = ""
+        if end.offset is not None:
+            text = inserted[-1]["content"]
+            inserted[-1]["content"], closing_text = text[: end.offset], text[end.offset :]
+        if start.offset is not None:
+            inserted[0]["content"] = inserted[0]["content"][start.offset :]
+        return Insertion(
+            messages=[item for item in with_native_calls(inserted) if item["role"] != "system"],
+            extends_message=start.offset is not None,
+            closing_text=closing_text,
+            closing_messages=self._messages[closing_index:],
+        )
 
 
 class Linker:
-    def __init__(self) -> None:
-        self._index: dict[int, list[IdenticalExchanges]] = {}
-        self._twins: dict[int, IdenticalExchanges] = {}
+    """The linker builds the graph of a recording, one exchange at a time."""
 
-    def add(self, seen: RecordedExchange) -> Node:
-        """Exchanges come in the order of their replies, so a parent is always known."""
-        messages, session = seen.chat["messages"], str(seen.record.get("session"))
-        lines = list(_lines(messages))
-        heads = list(accumulate(lines, _chain, initial=hash(session)))
-        tails = list(accumulate(lines[: -_MAX_TAIL_LINES - 1 : -1], _chain, initial=0))
-        system = [message["content"] for message in messages if message["role"] == "system"]
-        context = hash(
-            json.dumps([seen.path, seen.request.get("model"), system, seen.chat["tools"]])
-        )
-        link = self._link(messages, lines, heads, tails, context)
-        (reply,) = as_chat(CHAT, {"messages": [seen.reply.message]})["messages"]
-        request_key = hash((context, heads[-1]))
-        key = hash((request_key, json.dumps(reply)))
-        if key not in self._twins:
-            step = dialect_of([reply], seen.chat).parse(reply, None)
-            twins = self._twins[key] = IdenticalExchanges(context, reply, step)
-            for cut, tail in enumerate(tails[: len(lines) - 1]):
-                self._index.setdefault(hash((heads[-1 - cut], tail)), []).append(twins)
-        delivered = seen.record.get("ended", "complete") == "complete"
-        node = Node(seen.number, seen.place, request_key, self._twins[key], link, delivered)
-        node.twins.members.append(node)
+    def __init__(self) -> None:
+        self._groups: dict[int, IdenticalExchanges] = {}
+        """Each group, by the hash of its request and its reply."""
+        self._index: dict[int, list[IdenticalExchanges]] = {}
+        """The groups, by the hash of a head and a tail that together make up their request."""
+
+    def add(self, exchange: RecordedExchange) -> Node:
+        """Return the node for an exchange, linked to the earlier reply that it continues.
+
+        Add the exchanges in the order of their replies, so that a parent is always known.
+        """
+        request = _HashedRequest(exchange.chat["messages"], str(exchange.record.get("session")))
+        setup_key = _hash_setup(exchange)
+        link = self._find_link(request, setup_key)
+        (reply,) = as_chat(CHAT, {"messages": [exchange.reply.message]})["messages"]
+        request_key = hash((setup_key, request.whole_hash))
+        group_key = hash((request_key, json.dumps(reply)))
+        group = self._groups.get(group_key)
+        if group is None:
+            step = dialect_of([reply], exchange.chat).parse(reply, None)
+            group = IdenticalExchanges(setup_key, reply, step)
+            self._groups[group_key] = group
+            for key in request.list_keys(len(request.lines)):
+                self._index.setdefault(key, []).append(group)
+        delivered = exchange.record.get("ended", "complete") == "complete"
+        node = Node(exchange.number, exchange.location, request_key, group, link, delivered)
+        group.members.append(node)
         if link:
-            link.twins.children.append(node)
+            link.parent.children.append(node)
         return node
 
-    def _link(
-        self,
-        messages: list[Json],
-        lines: list[_Line],
-        heads: list[int],
-        tails: list[int],
-        context: int,
-    ) -> Link | None:
+    def _find_link(self, request: _HashedRequest, setup_key: int) -> Link | None:
+        """Look for an earlier request inside this one, the longest first."""
         misses = 0
-        for length in range(len(lines) - 1, 1, -1):  # The longest earlier request comes first.
-            for cut, tail in enumerate(tails[: length - 1]):
-                if candidates := self._index.get(hash((heads[length - cut], tail))):
-                    end = lines[-cut] if cut else _Line("", len(messages), None)
-                    if link := _best(candidates, messages, lines[length - cut], end, context):
-                        return link
-                    if (misses := misses + 1) == _MAX_MISSES:
-                        return None
+        for line_count in reversed(range(2, len(request.lines))):
+            for tail_length, key in enumerate(request.list_keys(line_count)):
+                candidates = self._index.get(key)
+                if not candidates:
+                    continue
+                insertion = request.cut_insertion(line_count - tail_length, tail_length)
+                if link := link_best_candidate(candidates, insertion, setup_key):
+                    return link
+                misses += 1
+                if misses == _MAX_MISSES:
+                    return None
         return None
 
 
-def _chain(before: int, line: _Line) -> int:
-    return hash((before, line.text))
+def _hash_setup(exchange: RecordedExchange) -> int:
+    """Hash the parts of a request that its lines leave out."""
+    chat = exchange.chat
+    system = [message["content"] for message in chat["messages"] if message["role"] == "system"]
+    setup = [exchange.api_path, exchange.request.get("model"), system, chat["tools"]]
+    return hash(json.dumps(setup))
 
 
-def _lines(messages: list[Json]) -> Iterator[_Line]:
-    """System messages are left out, since some clients write the time into them."""
+def _extend_hash(hash_so_far: int, line: _Line) -> int:
+    return hash((hash_so_far, line.text))
+
+
+def _split_into_lines(messages: list[Json]) -> Iterator[_Line]:
+    """Yield a line that marks the start of each message, and then the lines of its text.
+
+    System messages are left out, since some clients write the time into them. So are blank lines,
+    and labels such as `Thought:` that wait for the model's text.
+    """
     for index, message in enumerate(messages):
         if message["role"] == "system":
             continue
-        marks = [message["role"], message.get("tool_calls"), message.get("tool_call_id")]
-        yield _Line(f"\n{json.dumps(marks)}", index, None)
-        for line in re.finditer(r"[^\n]+", message["content"]):
-            if without_open_label(line[0].strip()):
-                yield _Line(line[0].strip(), index, line.start())
-
-
-def _best(
-    candidates: list[IdenticalExchanges],
-    messages: list[Json],
-    start: _Line,
-    end: _Line,
-    context: int,
-) -> Link | None:
-    inserted = [dict(m) for m in messages[start.message : end.message + (end.offset is not None)]]
-    tail = ""
-    if end.offset is not None:
-        text = inserted[-1]["content"]
-        inserted[-1]["content"], tail = text[: end.offset], text[end.offset :]
-    grown = start.offset is not None
-    inserted[0]["content"] = inserted[0]["content"][start.offset :]
-    inserted = [message for message in with_native_calls(inserted) if message["role"] != "system"]
-    scored, said = [], _Said(inserted[0])
-    for twins in islice(reversed(candidates), _MAX_CANDIDATES):
-        if strength := _echo(twins, said, grown):
-            spare = len(twins.children) < len(twins.members)
-            fit = (strength, twins.context == context, len(twins.reply["content"]), spare)
-            scored.append((fit, twins))
-            if fit[:2] == (_SAME_IDS, True) and spare:
-                break
-    if not scored:
-        return None
-    fit, twins = max(scored, key=lambda pair: pair[0])
-    if fit[0] == _COMPLAINT:
-        following = inserted
-    else:
-        echo = inserted[0]["content"]
-        appended = grown or (len(inserted) == 1 and inserted[0]["role"] == "assistant")
-        following = [*(_after(twins, echo) if appended else ()), *inserted[1:]]
-    rivals = {_meaning(other) for score, other in scored if score[:2] == fit[:2]}
-    ambiguous = fit[0] < _SAME_TEXT and len(rivals) > 1
-    closing = messages[end.message + (end.offset is not None) :]
-    return Link(twins, following, tail, closing, ambiguous)
-
-
-def _echo(twins: IdenticalExchanges, said: "_Said", grown: bool) -> int:
-    """How surely `said` repeats the reply of `twins`; 0 if it does not."""
-    reply, text = twins.said, said.message["content"]
-    if said.message["role"] != "assistant" and not grown:
-        complains = twins.step.malformed or ERROR.match(text) or REJECTION.match(text)
-        return _COMPLAINT if complains else 0
-    if reply.calls or said.calls:
-        if reply.calls_with_ids == said.calls_with_ids:
-            return _SAME_IDS
-        if reply.calls == said.calls:
-            return _SAME_MEANING
-        return _COMPLAINT if grown and ERROR.match(text) else 0
-    written = reply.squeezed
-    if written and written in said.squeezed[: len(written) + 256]:
-        return _SAME_TEXT
-    if twins.step.malformed:
-        return _SAME_MEANING if not written or said.is_rejection else 0
-    same = said.step.answer == twins.step.answer and _made(said.step) == _made(twins.step)
-    return _SAME_MEANING if same else 0
-
-
-def _made(step: Step) -> list[tuple[str, object]]:
-    """A client may give a bare input its parameter's name."""
-    return [
-        (call.tool, [*call.arguments.values()] if len(call.arguments) == 1 else call.arguments)
-        for call in step.calls
-    ]
-
-
-def _after(twins: IdenticalExchanges, scratchpad: str) -> list[Json]:
-    """The result in a stretch of text. It may hold any label, so it is found by position."""
-    written = twins.reply["content"].strip()
-    text = without_open_label(scratchpad)
-    if written in text:
-        return [{"role": "user", "content": _result_in(text[text.index(written) + len(written) :])}]
-    return list(split_transcripts([{"role": "assistant", "content": text}]))[1:] or [
-        {"role": "user", "content": _result_in(text)}
-    ]
-
-
-def _result_in(text: str) -> str:
-    starts = (part.start for part in sections(text) if part.label == "observation")
-    return text[next(starts, 0) :].strip()
-
-
-def _loosely(message: Json) -> Step:
-    return detect_dialect([message]).parse(message, None)
-
-
-def _meaning(twins: IdenticalExchanges) -> str:
-    return json.dumps([twins.reply["content"], twins.said.calls])
-
-
-def _calls(message: Json, key: str) -> list[str]:
-    found = []
-    for call in message.get("tool_calls", ()):
-        arguments = call["function"]["arguments"]
-        with suppress(ValueError, RecursionError):
-            arguments = json.loads(arguments)
-        found.append(
-            json.dumps([call.get(key), call["function"]["name"], arguments], sort_keys=True)
-        )
-    return sorted(found)
+        header = [message["role"], message.get("tool_calls"), message.get("tool_call_id")]
+        # No line of text has a newline, so none can be taken for this one.
+        yield _Line(f"\n{json.dumps(header)}", index, None)
+        for match in re.finditer(r"[^\n]+", message["content"]):
+            text = match[0].strip()
+            if without_open_label(text):
+                yield _Line(text, index, match.start())

@@ -1,20 +1,18 @@
-"""Reads a recording: the gateway's, or any JSONL of `request` and `response` pairs."""
+"""Reads the records of a recording: the gateway's, or any with a `request` and a `response`."""
 
 import base64
 import json
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from reactune.core.trajectory import Outcome
 from reactune.dialects.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, UNREADABLE, outcome_of
 from reactune.importers.rejects import Reject
 from reactune.store.entries import TOO_DEEP
 from reactune_serve.base.json_values import Json, loads, too_deep
-from reactune_serve.base.versioned import (
-    check_version,
-)
+from reactune_serve.base.versioned import check_version
 from reactune_serve.protocols.replies import Reply, read_reply
 from reactune_serve.protocols.requests import (
     CHAT,
@@ -26,9 +24,12 @@ from reactune_serve.protocols.requests import (
     input_items,
 )
 
-Place = tuple[str, int]
-_PREVIOUS = re.compile(r"""previous_response_id["']\s*:\s*["']([^"']{1,512})""")
-_NOT_CHAT = {
+Location = tuple[str, int]
+"""The file and the line of a record."""
+LocatedRecord = tuple[Location, Any]
+
+_PREVIOUS_RESPONSE_ID = re.compile(r"""previous_response_id["']\s*:\s*["']([^"']{1,512})""")
+_NOT_CHAT_CAUSES = {
     "not_text": "the request holds an image, a sound or a file",
     "built_in_tool": "the request uses a tool that the provider runs",
     "unreadable_request": "the request has no readable messages",
@@ -37,103 +38,177 @@ _NOT_CHAT = {
 
 @dataclass(frozen=True)
 class RecordedExchange:
-    """An exchange that got at least part of a reply."""
+    """A recorded exchange is a request that got at least part of a reply."""
 
     number: int
-    place: Place
-    path: str
+    """The position of its record in the recording, which is the same on every reading."""
+    location: Location
+    api_path: str
+    """The route that was called: chat, completions or responses."""
     request: Json
+    """The request as it was sent, with any history that it left on the server written out."""
     chat: Json
+    """The same request as chat `messages` and `tools`."""
     reply: Reply
     record: Json
 
 
+class Label(NamedTuple):
+    """A label is an outcome that a record reports. A later record's label compares as greater."""
+
+    record_number: int
+    outcome: Outcome
+
+
 @dataclass
 class Labels:
-    """The last word on each exchange and session."""
+    """This holds the latest label of each exchange, by its number, and of each session."""
 
-    by_exchange: dict[int, tuple[int, Outcome]] = field(default_factory=dict)
-    by_session: dict[str, tuple[int, Outcome]] = field(default_factory=dict)
+    by_exchange: dict[int, Label] = field(default_factory=dict)
+    by_session: dict[str, Label] = field(default_factory=dict)
 
 
-def is_recorded(record: Json) -> bool:
-    """Whether Reactune's gateway wrote it."""
+def is_gateway_record(record: Json) -> bool:
+    """Return whether Reactune's own gateway wrote the record."""
     return "version" in record and record.get("kind") in ("exchange", "feedback", "shadow")
 
 
-def is_traffic(record: Any) -> bool:
+def is_traffic_record(record: Any) -> bool:
+    """Return whether the record is the gateway's, or another program's request and response."""
     if not isinstance(record, dict):
         return False
-    return is_recorded(record) or ("request" in record and "response" in record)
+    return is_gateway_record(record) or ("request" in record and "response" in record)
 
 
-def chained_ids(records: Iterable[tuple[Place, Any] | Reject]) -> set[str]:
-    """The responses that a later request names in place of its history."""
-    kept = (item[1] for item in records if not isinstance(item, Reject) and is_traffic(item[1]))
-    return {name for record in kept for name in _PREVIOUS.findall(str(record.get("request")))}
-
-
-def read_traffic(
-    records: Iterable[tuple[Place, Any] | Reject], labels: Labels, chained: set[str]
-) -> Iterator[RecordedExchange | Reject]:
-    histories: dict[str, list[Json]] = {}
-    latest: dict[str | None, int] = {}  # Some servers use a response id more than once.
-    for number, item in enumerate(records):
+def find_referenced_ids(records: Iterable[LocatedRecord | Reject]) -> set[str]:
+    """Return the ids of the responses that some request names in place of its history."""
+    ids: set[str] = set()
+    for item in records:
         if isinstance(item, Reject):
-            yield item
             continue
-        place, record = item
-        if not is_traffic(record):
-            yield Reject(*place, "the record is no exchange: it lacks request or response")
-            continue
-        if is_recorded(record):
-            check_version(record["version"], f"{place[0]}:{place[1]}", "recording")
+        _, record = item
+        if is_traffic_record(record):
+            ids.update(_PREVIOUS_RESPONSE_ID.findall(str(record.get("request"))))
+    return ids
+
+
+class ExchangeReader:
+    """The reader makes one pass over a recording. It yields the exchanges and keeps the labels.
+
+    `referenced_ids` comes from `find_referenced_ids`. Only the histories of those responses are
+    kept in memory.
+    """
+
+    def __init__(self, referenced_ids: set[str]) -> None:
+        self.labels = Labels()
+        self._referenced_ids = referenced_ids
+        self._histories: dict[str, list[Json]] = {}
+        self._latest_number_by_id: dict[str | None, int] = {}
+        """Some servers use a response id more than once. Feedback is for its latest use."""
+
+    def read(
+        self, records: Iterable[LocatedRecord | Reject]
+    ) -> Iterator[RecordedExchange | Reject]:
+        """Yield each exchange in order, and a reject for each record that cannot be used."""
+        for number, item in enumerate(records):
+            if isinstance(item, Reject):
+                yield item
+            elif result := self._read_record(number, *item):
+                yield result
+
+    def _read_record(
+        self, number: int, location: Location, record: Any
+    ) -> RecordedExchange | Reject | None:
+        if not is_traffic_record(record):
+            return Reject(*location, "the record is no exchange: it lacks request or response")
+        if is_gateway_record(record):
+            file, line = location
+            check_version(record["version"], f"{file}:{line}", "recording")
         if record.get("kind") == "feedback":
-            label = number, outcome_of(record.get("outcome"))
-            if not record.get("response_id"):
-                labels.by_session[str(record.get("session"))] = label
-            elif (labelled := latest.get(str(record["response_id"]))) is not None:
-                labels.by_exchange[labelled] = label
-            else:
-                yield Reject(*place, "the reply that it labels is not in this log")
-        elif record.get("kind") != "shadow":
-            try:
-                seen = _exchange(number, place, record, histories)
-                if isinstance(seen, RecordedExchange):
-                    latest[seen.reply.id] = number
-                    if record.get("outcome") is not None:
-                        labels.by_exchange[number] = number, outcome_of(record["outcome"])
-                    if seen.reply.id in chained:
-                        histories[seen.reply.id] = [*input_items(seen.request), *seen.reply.output]
-                yield seen
-            except NotChatError as error:
-                yield Reject(*place, _NOT_CHAT[str(error)])
-            except UNREADABLE:
-                yield Reject(*place, "the request is not a JSON object of text")
+            return self._read_feedback(number, location, record)
+        if record.get("kind") == "shadow":
+            return None
+        try:
+            result = self._read_exchange(number, location, record)
+            if isinstance(result, RecordedExchange):
+                self._remember(result)
+        except NotChatError as error:
+            return Reject(*location, _NOT_CHAT_CAUSES[str(error)])
+        except UNREADABLE:
+            return Reject(*location, "the request is not a JSON object of text")
+        return result
+
+    def _read_feedback(self, number: int, location: Location, record: Json) -> Reject | None:
+        label = Label(number, outcome_of(record.get("outcome")))
+        if not record.get("response_id"):
+            self.labels.by_session[str(record.get("session"))] = label
+            return None
+        exchange_number = self._latest_number_by_id.get(str(record["response_id"]))
+        if exchange_number is None:
+            return Reject(*location, "the reply that it labels is not in this log")
+        self.labels.by_exchange[exchange_number] = label
+        return None
+
+    def _read_exchange(
+        self, number: int, location: Location, record: Json
+    ) -> RecordedExchange | Reject:
+        request = record["request"]
+        if isinstance(request, str):
+            request = loads(request.removeprefix("\ufeff"))
+        reply = _read_recorded_reply(record)
+        if reply is None:
+            return Reject(*location, _explain_missing_reply(record), unused=True)
+        api_path = _detect_api_path(request)
+        if previous_id := request.get("previous_response_id"):
+            if previous_id not in self._histories:
+                cause = f"its history is on the server: {previous_id} is not in this log"
+                return Reject(*location, cause)
+            request = inlined(request, self._histories[previous_id])
+        if too_deep([request, reply.message]):
+            return Reject(*location, TOO_DEEP)
+        chat = as_chat(api_path, request)
+        message_count = len(chat["messages"])
+        if previous_id:
+            message_count = max(message_count, len(input_items(request)))
+        if message_count > MAX_MESSAGES:
+            return Reject(*location, TOO_MANY_MESSAGES)
+        _check_storable(request, reply)
+        return RecordedExchange(number, location, api_path, request, chat, reply, record)
+
+    def _remember(self, exchange: RecordedExchange) -> None:
+        """Keep an exchange's own label, and what later records may refer to."""
+        number, reply = exchange.number, exchange.reply
+        self._latest_number_by_id[reply.id] = number
+        if exchange.record.get("outcome") is not None:
+            self.labels.by_exchange[number] = Label(number, outcome_of(exchange.record["outcome"]))
+        if reply.id in self._referenced_ids:
+            self._histories[reply.id] = [*input_items(exchange.request), *reply.output]
 
 
-def _exchange(
-    number: int, place: Place, record: Json, histories: dict[str, list[Json]]
-) -> RecordedExchange | Reject:
-    request, response = record["request"], record.get("response")
-    request = loads(request.removeprefix("\ufeff")) if isinstance(request, str) else request
+def _read_recorded_reply(record: Json) -> Reply | None:
+    response = record.get("response")
     if "response_base64" in record:
         response = base64.b64decode(record["response_base64"]).decode(errors="replace")
-    reply = read_reply(response) if response and record.get("ended") != "error" else None
-    if reply is None:
-        said = record.get("ended") in ("client_hung_up", "not_logged")
-        return Reject(*place, record["ended"] if said else "upstream_error", unused=True)
-    path = CHAT if "messages" in request else RESPONSES if "input" in request else COMPLETIONS
-    if previous := request.get("previous_response_id"):
-        if previous not in histories:
-            return Reject(*place, f"its history is on the server: {previous} is not in this log")
-        request = inlined(request, histories[previous])
-    if too_deep([request, reply.message]):
-        return Reject(*place, TOO_DEEP)
-    chat = as_chat(path, request)
-    if max(len(chat["messages"]), len(input_items(request)) if previous else 0) > MAX_MESSAGES:
-        return Reject(*place, TOO_MANY_MESSAGES)
+    if not response or record.get("ended") == "error":
+        return None
+    return read_reply(response)
+
+
+def _explain_missing_reply(record: Json) -> str:
+    if record.get("ended") in ("client_hung_up", "not_logged"):
+        return str(record["ended"])
+    return "upstream_error"
+
+
+def _detect_api_path(request: Json) -> str:
+    if "messages" in request:
+        return CHAT
+    if "input" in request:
+        return RESPONSES
+    return COMPLETIONS
+
+
+def _check_storable(request: Json, reply: Reply) -> None:
+    """Raise if the reply is not a chat message, or if a text holds half of a surrogate pair."""
     as_chat(CHAT, {"messages": [reply.message]})
-    # Half of a surrogate pair could not be stored.
     json.dumps([request, reply.message], ensure_ascii=False).encode()
-    return RecordedExchange(number, place, path, request, chat, reply, record)

@@ -1,6 +1,7 @@
-"""What the shapes share."""
+"""Holds the helpers with which shapes, forms and trace formats read and build messages."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -8,48 +9,82 @@ from reactune.core.json_values import as_text
 from reactune.dialects.messages import BadRecordError
 from reactune_serve.base.json_values import Json, too_deep
 
-_ROLES = {
+_CHAT_ROLE_BY_NAME = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "ai", "model", "bot", "agent"), "assistant"),
     **dict.fromkeys(("tool", "function", "observation", "ipython", "function_response"), "tool"),
 }
+_MEDIA_TYPES = ("image", "audio", "file", "document")
+_JSON_OPENERS = ("{", "[", '"')
 
 
-def role_of(name: Any) -> str:
-    if (role := _ROLES.get(str(name).lower())) is None:
+def normalize_role(name: Any) -> str:
+    """Return the chat role for a log's name of a role, such as `user` for `Human`.
+
+    An unknown name raises `BadRecordError`.
+    """
+    role = _CHAT_ROLE_BY_NAME.get(str(name).lower())
+    if role is None:
         raise BadRecordError(f"a message has the unknown role {name!r}")
     return role
 
 
-def text_of(content: Any) -> str:
-    if not isinstance(content, list):
-        return "" if content is None else as_text(content)
-    if not all(isinstance(part, dict) and "type" in part for part in content):
-        return "\n".join(content) if all(isinstance(p, str) for p in content) else as_text(content)
-    texts = []
-    for part in content:
-        if any(medium in str(part["type"]) for medium in ("image", "audio", "file", "document")):
-            raise BadRecordError(f"a message has a part of type {part['type']}, not text")
-        texts.append(as_text(part.get("text", part.get("content", part.get("refusal", part)))))
-    return "\n".join(texts)
+def extract_text(content: Any) -> str:
+    """Return a message's content as one text. The parts of a list are joined by newlines.
+
+    None gives an empty text, and any other value its JSON. A part that is an image, a sound or a
+    file raises `BadRecordError`.
+    """
+    if content is None:
+        return ""
+    if isinstance(content, list):
+        if all(isinstance(part, dict) and "type" in part for part in content):
+            return "\n".join(_extract_part_text(part) for part in content)
+        if all(isinstance(part, str) for part in content):
+            return "\n".join(content)
+    return as_text(content)
 
 
-def tool_call(name: Any, arguments: Any, call_id: Any = None) -> Json:
-    function = {"name": name, "arguments": as_text({} if arguments is None else arguments)}
+def _extract_part_text(part: Json) -> str:
+    if any(medium in str(part["type"]) for medium in _MEDIA_TYPES):
+        raise BadRecordError(f"a message has a part of type {part['type']}, not text")
+    for key in ("text", "content", "refusal"):
+        if key in part:
+            return as_text(part[key])
+    return as_text(part)
+
+
+def make_tool_call(name: Any, arguments: Any, call_id: Any = None) -> Json:
+    """Return an item of a chat message's `tool_calls`. `arguments` may be JSON text or a value."""
+    if arguments is None:
+        arguments = {}
+    function = {"name": name, "arguments": as_text(arguments)}
     return {"id": call_id, "type": "function", "function": function}
 
 
-def assistant(texts: list[str], calls: list[Json], reasoning: list[str]) -> Json:
-    message: Json = {"role": "assistant", "content": "\n".join(filter(None, texts))}
-    optional = {"tool_calls": calls, "reasoning_content": "\n\n".join(filter(None, reasoning))}
-    return message | {key: value for key, value in optional.items() if value}
+def make_assistant_message(
+    texts: Sequence[str] = (), calls: Sequence[Json] = (), reasoning: Sequence[str] = ()
+) -> Json:
+    """Return one assistant message from the pieces of a reply. Empty pieces are left out."""
+    message: Json = {"role": "assistant", "content": "\n".join(text for text in texts if text)}
+    if calls:
+        message["tool_calls"] = calls
+    if reasoning_text := "\n\n".join(text for text in reasoning if text):
+        message["reasoning_content"] = reasoning_text
+    return message
 
 
-def unwrapped(value: Any) -> Any:
-    """The object or list in a string of JSON, as exports and CSV cells hold them."""
-    inner = value
+def decode_if_json(value: Any) -> Any:
+    """Return the object, list or string that a string of JSON holds, and any other value as it is.
+
+    Exports and CSV cells hold JSON in strings, sometimes encoded more than once. A string whose
+    JSON is nested too deep is not decoded.
+    """
+    decoded = value
     with suppress(ValueError, RecursionError):
-        while isinstance(inner, str) and inner.lstrip()[:1] in ("{", "[", '"'):
-            inner = json.loads(inner, strict=False)
-    return value if inner is value or too_deep(inner) else inner
+        while isinstance(decoded, str) and decoded.lstrip().startswith(_JSON_OPENERS):
+            decoded = json.loads(decoded, strict=False)
+    if decoded is value or too_deep(decoded):
+        return value
+    return decoded

@@ -1,47 +1,66 @@
-"""OpenAI Responses: reasoning, text and each call are items of their own."""
+"""Converts the items of OpenAI's Responses API.
+
+A reply's reasoning, its text and each of its calls are separate items. `convert` marks them, so
+that `to_chat_messages` can merge them into one chat message.
+"""
 
 from collections.abc import Iterator
 
 from reactune.dialects.messages import TOO_MANY_CALLS, BadRecordError
-from reactune.importers.shapes.common import assistant, text_of, tool_call
+from reactune.importers.shapes.common import extract_text, make_assistant_message, make_tool_call
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.requests import MAX_CALLS
 
-_JOINS = "joins_previous"
+_CALL_MARK = "joins_previous"
+"""Marks a call, which belongs to the assistant message before it."""
+_REASONING_MARK = "is_reasoning"
+"""Marks reasoning, which belongs to the assistant message after it."""
 
 
-def matches(message: Json) -> bool:
-    kind = str(message.get("type"))
-    is_item = kind.endswith(("_call", "_call_output")) or kind in ("reasoning", "item_reference")
-    return is_item and "role" not in message
+def matches(item: Json) -> bool:
+    """Return whether the item is a call, a result, reasoning or a reference, and has no role."""
+    if "role" in item:
+        return False
+    item_type = str(item.get("type"))
+    is_call_or_result = item_type.endswith(("_call", "_call_output"))
+    return is_call_or_result or item_type in ("reasoning", "item_reference")
 
 
 def convert(item: Json) -> Iterator[Json]:
-    if item["type"] == "reasoning":
-        yield assistant([], [], [text_of(item.get("content") or item.get("summary"))]) | {
-            "is_reasoning": True
-        }
-    elif item["type"] in ("function_call", "custom_tool_call"):
-        arguments = item["arguments"] if "arguments" in item else {"input": item["input"]}
-        call = tool_call(item["name"], arguments, item.get("call_id"))
-        yield assistant([], [call], []) | {_JOINS: True}
-    elif item["type"] in ("function_call_output", "custom_tool_call_output"):
-        output = text_of(item.get("output"))
+    """Yield the chat message for one item. An item whose content is not in the log is refused."""
+    item_type = item["type"]
+    if item_type == "reasoning":
+        reasoning = extract_text(item.get("content") or item.get("summary"))
+        yield make_assistant_message(reasoning=[reasoning]) | {_REASONING_MARK: True}
+    elif item_type in ("function_call", "custom_tool_call"):
+        yield make_assistant_message(calls=[_convert_call(item)]) | {_CALL_MARK: True}
+    elif item_type in ("function_call_output", "custom_tool_call_output"):
+        output = extract_text(item.get("output"))
         yield {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
     else:
-        raise BadRecordError(f"an item of type {item['type']} has its content on the server")
+        raise BadRecordError(f"an item of type {item_type} has its content on the server")
 
 
-def continues(before: Json, message: Json) -> bool:
-    both = before["role"] == message["role"] == "assistant"
-    return both and (_JOINS in message or "is_reasoning" in before)
+def are_one_reply(first: Json, second: Json) -> bool:
+    """Return whether two chat messages in a row were made from the items of one reply."""
+    if not first["role"] == second["role"] == "assistant":
+        return False
+    return _REASONING_MARK in first or _CALL_MARK in second
 
 
-def joined(before: Json, message: Json) -> Json:
-    pair = (before, message)
-    calls = [call for part in pair for call in part.get("tool_calls", ())]
+def merge_reply(first: Json, second: Json) -> Json:
+    """Return one assistant message with the text, the calls and the reasoning of both."""
+    calls = [*first.get("tool_calls", ()), *second.get("tool_calls", ())]
     if len(calls) > MAX_CALLS:
         raise BadRecordError(TOO_MANY_CALLS)
-    reasoning = [part.get("reasoning_content", "") for part in pair]
-    still_open = {"is_reasoning": True} if "is_reasoning" in message else {}
-    return assistant([part["content"] for part in pair], calls, reasoning) | still_open
+    reasoning = [first.get("reasoning_content", ""), second.get("reasoning_content", "")]
+    merged = make_assistant_message([first["content"], second["content"]], calls, reasoning)
+    if _REASONING_MARK in second:  # The rest of the reply is still to come.
+        merged[_REASONING_MARK] = True
+    return merged
+
+
+def _convert_call(item: Json) -> Json:
+    # A custom tool takes free text, in `input`.
+    arguments = item["arguments"] if "arguments" in item else {"input": item["input"]}
+    return make_tool_call(item["name"], arguments, item.get("call_id"))

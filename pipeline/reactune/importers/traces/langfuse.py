@@ -1,111 +1,153 @@
-"""Langfuse: a downloaded trace, the API's traces, or an export with one observation a record."""
+"""Reads Langfuse: a downloaded trace, a page of its API, or an export of single observations.
+
+*Observation* is Langfuse's word for a span. One of the type `GENERATION` is a model call.
+"""
 
 from collections.abc import Iterator
 from typing import Any
 
 from reactune.core.json_values import as_text
 from reactune.dialects.messages import UNREADABLE, BadRecordError
-from reactune.importers.shapes import unwrapped
+from reactune.importers.shapes import decode_if_json
 from reactune.importers.traces import genai
-from reactune.importers.traces.stitching import Trace, unreadable, usage
+from reactune.importers.traces.stitching import TraceState, make_span_error, make_usage
 from reactune_serve.base.json_values import Json
 
 NAME = "Langfuse"
 
 
 def matches(record: Json) -> bool:
-    listed = record.get("data")
-    if isinstance(listed, list) and listed and isinstance(listed[0], dict):
-        return matches(listed[0])
-    is_trace = isinstance(record.get("observations"), list) and {"trace", "id"} & record.keys()
-    return bool(is_trace or (_trace_id(record) and {"type", "input", "output"} <= record.keys()))
+    """Return whether the record is a trace, an observation, or a page of either under `data`."""
+    page = record.get("data")
+    if isinstance(page, list) and page and isinstance(page[0], dict):
+        return matches(page[0])
+    if isinstance(record.get("observations"), list) and record.keys() & {"trace", "id"}:
+        return True
+    return bool(_read_trace_id(record)) and record.keys() >= {"type", "input", "output"}
 
 
-def loose_spans(record: Json) -> list[tuple[Any, Json]] | None:
-    listed = record.get("data") or [record]
-    if any("observations" in item for item in listed):
+def split_spans(record: Json) -> list[tuple[Any, Json]] | None:
+    """Return each observation after its trace's id, or None if the record holds whole traces."""
+    items = record.get("data") or [record]
+    if any("observations" in item for item in items):
         return None
-    return [(_trace_id(item), item) for item in listed]
+    return [(_read_trace_id(item), item) for item in items]
 
 
-def joined(spans: list[Json]) -> Json:
-    return {"id": _trace_id(spans[0]), "observations": spans, "scores": _scores(spans[-1])}
+def join_spans(spans: list[Json]) -> Json:
+    """Return one trace's observations as a trace, which has the scores of the last of them."""
+    trace_id = _read_trace_id(spans[0])
+    return {"id": trace_id, "observations": spans, "scores": _list_scores(spans[-1])}
 
 
-def exchanges(record: Json) -> Iterator[Json | BadRecordError]:
+def read_exchanges(record: Json) -> Iterator[Json | BadRecordError]:
+    """Yield an exchange record, with its trace's `scores`, for each generation in the record."""
     if "data" in record:
         for item in record["data"]:
-            yield from exchanges(item)
+            yield from read_exchanges(item)
         return
-    head = record.get("trace") or record
-    trace = Trace(str(_trace_id(record) or head["id"]))
-    listed = (o for o in record.get("observations", [record]) if isinstance(o, dict))
-    scores = {s["name"]: s.get("stringValue") or s.get("value") for s in _scores(head)}
-    for observation in sorted(listed, key=_start):
-        metadata = unwrapped(observation.get("metadata"))
-        attributes = unwrapped(metadata.get("attributes")) if isinstance(metadata, dict) else None
+    header = record.get("trace") or record
+    trace = TraceState(str(_read_trace_id(record) or header["id"]))
+    observations = [item for item in record.get("observations", [record]) if isinstance(item, dict)]
+    scores = {
+        score["name"]: score.get("stringValue") or score.get("value")
+        for score in _list_scores(header)
+    }
+    for observation in sorted(observations, key=_read_start_time):
         try:
-            genai.learn(attributes if isinstance(attributes, dict) else {}, trace)
+            genai.read_prompt(_read_attributes(observation), trace)
             if observation.get("type") == "GENERATION":
-                yield _generation(observation, trace) | {"scores": scores}
+                yield _read_generation(observation, trace) | {"scores": scores}
             elif observation.get("type") == "TOOL":
                 trace.add_result(as_text(observation.get("output")))
         except UNREADABLE as error:
-            yield unreadable(observation, error)
+            yield make_span_error(observation, error)
 
 
-def _trace_id(record: Json) -> Any:
+def _read_trace_id(record: Json) -> Any:
     return record.get("traceId") or record.get("trace_id")
 
 
-def _start(observation: Json) -> str:
+def _read_start_time(observation: Json) -> str:
     return str(observation.get("startTime") or observation.get("start_time") or "")
 
 
-def _scores(head: Json) -> list[Json]:
-    return [score for score in head.get("scores") or () if isinstance(score, dict)]
+def _list_scores(owner: Json) -> list[Json]:
+    return [score for score in owner.get("scores") or () if isinstance(score, dict)]
 
 
-def _generation(observation: Json, trace: Trace) -> Json:
-    asked, said = (unwrapped(observation.get(key)) for key in ("input", "output"))
-    for body in (asked, said):
+def _read_attributes(observation: Json) -> Json:
+    """Return the OpenTelemetry attributes that Langfuse keeps in an observation's metadata."""
+    metadata = decode_if_json(observation.get("metadata"))
+    if isinstance(metadata, dict):
+        attributes = decode_if_json(metadata.get("attributes"))
+        if isinstance(attributes, dict):
+            return attributes
+    return {}
+
+
+def _read_generation(observation: Json, trace: TraceState) -> Json:
+    request = decode_if_json(observation.get("input"))
+    response = decode_if_json(observation.get("output"))
+    for body in (request, response):
         if isinstance(body, dict):
-            fields = body | (body["config"] if isinstance(body.get("config"), dict) else {})
-            systems = (fields.get(key) for key in ("system", "instructions", "system_instruction"))
-            trace.learn(next(filter(None, systems), None), fields.get("tools"))
-    if isinstance(asked, dict):
-        asked = asked.get("messages") or asked.get("contents") or asked.get("input")
-    messages = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked or []
-    # Langfuse's LangChain handler logs each schema as a message.
-    trace.learn(None, [message["content"] for message in messages if _is_schema(message)])
-    counts = unwrapped(observation.get("usageDetails") or observation.get("usage")) or {}
-    return trace.exchange(
-        [message for message in messages if not _is_schema(message)],
-        _replies(said, observation.get("output")),
-        observation.get("model"),
-        usage(counts.get("input"), counts.get("output")),
-    )
+            _read_prompt(body, trace)
+    messages = _read_inputs(request)
+    # Langfuse's LangChain handler logs each tool's schema as a message.
+    trace.update_tools([message["content"] for message in messages if _is_tool_schema(message)])
+    inputs = [message for message in messages if not _is_tool_schema(message)]
+    outputs = _read_outputs(response, observation.get("output"))
+    counts = decode_if_json(observation.get("usageDetails") or observation.get("usage")) or {}
+    usage = make_usage(counts.get("input"), counts.get("output"))
+    return trace.make_exchange(inputs, outputs, observation.get("model"), usage)
 
 
-def _is_schema(message: Any) -> bool:
-    content = message.get("content") if isinstance(message, dict) else None
+def _read_prompt(body: Json, trace: TraceState) -> None:
+    """Store in `trace` the system prompt and the tools that a request or a response names."""
+    if isinstance(body.get("config"), dict):  # Gemini keeps them there.
+        body = body | body["config"]
+    system = body.get("system") or body.get("instructions") or body.get("system_instruction")
+    if system:
+        trace.update_system(system)
+    trace.update_tools(body.get("tools"))
+
+
+def _read_inputs(request: Any) -> Any:
+    """Return the messages of a generation's input: a request, a list of messages or a text."""
+    messages = request
+    if isinstance(request, dict):
+        messages = request.get("messages") or request.get("contents") or request.get("input")
+    if isinstance(messages, str):
+        return [{"role": "user", "content": messages}]
+    return messages or []
+
+
+def _is_tool_schema(message: Any) -> bool:
+    if not isinstance(message, dict):
+        return False
+    content = message.get("content")
     return isinstance(content, dict) and bool(content.keys() & {"function", "input_schema"})
 
 
-def _replies(said: Any, raw: Any) -> list[Any]:
-    if isinstance(said, list) and said and all(isinstance(item, dict) for item in said):
-        if said[0].keys() & {"role", "call_id", "summary"}:
-            return said
-        if "type" in said[0]:
-            return [{"role": "assistant", "content": said}]
-    if isinstance(said, dict):
-        if "role" in said:
-            return [said]
-        if said.get("choices"):
-            return [said["choices"][0]["message"]]
-        if said.get("object") == "response":
-            return list(said["output"])
-        if isinstance(said.get("content"), dict) and "parts" in said["content"]:
-            return [said["content"]]
-    text = said if isinstance(said, str) else raw
-    return [] if text is None else [{"role": "assistant", "content": as_text(text)}]
+def _read_outputs(response: Any, raw_output: Any) -> list[Any]:
+    """Return the messages of a generation's output. `raw_output` is `response` before decoding."""
+    if isinstance(response, list) and response and all(isinstance(item, dict) for item in response):
+        if response[0].keys() & {"role", "call_id", "summary"}:  # Messages, or Responses items.
+            return response
+        if "type" in response[0]:  # The content blocks of one message.
+            return [{"role": "assistant", "content": response}]
+    if isinstance(response, dict):
+        if "role" in response:
+            return [response]
+        if response.get("choices"):  # OpenAI's chat API.
+            return [response["choices"][0]["message"]]
+        if response.get("object") == "response":  # OpenAI's Responses API.
+            return list(response["output"])
+        if isinstance(response.get("content"), dict) and "parts" in response["content"]:  # Gemini.
+            return [response["content"]]
+    if isinstance(response, str):
+        return [{"role": "assistant", "content": response}]
+    if raw_output is None:
+        return []
+    # Any other JSON is the text of the reply, so it is kept as the model wrote it.
+    return [{"role": "assistant", "content": as_text(raw_output)}]

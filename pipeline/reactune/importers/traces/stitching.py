@@ -1,55 +1,91 @@
-"""Completes the requests of a trace. Some tools log only what is new in each, or nothing."""
+"""Builds whole requests from the spans of a trace.
+
+Some tracing tools log only the new messages of each request, or no input at all. What is missing is
+taken from the earlier spans of the same trace.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
 
 from reactune.dialects.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, BadRecordError, cause_of
 from reactune.dialects.schemas import listed_functions
-from reactune.importers.shapes import plain_messages, text_of, unwrapped
+from reactune.importers.shapes import decode_if_json, extract_text, to_chat_messages
 from reactune_serve.base.json_values import Json
+
+_MAX_SPAN_NAME_LENGTH = 80
 
 
 @dataclass
-class Trace:
+class TraceState:
+    """The state holds what the spans of one trace have shown so far."""
+
     id: str
     system: str = ""
     tools: list[Json] = field(default_factory=list)
-    descriptions: dict[str, str] = field(default_factory=dict)
+    tool_descriptions: dict[str, str] = field(default_factory=dict)
+    """The descriptions that the tools' own spans gave, by the tool's name."""
     _history: list[Json] = field(default_factory=list)
-    _results: list[Json] = field(default_factory=list)
+    """The messages of the last model call, with its reply."""
+    _new_results: list[Json] = field(default_factory=list)
+    """The results of the tools that have run since then."""
 
-    def learn(self, system: Any, tools: Any) -> None:
-        self.system = text_of(unwrapped(system)) or self.system
-        if functions := listed_functions(unwrapped(tools) or []):
+    def update_system(self, system: Any) -> None:
+        """Replace the system prompt, unless the new one is missing or empty."""
+        if text := extract_text(decode_if_json(system)):
+            self.system = text
+
+    def update_tools(self, tools: Any) -> None:
+        """Replace the tools, unless the new list is missing or empty."""
+        if functions := listed_functions(decode_if_json(tools) or []):
             self.tools = [{"type": "function", "function": function} for function in functions]
 
     def add_result(self, content: str, call_id: Any = None) -> None:
-        self._results.append({"role": "tool", "tool_call_id": call_id, "content": content})
+        """Keep a tool's result, in case the next model call does not log its input."""
+        self._new_results.append({"role": "tool", "tool_call_id": call_id, "content": content})
 
-    def exchange(self, asked: list[Any], said: list[Any], model: Any, usage: Json) -> Json:
-        given, replies = plain_messages(asked), plain_messages(said)
-        if any(message["role"] == "user" for message in given):
-            messages = given
-        else:
-            new = [message for message in given if message["role"] != "system"] or self._results
-            messages = self._history + new if new else []
-        if messages and self.system and messages[0]["role"] != "system":
-            messages = [{"role": "system", "content": self.system}, *messages]
-        record = {"session": self.id, "descriptions": dict(self.descriptions)}
+    def make_exchange(self, inputs: list[Any], outputs: list[Any], model: Any, usage: Json) -> Json:
+        """Return the exchange record of a model call, and add the call to the history.
+
+        `inputs` and `outputs` are messages in any shape. If the request cannot be completed, or
+        there is no reply, the record is marked `not_logged`.
+        """
+        messages = self._complete_request(to_chat_messages(inputs))
+        replies = to_chat_messages(outputs)
+        record = {"session": self.id, "descriptions": dict(self.tool_descriptions)}
         if not (messages and replies):
             return record | {"request": {}, "response": None, "ended": "not_logged"}
         if len(messages) > MAX_MESSAGES:
             raise BadRecordError(TOO_MANY_MESSAGES)
-        self._history, self._results = messages + replies, []
+        self._history = messages + replies
+        self._new_results = []
         request = {"model": model, "messages": self._history[:-1], "tools": self.tools}
         response = {"choices": [{"message": replies[-1]}], "usage": usage}
         return record | {"request": request, "response": response}
 
+    def _complete_request(self, logged: list[Json]) -> list[Json]:
+        """Return all the messages of a request, or none if nothing new is known about it."""
+        messages = logged
+        is_whole_request = any(message["role"] == "user" for message in logged)
+        if not is_whole_request:
+            new_messages = [message for message in logged if message["role"] != "system"]
+            if not new_messages:
+                new_messages = self._new_results
+            if not new_messages:
+                return []
+            messages = self._history + new_messages
+        if self.system and messages[0]["role"] != "system":
+            return [{"role": "system", "content": self.system}, *messages]
+        return messages
 
-def unreadable(span: Json, error: Exception) -> BadRecordError:
-    return BadRecordError(f"in the span {str(span.get('name'))[:80]!r}, {cause_of(error)}")
+
+def make_span_error(span: Json, error: Exception) -> BadRecordError:
+    """Return an error that names the span which could not be read, and says why."""
+    name = str(span.get("name"))[:_MAX_SPAN_NAME_LENGTH]
+    return BadRecordError(f"in the span {name!r}, {cause_of(error)}")
 
 
-def usage(prompt: Any, completion: Any) -> Json:
-    known = prompt is not None and completion is not None
-    return {"prompt_tokens": int(prompt), "completion_tokens": int(completion)} if known else {}
+def make_usage(prompt_tokens: Any, completion_tokens: Any) -> Json:
+    """Return the `usage` of a chat response, which is empty unless both counts are known."""
+    if prompt_tokens is None or completion_tokens is None:
+        return {}
+    return {"prompt_tokens": int(prompt_tokens), "completion_tokens": int(completion_tokens)}

@@ -1,0 +1,128 @@
+"""Tells a run's question from its client's fixed prompt, with all the runs as evidence.
+
+A run's `Framing` says which parts of its first request are that prompt.
+"""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from reactune.core.trajectory import Framing, ToolSpec
+from reactune.dialects.schemas import SchemaGuesser
+from reactune.importers.rebuilding.graph import Link, Node
+from reactune.prompts.prompt import find_head, leading_system
+from reactune_serve.base.json_values import Json
+
+_MAX_CLOSINGS = 64
+
+
+@dataclass
+class _PromptEvidence:
+    """What all the runs that start with one prompt show about it."""
+
+    question_hashes: set[int] = field(default_factory=set)
+    closings: dict[int, Link] = field(default_factory=dict)
+    """One link for each different way in which the requests end."""
+    guesser: SchemaGuesser = field(default_factory=SchemaGuesser)
+
+    @property
+    def has_several_questions(self) -> bool:
+        return len(self.question_hashes) > 1
+
+
+@dataclass(frozen=True)
+class _PromptSplit:
+    """One possible place where the prompt of a first request ends and its question starts."""
+
+    message_count: int
+    """How many whole messages the prompt has."""
+    head_length: int
+    """How many characters of the next message it has."""
+    is_labelled: bool
+    """True if a label such as `Question:` marks the place."""
+    evidence: _PromptEvidence
+
+
+class FramingFinder:
+    """The finder gathers evidence about the prompts of a recording, and then frames each run.
+
+    Call `add_first_request` for every request that starts a run, then `add_run` for every run, and
+    only then ask about a run. A run is named by its *root*, the node of its first exchange.
+    """
+
+    def __init__(self) -> None:
+        self._evidence: dict[int, _PromptEvidence] = defaultdict(_PromptEvidence)
+        self._splits: dict[Node, list[_PromptSplit]] = {}
+
+    def add_first_request(self, root: Node, chat: Json) -> None:
+        """Note the places where the prompt of a run's first request may end."""
+        messages = chat["messages"]
+        splits = [self._add_split(chat, leading_system(messages))]
+        if [message["role"] for message in messages[-2:]] == ["assistant", "user"]:
+            # The earlier turns are examples, and part of the prompt, if other runs have them too.
+            splits.append(self._add_split(chat, len(messages) - 1))
+        self._splits[root] = splits
+
+    def add_run(self, run: Sequence[Node]) -> None:
+        """Note how the requests of a run end, and which calls its client accepted."""
+        evidence = self._choose_split(run[0]).evidence
+        for node in run[1:]:
+            link = node.link
+            assert link
+            if len(evidence.closings) < _MAX_CLOSINGS:
+                key = hash(json.dumps([link.closing_text, link.closing_messages]))
+                evidence.closings[key] = link
+            if not link.is_rejection:
+                evidence.guesser.add(link.parent.step.calls)
+
+    def find_framing(self, root: Node, chat: Json, link: Link | None) -> Framing:
+        """Return the parts of a run's first request, `chat`, that are its client's prompt.
+
+        `link` leads to the run's second step, and shows how the prompt ends. A run of one step has
+        none, so the other runs with the same prompt are used.
+        """
+        split = self._choose_split(root)
+        framing = Framing(messages=split.message_count, head=split.head_length)
+        links = [link] if link else list(split.evidence.closings.values())
+        for candidate in links:
+            if _ends_with_closing(chat["messages"], candidate, split.message_count):
+                framing.tail = candidate.closing_text
+                framing.closing = len(candidate.closing_messages)
+        return framing
+
+    def is_question_certain(self, root: Node) -> bool:
+        """Return whether a label, or another run with this prompt, shows the question's start."""
+        split = self._choose_split(root)
+        return split.is_labelled or split.evidence.has_several_questions
+
+    def infer_tools(self, root: Node) -> list[ToolSpec]:
+        """Return the tools that answered runs with this prompt, with schemas to fit the calls."""
+        return self._choose_split(root).evidence.guesser.tools()
+
+    def _add_split(self, chat: Json, message_count: int) -> _PromptSplit:
+        prompt_messages = chat["messages"][:message_count]
+        text = chat["messages"][message_count]["content"]
+        head_length, is_labelled = find_head(prompt_messages, text)
+        prompt_key = hash(json.dumps([prompt_messages, text[:head_length], chat["tools"]]))
+        evidence = self._evidence[prompt_key]
+        evidence.question_hashes.add(hash(text))
+        return _PromptSplit(message_count, head_length, is_labelled, evidence)
+
+    def _choose_split(self, root: Node) -> _PromptSplit:
+        without_examples, *with_examples = self._splits[root]
+        for split in with_examples:
+            if split.evidence.has_several_questions:
+                return split
+        return without_examples
+
+
+def _ends_with_closing(messages: list[Json], link: Link, question_index: int) -> bool:
+    """Return whether the link has a closing, and the messages have it after their question."""
+    if not (link.closing_text or link.closing_messages):
+        return False
+    closing_index = len(messages) - len(link.closing_messages)
+    if closing_index <= question_index or messages[closing_index:] != link.closing_messages:
+        return False
+    last_text: str = messages[closing_index - 1]["content"]
+    return last_text.endswith(link.closing_text)
