@@ -10,159 +10,233 @@ from reactune.config.data import RedactSettings, SensitiveKind
 from reactune.core.delta import make_delta
 from reactune.core.trajectory import Trajectory, UserTurn
 from reactune.redaction.finding import (
-    DIGITS,
-    Found,
+    DIGIT_SEQUENCE,
+    SensitiveValue,
+    blank_escapes,
+    find_by_field_name,
     find_emails,
     find_keys,
-    find_named,
     find_numbers,
-    may_hold_keys,
-    without_escapes,
+    may_hold_key_or_email,
 )
 from reactune.redaction.stand_ins import StandIns
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import known_keys
 
 IN_PROMPT = "in_prompt"
-"""Counts the runs whose instructions or tools held something."""
+"""The name of the count of runs whose instructions or tools held a sensitive value."""
+
+_Attribute = tuple[object, str]
+"""An object in a run, and the name of one of its attributes."""
 
 
 @dataclass(frozen=True)
 class Redactor:
+    """A redactor replaces the sensitive values of some kinds, in runs or in plain text.
+
+    Within one run a value always gets the same stand-in, so the run still makes sense.
+    """
+
     kinds: frozenset[SensitiveKind]
     keep: frozenset[str] = frozenset()
+    """The values to leave as they are, in lower case."""
     keys: tuple[str, ...] = ()
-    """Keys that this process has read, whatever their shape."""
+    """The keys that this process has read. They are replaced whatever they look like."""
 
     @classmethod
     def of(cls, settings: RedactSettings, only: Collection[str] | None = None) -> "Redactor":
-        kinds = (kind for kind in settings.kinds if only is None or kind in only)
-        return cls(frozenset(kinds), frozenset(map(str.lower, settings.keep)), known_keys())
+        """Return the redactor that the settings describe. `only` limits it to some of the kinds."""
+        kinds = frozenset(kind for kind in settings.kinds if only is None or kind in only)
+        keep = frozenset(value.lower() for value in settings.keep)
+        return cls(kinds, keep, known_keys())
 
-    def keeping(self, own: Any) -> "Redactor":
-        """Leave the addresses and numbers in `own`, the user's own prompt, but never a key."""
-        values = {found.value.lower() for found in self._find(own) if found.kind != "key"}
+    def keeping(self, own_prompt: Any) -> "Redactor":
+        """Return a copy that leaves the addresses and numbers in the user's own prompt.
+
+        The prompt is a text or any JSON value. A key in it is still replaced.
+        """
+        values = {value.text.lower() for value in self._find(own_prompt) if value.kind != "key"}
         return replace(self, keep=self.keep | values)
 
     def finish(self, run: Trajectory) -> None:
-        """Redact the kinds that no earlier stage has."""
-        self._left_of(run).redact(run)
+        """Redact in place those kinds that no earlier stage has redacted in the run."""
+        self._limit_to_remaining_kinds(run).redact(run)
 
     def line(self, run: Trajectory, counts: Counter[str], *, final: bool) -> str:
-        """The run as it is stored once redacted. Most hold nothing, which their line shows."""
-        left = self._left_of(run)
-        if not left.kinds:
+        """Do what `finish` does, add the replaced values to `counts`, and return the run as JSON.
+
+        With `final`, the run records which kinds are done, so that later stages skip them.
+        """
+        redactor = self._limit_to_remaining_kinds(run)
+        if not redactor.kinds:
             return run.to_line()
         if final:
-            run.redacted = sorted({*run.redacted, *left.kinds})
+            run.redacted = sorted({*run.redacted, *redactor.kinds})
+        # Most runs hold nothing sensitive, and a look at their JSON is the quickest way to tell.
         line = run.to_line()
-        suspect = may_hold_keys(line) or any(key in line for key in self.keys)
-        suspect = suspect or '"request_delta"' in line  # A delta may cut a value in two.
-        has_number = left.kinds != {"key"} and DIGITS.search(line.replace(run.id, "", 1))
-        if (suspect or has_number) and (found := left.redact(run)):
-            counts.update(found)
-            return run.to_line()
-        return line
+        if not redactor._may_find_in(line, run.id):
+            return line
+        replaced = redactor.redact(run)
+        if not replaced:
+            return line
+        counts.update(replaced)
+        return run.to_line()
 
     def redact(self, run: Trajectory) -> Counter[str]:
-        """Change `run` in place, and return how many values of each kind it held."""
+        """Change `run` in place, and return how many different values of each kind it held.
+
+        The result also has `IN_PROMPT` if one of them was in the prompt or the tools.
+        """
         if not self.kinds:
             return Counter()
-        stand_ins, requests = StandIns(run.id), [request for request, _ in run.exchanges()]
-        head = _recorded_prompt(run, requests)
-        described = [[tool.description, tool.parameters] for tool in run.tools]
-        for found in self._find([run.instructions, described, head]):
-            stand_ins.learn(found, in_prompt=True)
-        in_prompt = Counter([IN_PROMPT] if stand_ins.counts else [])
-        for found in self._find([run.group, run.task_id, run.origin.id]):
-            stand_ins.learn(found, in_prompt=True)  # Other runs name them too.
-        places = list(_places(run))
-        for found in self._find([[getattr(*place) for place in places], requests]):
-            stand_ins.learn(found)
+        stand_ins = StandIns(run.id)
+        requests = [request for request, _ in run.exchanges()]
+        tools = [[tool.description, tool.parameters] for tool in run.tools]
+        for value in self._find([run.instructions, tools, _list_recorded_prompt(run, requests)]):
+            stand_ins.add(value, shared=True)
+        prompt_has_values = bool(stand_ins.counts)
+        for value in self._find([run.group, run.task_id, run.origin.id]):
+            stand_ins.add(value, shared=True)  # Other runs may have the same group or ids.
+        own_attributes = list(_list_own_attributes(run))
+        own_contents = [getattr(owner, name) for owner, name in own_attributes]
+        for value in self._find([own_contents, requests]):
+            stand_ins.add(value)
         if not stand_ins.counts:
             return Counter()
-        change = cache(stand_ins.apply)
-        for owner, name in [*places, *_shared_places(run)]:
-            setattr(owner, name, _changed(getattr(owner, name), change))
-        before: Json = {}
-        recorded = (step.exchange for step in run.steps if step.exchange)
-        for exchange, request in zip(recorded, _changed(requests, change), strict=True):
-            exchange.request_delta, before = make_delta(before, request), request
-        return stand_ins.counts + in_prompt
+
+        replace_text = cache(stand_ins.apply)  # Each request repeats the texts of the one before.
+        run.tools = [tool.model_copy() for tool in run.tools]  # Other runs may hold these objects.
+        for owner, name in [*own_attributes, *_list_shared_attributes(run)]:
+            setattr(owner, name, _replace_in(getattr(owner, name), replace_text))
+        _store_requests(run, _replace_in(requests, replace_text))
+        counts = stand_ins.counts.copy()
+        if prompt_has_values:
+            counts[IN_PROMPT] = 1
+        return counts
 
     def text(self, text: str) -> str:
-        stand_ins = StandIns("")
-        for found in self._find(text):
-            stand_ins.learn(found)
+        """Return the text with its sensitive values replaced."""
+        stand_ins = StandIns(seed="")
+        for value in self._find(text):
+            stand_ins.add(value)
         return stand_ins.apply(text)
 
-    def _left_of(self, run: Trajectory) -> "Redactor":
-        return replace(self, kinds=self.kinds.difference(run.redacted)) if run.redacted else self
+    def _limit_to_remaining_kinds(self, run: Trajectory) -> "Redactor":
+        if not run.redacted:
+            return self
+        return replace(self, kinds=self.kinds.difference(run.redacted))
 
-    def _find(self, value: Any) -> Iterator[Found]:
-        texts: dict[str, None] = {}
-        found: list[Found] = []
-        _gather(value, texts, found)
-        text = without_escapes("\0".join(texts))
+    def _may_find_in(self, line: str, run_id: str) -> bool:
+        """Return False if a quick look at a run's JSON shows that there is nothing to replace."""
+        if may_hold_key_or_email(line) or any(key in line for key in self.keys):
+            return True
+        if '"request_delta"' in line:  # A delta may cut a value in two.
+            return True
+        if self.kinds == {"key"}:
+            return False
+        # The run's id is a hash, which often has many digits in a row.
+        return bool(DIGIT_SEQUENCE.search(line.replace(run_id, "", 1)))
+
+    def _find(self, content: Any) -> list[SensitiveValue]:
+        """Return the values to replace in a text or any JSON value, perhaps with repeats."""
+        texts: dict[str, None] = {}  # An ordered set.
+        found_by_name: list[SensitiveValue] = []
+        _collect_texts(content, texts, found_by_name)
+        text = blank_escapes("\0".join(texts))  # No pattern matches across a null character.
+        values = found_by_name
         if "key" in self.kinds:
-            found = [*find_keys(text), *found, *(Found("key", k) for k in self.keys if k in text)]
+            own_keys = [SensitiveValue("key", key) for key in self.keys if key in text]
+            values = [*find_keys(text), *found_by_name, *own_keys]
         if "email" in self.kinds and "@" in text:
-            found += (Found("email", address) for _, address in find_emails(text))
+            values += [SensitiveValue("email", address) for _, address in find_emails(text)]
         if self.kinds & {"phone", "card", "id"}:
-            found += find_numbers(text)
-        return (f for f in found if f.kind in self.kinds and f.value.lower() not in self.keep)
+            values += find_numbers(text)
+        return [
+            value
+            for value in values
+            if value.kind in self.kinds and value.text.lower() not in self.keep
+        ]
 
 
-def _recorded_prompt(run: Trajectory, requests: list[Json]) -> list[Any]:
+def _list_recorded_prompt(run: Trajectory, requests: list[Json]) -> list[Any]:
+    """Return the opening messages and the closing text of a recorded run's fixed prompt."""
     if not (requests and run.framing):
         return []
-    return [requests[0].get("messages", [])[: run.framing.messages], run.framing.tail]
+    opening_messages = requests[0].get("messages", [])[: run.framing.messages]
+    return [opening_messages, run.framing.tail]
 
 
-def _places(run: Trajectory) -> Iterator[tuple[object, str]]:
-    yield from ((run, name) for name in ("error", "output", "divergence"))
+def _list_own_attributes(run: Trajectory) -> Iterator[_Attribute]:
+    """Yield the attributes that hold this run's own conversation, except its requests."""
+    yield from _pair_with(run, "error", "output", "divergence")
     for turn in run.turns:
         if isinstance(turn, UserTurn):
-            yield from ((turn, name) for name in ("text", "context"))
+            yield from _pair_with(turn, "text", "context")
             continue
-        yield from ((turn, name) for name in ("thought", "answer", "reasoning"))
-        yield from ((call, name) for call in turn.calls for name in ("arguments", "observation"))
+        yield from _pair_with(turn, "thought", "answer", "reasoning")
+        for call in turn.calls:
+            yield from _pair_with(call, "arguments", "observation")
         if turn.malformed:
-            yield from ((turn.malformed, name) for name in ("text", "detail", "feedback"))
+            yield from _pair_with(turn.malformed, "text", "detail", "feedback")
         if turn.exchange:
-            yield from ((turn.exchange, name) for name in ("reply", "escalation"))
+            yield from _pair_with(turn.exchange, "reply", "escalation")
 
 
-def _shared_places(run: Trajectory) -> Iterator[tuple[object, str]]:
-    run.tools = [tool.model_copy() for tool in run.tools]  # Other runs may hold the same objects.
-    yield from ((run, name) for name in ("instructions", "group", "task_id"))
-    yield from ((tool, name) for tool in run.tools for name in ("description", "parameters"))
+def _list_shared_attributes(run: Trajectory) -> Iterator[_Attribute]:
+    """Yield the attributes whose values other runs may have too: the prompt, tools and ids."""
+    yield from _pair_with(run, "instructions", "group", "task_id")
+    for tool in run.tools:
+        yield from _pair_with(tool, "description", "parameters")
     yield run.origin, "id"
     if run.framing:
         yield run.framing, "tail"
 
 
-def _gather(value: Any, texts: dict[str, None], found: list[Found]) -> None:
-    if isinstance(value, str):
-        texts[value] = None
-    elif isinstance(value, list):
-        for item in value:
-            _gather(item, texts, found)
-    elif isinstance(value, dict):
-        for name, item in value.items():
+def _pair_with(owner: object, *names: str) -> list[_Attribute]:
+    return [(owner, name) for name in names]
+
+
+def _store_requests(run: Trajectory, requests: list[Json]) -> None:
+    """Replace the run's recorded requests. Each is stored as a change to the one before it."""
+    exchanges = [step.exchange for step in run.steps if step.exchange]
+    previous: Json = {}
+    for exchange, request in zip(exchanges, requests, strict=True):
+        exchange.request_delta = make_delta(previous, request)
+        previous = request
+
+
+def _collect_texts(
+    content: Any, texts: dict[str, None], found_by_name: list[SensitiveValue]
+) -> None:
+    """Add every string, field name and whole number in a JSON value to `texts`.
+
+    A value that the name of its field gives away is added to `found_by_name`.
+    """
+    if isinstance(content, str):
+        texts[content] = None
+    elif isinstance(content, list):
+        for item in content:
+            _collect_texts(item, texts, found_by_name)
+    elif isinstance(content, dict):
+        for name, item in content.items():
             texts[name] = None
             if type(item) in (str, int):
-                found += find_named(name, str(item))
-            _gather(item, texts, found)
-    elif type(value) is int:
-        texts[str(value)] = None
+                found_by_name.extend(find_by_field_name(name, str(item)))
+            _collect_texts(item, texts, found_by_name)
+    elif type(content) is int:  # isinstance would accept a bool.
+        texts[str(content)] = None
 
 
-def _changed(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, list):
-        return [_changed(item, change) for item in value]
-    if isinstance(value, dict):
-        return {change(name): _changed(item, change) for name, item in value.items()}
-    return int(change(str(value))) if type(value) is int else value
+def _replace_in(content: Any, replace_text: Callable[[str], str]) -> Any:
+    """Return a copy of a JSON value with every string, field name and whole number replaced."""
+    if isinstance(content, str):
+        return replace_text(content)
+    if isinstance(content, list):
+        return [_replace_in(item, replace_text) for item in content]
+    if isinstance(content, dict):
+        return {
+            replace_text(name): _replace_in(item, replace_text) for name, item in content.items()
+        }
+    if type(content) is int:
+        return int(replace_text(str(content)))
+    return content

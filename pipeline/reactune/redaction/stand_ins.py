@@ -1,4 +1,7 @@
-"""One run's stand-ins. Each has its original's length, so offsets into a text stay true."""
+"""Makes up the stand-ins for one run's sensitive values, and puts them into its texts.
+
+A stand-in has the length of its original, so offsets into a text stay true.
+"""
 
 import re
 import string
@@ -8,129 +11,224 @@ from collections.abc import Iterator
 from random import Random
 from zlib import crc32
 
-from reactune.redaction.finding import DIGITS, Found, find_emails, luhn, without_escapes
+from reactune.redaction.finding import (
+    DIGIT_SEQUENCE,
+    SensitiveValue,
+    blank_escapes,
+    find_emails,
+    passes_luhn,
+)
 
 _SUBSCRIBER_DIGITS = 7
-_ID_WEIGHTS = (7, 9, 10, 5, 8, 4, 2, 1, 6, 3, 7, 9, 10, 5, 8, 4, 2)
-_PROMPT_VARIANTS = 1024
-_FEW_KEYS = 200
-_UNMISTAKABLE = 16
-"""A shorter key may be part of a word by chance."""
+"""Only so many last digits of a phone number are replaced, so it matches with any area code."""
 _NUMBER_LENGTHS = (19, 18, 17, 16, 15, 14, _SUBSCRIBER_DIGITS)
+"""How many digits a replaced number may have, longest first: a card's or an ID's, or a phone's."""
+_SHARED_SEEDS = 1024
+"""So few seeds serve all shared values that a stand-in cannot be traced back to its value."""
+_MAX_KEYS_SEARCHED_SINGLY = 200
+_UNMISTAKABLE_KEY_LENGTH = 16
+"""A shorter key may be part of a word by chance."""
+_ID_BIRTH_YEARS = (1950, 2005)
+_ID_CHECK_WEIGHTS = (7, 9, 10, 5, 8, 4, 2, 1, 6, 3, 7, 9, 10, 5, 8, 4, 2)
+_ID_CHECK_CHARACTERS = "10X98765432"
+
+_Edit = tuple[int, str]
+"""An offset in a text, and the characters to write over those that are there."""
 
 
 class StandIns:
-    """A stand-in is drawn from the run's id and not from the value, so it cannot be undone."""
+    """This holds the stand-in for each sensitive value of one run.
+
+    A stand-in is drawn from `seed`, the run's id, and not from the value, so it cannot be undone.
+    """
 
     def __init__(self, seed: str) -> None:
         self._seed = seed
         self._keys: dict[str, str] = {}
-        self._lengths: dict[str, set[int]] = {}
-        """Of the keys, by their first character."""
+        self._key_lengths: dict[str, set[int]] = {}
+        """The lengths of the keys, by their first character."""
         self._emails: dict[str, str] = {}
         self._numbers: dict[str, str] = {}
         self.counts = Counter[str]()
+        """How many different values of each kind have been added."""
 
-    def learn(self, found: Found, *, in_prompt: bool = False) -> None:
-        """Runs that share a prompt must go on sharing it, so there the value picks the seed."""
-        texts = {"key": (self._keys, found.value), "email": (self._emails, found.value.lower())}
-        known, name = texts.get(found.kind) or (self._numbers, _digits(found.value))
-        name = name[-_SUBSCRIBER_DIGITS:] if found.kind == "phone" else name
-        if name in known:
+    def add(self, value: SensitiveValue, *, shared: bool = False) -> None:
+        """Make up a stand-in for the value, unless it has one.
+
+        A `shared` value gets the same stand-in in every run, since runs that share a prompt must go
+        on sharing it. For that, the value picks the seed.
+        """
+        table, original = self._find_slot(value)
+        if original in table:
             return
-        variant = crc32(name.encode()) % _PROMPT_VARIANTS
-        random = Random(variant if in_prompt else f"{self._seed}/{self.counts.total()}")
-        if found.kind == "id":
-            known[name] = _chinese_id(name, random)
-        elif found.kind == "card":
-            known[name] = _card(name, random)
-        elif found.kind == "phone":
-            known[name] = _scrambled(name, random)
+        if shared:
+            random = Random(crc32(original.encode()) % _SHARED_SEEDS)
         else:
-            value = found.value
-            end = value.rindex(".") if found.kind == "email" else len(value)
-            middle = _scrambled(value[found.keeps : end], random)
-            known[name] = value[: found.keeps] + middle + value[end:]
-        if found.kind == "key":
-            self._lengths.setdefault(name[0], set()).add(len(name))
-        self.counts[found.kind] += 1
+            random = Random(f"{self._seed}/{self.counts.total()}")
+        table[original] = _make_stand_in(value, original, random)
+        if value.kind == "key":
+            self._key_lengths.setdefault(original[0], set()).add(len(original))
+        self.counts[value.kind] += 1
 
     def apply(self, text: str) -> str:
-        """Replace what was learnt: an address in any case, a number however it is spaced."""
-        plain = without_escapes(text)
-        changes = list(self._key_changes(plain))
-        for start, address in find_emails(plain) if self._emails else ():
-            if new := self._emails.get(address.lower()):
-                changes.append((start, new))
+        """Return the text with every added value replaced by its stand-in.
+
+        An address is found in upper or lower case, and a number however it is spaced.
+        """
+        searchable = blank_escapes(text)
+        edits = list(self._find_key_edits(searchable))
+        if self._emails:
+            for start, address in find_emails(searchable):
+                if stand_in := self._emails.get(address.lower()):
+                    edits.append((start, stand_in))
         if self._numbers:
-            for stretch in DIGITS.finditer(plain):
-                changes += self._digit_changes(stretch)
-        parts, at = [], 0
-        for start, new in sorted(changes, key=lambda change: (change[0], -len(change[1]))):
-            if start >= at:
-                parts += [text[at:start], new]
-                at = start + len(new)
-        return "".join([*parts, text[at:]])
+            for sequence in DIGIT_SEQUENCE.finditer(searchable):
+                edits += self._find_digit_edits(sequence)
+        return _apply_edits(text, edits)
 
-    def _key_changes(self, text: str) -> Iterator[tuple[int, str]]:
-        for at, key in self._keys_in(text):
-            edges = text[max(at - 1, 0) : at + 1], text[at + len(key) - 1 : at + len(key) + 1]
-            joined = any(len(e) == 2 and e.isascii() and e.isalnum() for e in edges)
-            if len(key) >= _UNMISTAKABLE or not joined:
-                yield at, self._keys[key]
+    def _find_slot(self, value: SensitiveValue) -> tuple[dict[str, str], str]:
+        """Return the table for the value's kind, and the spelling under which it is kept there."""
+        if value.kind == "key":
+            return self._keys, value.text
+        if value.kind == "email":
+            return self._emails, value.text.lower()
+        digits = _extract_digits(value.text)
+        if value.kind == "phone":
+            return self._numbers, digits[-_SUBSCRIBER_DIGITS:]
+        return self._numbers, digits
 
-    def _keys_in(self, text: str) -> Iterator[tuple[int, str]]:
-        if len(self._keys) > _FEW_KEYS:  # A search for each would take quadratic time.
-            spans = ((at, n) for at, char in enumerate(text) for n in self._lengths.get(char, ()))
-            yield from ((at, key) for at, n in spans if (key := text[at : at + n]) in self._keys)
-            return
+    def _find_key_edits(self, text: str) -> Iterator[_Edit]:
+        if len(self._keys) > _MAX_KEYS_SEARCHED_SINGLY:
+            occurrences = self._scan_for_all_keys(text)
+        else:
+            occurrences = self._search_for_each_key(text)
+        for start, key in occurrences:
+            in_word = _splits_word(text, start) or _splits_word(text, start + len(key))
+            if len(key) >= _UNMISTAKABLE_KEY_LENGTH or not in_word:
+                yield start, self._keys[key]
+
+    def _search_for_each_key(self, text: str) -> Iterator[tuple[int, str]]:
         for key in self._keys:
-            at = -1
-            while (at := text.find(key, at + 1)) >= 0:
-                yield at, key
+            start = text.find(key)
+            while start >= 0:
+                yield start, key
+                start = text.find(key, start + 1)
 
-    def _digit_changes(self, stretch: re.Match[str]) -> list[tuple[int, str]]:
-        places = [stretch.start() + i for i, char in enumerate(stretch[0]) if char.isalnum()]
-        digits, changes, end = _digits(stretch[0]), list[tuple[int, str]](), len(places)
+    def _scan_for_all_keys(self, text: str) -> Iterator[tuple[int, str]]:
+        """Read the text once. With many keys, a search for each would take quadratic time."""
+        for start, char in enumerate(text):
+            for length in self._key_lengths.get(char, ()):
+                candidate = text[start : start + length]
+                if candidate in self._keys:
+                    yield start, candidate
+
+    def _find_digit_edits(self, sequence: re.Match[str]) -> list[_Edit]:
+        """Return an edit for each digit of the known numbers in a sequence, read from its end."""
+        digits = _extract_digits(sequence[0])
+        characters = enumerate(sequence[0], start=sequence.start())
+        offsets = [offset for offset, char in characters if char.isalnum()]
+        edits: list[_Edit] = []
+        end = len(digits)
         while end >= _SUBSCRIBER_DIGITS:
-            ends_a_group = end == len(places) or places[end] > places[end - 1] + 1
-            lengths = (n for n in _NUMBER_LENGTHS if ends_a_group and n <= end)
-            length = next((n for n in lengths if digits[end - n : end] in self._numbers), 0)
-            if length:
-                new = self._numbers[digits[end - length : end]]
-                changes += zip(places[end - length : end], new, strict=True)
-            end -= length or 1
-        return changes
+            # A number may end only where the sequence does, or before a separator.
+            may_end_here = end == len(digits) or offsets[end] > offsets[end - 1] + 1
+            if may_end_here and (number := self._find_number_ending_at(digits, end)):
+                start = end - len(number)
+                edits += zip(offsets[start:end], self._numbers[number], strict=True)
+                end = start
+            else:
+                end -= 1
+        return edits
+
+    def _find_number_ending_at(self, digits: str, end: int) -> str | None:
+        for length in _NUMBER_LENGTHS:
+            if length <= end and digits[end - length : end] in self._numbers:
+                return digits[end - length : end]
+        return None
 
 
-def _digits(number: str) -> str:
-    """In ASCII, with a Chinese ID's closing X."""
-    return "".join(str(unicodedata.digit(c)) if c.isdigit() else "X" for c in number if c.isalnum())
+def _apply_edits(text: str, edits: list[_Edit]) -> str:
+    """Make the edits. Of two that overlap, the earlier one is made, or else the longer one."""
+    pieces = []
+    position = 0
+    for start, replacement in sorted(edits, key=lambda edit: (edit[0], -len(edit[1]))):
+        if start >= position:
+            pieces += [text[position:start], replacement]
+            position = start + len(replacement)
+    pieces.append(text[position:])
+    return "".join(pieces)
 
 
-def _scrambled(text: str, random: Random) -> str:
-    def other(char: str) -> str:
-        for alphabet in (string.ascii_lowercase, string.ascii_uppercase):
-            if char in alphabet:
-                return random.choice(alphabet)
-        # Never 0, so that a JSON number stays one.
-        return random.choice("123456789") if char.isdigit() else char
-
-    return "".join(map(other, text))
+def _splits_word(text: str, offset: int) -> bool:
+    """Return whether there is an ASCII letter or digit on both sides of an offset."""
+    if not 0 < offset < len(text):
+        return False
+    neighbours = text[offset - 1 : offset + 1]
+    return neighbours.isascii() and neighbours.isalnum()
 
 
-def _card(digits: str, random: Random) -> str:
-    """The network and the last four digits stay, since answers say "the card ending in"."""
-    middle = _scrambled(digits[3:-4], random)
-    candidates = (f"{digits[:2]}{check}{middle}{digits[-4:]}" for check in string.digits)
-    return next(filter(luhn, candidates))
+def _extract_digits(number: str) -> str:
+    """Return a number's digits in ASCII, with the X that may close a Chinese ID number."""
+    digits = []
+    for char in number:
+        if char.isdigit():
+            digits.append(str(unicodedata.digit(char)))
+        elif char.isalnum():
+            digits.append("X")
+    return "".join(digits)
 
 
-def _chinese_id(digits: str, random: Random) -> str:
+def _make_stand_in(value: SensitiveValue, original: str, random: Random) -> str:
+    """Make up a stand-in. For a number, `original` has the digits to replace."""
+    if value.kind == "id":
+        return _make_chinese_id(original, random)
+    if value.kind == "card":
+        return _make_card_number(original, random)
+    if value.kind == "phone":
+        return _scramble(original, random)
+    start, end = value.prefix_length, len(value.text)
+    if value.kind == "email":
+        end = value.text.rindex(".")  # An ending such as `.com` is kept.
+    return value.text[:start] + _scramble(value.text[start:end], random) + value.text[end:]
+
+
+def _scramble(text: str, random: Random) -> str:
+    """Replace each digit with a digit, and each ASCII letter with a letter of the same case."""
+    return "".join(_scramble_character(char, random) for char in text)
+
+
+def _scramble_character(char: str, random: Random) -> str:
+    for alphabet in (string.ascii_lowercase, string.ascii_uppercase):
+        if char in alphabet:
+            return random.choice(alphabet)
+    if char.isdigit():
+        return random.choice("123456789")  # Never 0, since a JSON number cannot start with it.
+    return char
+
+
+def _make_card_number(digits: str, random: Random) -> str:
+    """Return a valid card number with the same network and the same last four digits.
+
+    The last four stay because answers speak of "the card ending in" them. So the third digit is the
+    one that is chosen to pass the Luhn check.
+    """
+    network, middle, last_four = digits[:2], _scramble(digits[3:-4], random), digits[-4:]
+    candidates = (f"{network}{third}{middle}{last_four}" for third in string.digits)
+    return next(filter(passes_luhn, candidates))
+
+
+def _make_chinese_id(digits: str, random: Random) -> str:
+    """Return a valid ID number of the same province. It ends in X only if the original does."""
+    province = digits[:2]
     while True:
-        born = f"{random.randint(1950, 2005)}{random.randint(1, 12):02}{random.randint(1, 28):02}"
-        body = f"{digits[:2]}{_scrambled('0000', random)}{born}{_scrambled('000', random)}"
-        total = sum(int(digit) * weight for digit, weight in zip(body, _ID_WEIGHTS, strict=True))
-        check = "10X98765432"[total % 11]
+        year = random.randint(*_ID_BIRTH_YEARS)
+        month = random.randint(1, 12)
+        day = random.randint(1, 28)  # Every month has these days.
+        district = _scramble("0000", random)
+        serial = _scramble("000", random)
+        body = f"{province}{district}{year}{month:02}{day:02}{serial}"
+        pairs = zip(body, _ID_CHECK_WEIGHTS, strict=True)
+        total = sum(int(digit) * weight for digit, weight in pairs)
+        check = _ID_CHECK_CHARACTERS[total % len(_ID_CHECK_CHARACTERS)]
         if (check == "X") == digits.endswith("X"):
             return body + check

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import reactune
 from reactune import Call, Config, Step, UserTurn
 from reactune.redaction import Redactor
-from reactune.redaction.finding import luhn
+from reactune.redaction.finding import passes_luhn
 from support import fruit_run, read_lines, write_lines, write_runs
 
 REDACTOR = Redactor.of(Config().redact)
@@ -58,7 +58,7 @@ def test_a_number_matches_however_it_is_written():
     REDACTOR.redact(run)
     phone, card = call.arguments.values()
     assert re.sub(r"\D", "", run.question) == f"{phone}{card}"
-    assert phone != 4155552671 and card != "4111111111111111" and luhn(card)
+    assert phone != 4155552671 and card != "4111111111111111" and passes_luhn(card)
 
 
 @pytest.mark.parametrize(
