@@ -14,7 +14,7 @@ from reactune.evaluation.arms import student_arm
 from reactune.evaluation.evaluator import Evaluator
 from reactune.evaluation.gate import compare
 from reactune.evaluation.held_out import choose_eval_mode
-from reactune.evaluation.metrics import success
+from reactune.evaluation.metrics import summarise_outcomes
 from reactune.workflows.improve.pairs import write_pairs
 from reactune_serve.engines.choice import choose_engine
 from reactune_serve.model.folder import ModelFolder
@@ -71,7 +71,7 @@ def main() -> None:
             training = folder.manifest.training.model_dump()
             runs[name] = evaluator.play(student_arm(config, folder), dev)
             figures = {key: training[key] for key in ("examples", "seconds", "tokens_computed")}
-            figures |= success(runs[name])
+            figures |= summarise_outcomes(runs[name])
             figures["against_corrections"] = compare(runs[name], runs["corrections"])
             print(json.dumps({name: figures}), flush=True)
 

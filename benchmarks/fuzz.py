@@ -22,14 +22,14 @@ from random import Random
 import reactune
 from reactune.agent import checkers
 from reactune.dialects import DIALECTS
-from reactune.llm.rewording import readings
+from reactune.llm.rewording import term_orders
 from reactune.prompts.listed_tools import listed_tools
 from reactune.redaction import Redactor
 from reactune.tools.knowledge.documents import read_passages
 from reactune_serve.engines.embedded.tool_calls import split_tool_calls
 from reactune_serve.model.control_tokens import escape
 from reactune_serve.protocols.replies import read_reply
-from reactune_serve.protocols.tokens import estimate
+from reactune_serve.protocols.tokens import estimate_tokens
 
 FRAGMENTS = [
     *" \n\t\"'`~*#{}[]()<>:,.-=@\\/|_1aA中：，“”【】\u0301\u0316",
@@ -91,10 +91,10 @@ def targets(folder: Path) -> dict[str, Target]:
         **{f"recorded {name}": partial(recorded, place) for place, name in parts},
         "stream": read_reply,
         "tool listing": listed_tools,
-        "redaction": lambda text: Redactor.of(config.redact).text(text),
+        "redaction": lambda text: Redactor.from_settings(config.redact).redact_text(text),
         "checker": lambda text: (checkers.tokens(text), checkers.numbers(text)),
-        "cache's wording": lambda text: readings(text, []),
-        "tokens": lambda text: (escape(text), estimate(text), split_tool_calls(text)),
+        "cache's wording": lambda text: term_orders(text, []),
+        "tokens": lambda text: (escape(text), estimate_tokens(text), split_tool_calls(text)),
         "document": lambda text: read_passages(file("a.md", text), 1000),
         "tasks": lambda text: reactune.read_tasks(file("a.csv", f"question,answer\n{text}")),
     }

@@ -23,7 +23,7 @@ def simulate(margin: float, gains: float, pilot: int, trials: int, seed: int) ->
     for _ in range(trials):
         for name, losses in (("equal", gains), ("worse", gains + margin)):
             first = draw(random, pilot, gains, losses)
-            again = draw(random, needed := first.needed(margin), gains, losses)
+            again = draw(random, needed := first.tasks_needed(margin), gains, losses)
             final = again if first.verdict(margin) == "too_few_tasks" else first
             counts[f"{name}_passes_pilot"] += first.verdict(margin) == "pass"
             counts[f"{name}_passes_at_n"] += again.verdict(margin) == "pass"

@@ -7,7 +7,7 @@ from statistics import fmean
 
 import reactune
 from reactune.examples.hotpotqa import read_pages
-from reactune.tools.knowledge.searching import find
+from reactune.tools.knowledge.searching import find_passages
 
 DATA = Path(__file__).parents[2] / "shared" / "data" / "hotpotqa" / "train-500.json"
 
@@ -33,7 +33,7 @@ def main() -> None:
         settings, shares = config.knowledge.model_copy(update={"meaning_weight": weight}), []
         for task in tasks:
             wanted = {title for title, _ in task.data["supporting_facts"]}
-            found = {passage["title"] for passage in find(settings, task.question)}
+            found = {passage["title"] for passage in find_passages(settings, task.question)}
             shares.append(len(wanted & found) / len(wanted))
         print(json.dumps({"meaning_weight": weight, "recall": round(fmean(shares), 4)}), flush=True)
 

@@ -32,10 +32,10 @@ from reactune import load_config
 from reactune.config.workdir import Workdir
 from reactune.workflows.run import prepare_examples
 from reactune_serve.base.progress import note
-from reactune_serve.model.loading import quiet
-from reactune_train.data import load_tokenizer, prepare
+from reactune_serve.model.loading import silence_transformers
+from reactune_train.data import load_tokenizer, prepare_data
 from reactune_train.fit import build_trainer
-from reactune_train.lora import load_base, placement
+from reactune_train.lora import choose_device_and_dtype, load_base
 from reactune_train.settings import TrainSettings
 
 ROOT = Path(__file__).parents[1]
@@ -81,7 +81,7 @@ def timed(trainer: Any) -> dict[str, float]:
 
 def run_stock(rows: list[Row], settings: TrainSettings, micro_batch: int, folder: Path) -> Row:
     release_memory()
-    device, dtype = placement(settings)
+    device, dtype = choose_device_and_dtype(settings)
     args = SFTConfig(
         output_dir=str(folder / "stock"),
         per_device_train_batch_size=micro_batch,
@@ -117,7 +117,7 @@ def run_ours(rows: list[Row], settings: TrainSettings, folder: Path) -> Row:
     path = folder / "rows.jsonl"
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     tokenizer = load_tokenizer(settings)
-    data = prepare(path, tokenizer, settings)
+    data = prepare_data(path, tokenizer, settings)
     trainer = build_trainer(
         load_base(settings), tokenizer.tokenizer, data, settings, folder / "ours"
     )
@@ -149,7 +149,7 @@ def needed_flops(model: Any, pack: Row) -> int:
 
 def matmul_gflops(settings: TrainSettings) -> float:
     """The best of twenty large square products."""
-    device, dtype = placement(settings)
+    device, dtype = choose_device_and_dtype(settings)
     size = 2048 if device == "cpu" else 8192
     matrix = torch.randn(size, size, device=device, dtype=dtype)
     times = []
@@ -192,7 +192,7 @@ def main() -> None:
     parser.add_argument("--stock-tokens", type=int, default=2500, help="the largest micro-batch")
     parser.add_argument("--random-model", choices=SIZES, help="needs no download")
     args = parser.parse_args()
-    quiet()
+    silence_transformers()
     datasets.disable_progress_bars()
     count = RUNS_A_STEP * args.steps
     fixed = [f"collect.limit={count}", "format.prompt=keep", "format.thoughts=full"]
@@ -221,7 +221,9 @@ def main() -> None:
         "matmul_gflops": peak,
         "peak_memory_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
         "model": args.random_model or settings.model,
-        "device": torch.cuda.get_device_name() if placement(settings)[0] == "cuda" else "cpu",
+        "device": torch.cuda.get_device_name()
+        if choose_device_and_dtype(settings)[0] == "cuda"
+        else "cpu",
         "runs": runs,
     }
     print(json.dumps(result, indent=None if args.json else 2))

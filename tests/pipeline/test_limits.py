@@ -54,7 +54,7 @@ def test_a_log_of_many_agents_gives_each_run_its_own_tools(tmp_path, tools, each
 
 def test_many_keys_in_one_text_are_all_replaced():
     keys = [f"sk-{n:04}abcdefghijklmnopqrstuvwx" for n in range(300)]
-    redacted = Redactor.of(reactune.Config().redact).text(" ".join(keys)).split()
+    redacted = Redactor.from_settings(reactune.Config().redact).redact_text(" ".join(keys)).split()
     assert len(redacted) == 300 and not set(redacted) & set(keys)
 
 

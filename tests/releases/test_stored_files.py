@@ -9,7 +9,7 @@ import pytest
 import reactune
 from reactune.config.thresholds import read_calibration
 from reactune.llm.cache import ReplyCache
-from reactune.serving.jobs.store import Jobs
+from reactune.serving.jobs.store import JobStore
 from reactune.serving.students import TunedStudent
 from reactune.store.manifest import read_summary
 from reactune_serve.gateway.state import Route, State
@@ -106,7 +106,7 @@ def test_a_recording_and_the_gateways_state():
 
 def test_a_job():
     (path,) = (WORK / "jobs").iterdir()
-    assert_holds(Jobs(path.parent).load(path.stem), read_json(path))
+    assert_holds(JobStore(path.parent).load(path.stem), read_json(path))
 
 
 def test_the_caches_and_the_index(teacher):

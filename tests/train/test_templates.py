@@ -12,7 +12,7 @@ from reactune.dialects import DIALECTS
 from reactune.dialects.conversation import preamble
 from reactune.formatting.rows import to_row
 from reactune_train.examples import Example
-from reactune_train.sequences import Tokenizer
+from reactune_train.sequences import ExampleTokenizer
 from reactune_train.settings import TrainSettings
 from reactune_train.template import check_template, install_template
 from support import fruit_run
@@ -53,7 +53,9 @@ def installed(family):
 
 
 def tokenizer_for(family, **settings):
-    return Tokenizer(installed(family), {installed(family).eos_token_id}, TrainSettings(**settings))
+    return ExampleTokenizer(
+        installed(family), {installed(family).eos_token_id}, TrainSettings(**settings)
+    )
 
 
 def example(dialect, thoughts="full", parallel=False):
@@ -163,14 +165,16 @@ def test_a_long_run_is_cut_at_a_step_or_dropped_and_counted():
 
 def test_a_control_token_that_the_escape_does_not_know_drops_the_run():
     tokenizer = tiny_tokenizer(real_template("smollm2"), special=("<|im_start|>", "RESULT"))
-    ours = Tokenizer(tokenizer, {tokenizer.eos_token_id}, TrainSettings())
+    ours = ExampleTokenizer(tokenizer, {tokenizer.eos_token_id}, TrainSettings())
     assert (ours.sequences(example("react")), ours.counts) == ([], {"control_token": 1})
 
 
 def test_a_template_without_the_models_stop_token_is_refused():
     tokenizer = tiny_tokenizer(real_template("smollm2"), eos="<|endoftext|>")
     with pytest.raises(InputError, match="would never stop"):
-        Tokenizer(tokenizer, {tokenizer.eos_token_id}, TrainSettings()).sequences(example("react"))
+        ExampleTokenizer(tokenizer, {tokenizer.eos_token_id}, TrainSettings()).sequences(
+            example("react")
+        )
 
 
 def test_a_base_checkpoint_is_refused():

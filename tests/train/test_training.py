@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM
 import reactune
 from reactune import InputError, load_config
 from reactune_serve.model.folder import ModelFolder
-from reactune_train.data import load_tokenizer, prepare
+from reactune_train.data import load_tokenizer, prepare_data
 from reactune_train.fit import build_trainer, fit
 from reactune_train.job import Job
 from reactune_train.lora import load_base
@@ -49,7 +49,7 @@ def test_a_batch_from_the_real_loader_has_loss_on_the_models_own_turns_only(tmp_
     reactune.format_runs(write_runs(tmp_path / "r.jsonl", [fruit_run()] * 2), tmp_path / "c.jsonl")
     settings = TrainSettings(model=tiny_model, device="cpu")
     tokenizer = load_tokenizer(settings)
-    data = prepare(tmp_path / "c.jsonl", tokenizer, settings)
+    data = prepare_data(tmp_path / "c.jsonl", tokenizer, settings)
     trainer = build_trainer(load_base(settings), tokenizer.tokenizer, data, settings, tmp_path)
     (pack,) = next(iter(trainer.get_train_dataloader()))["packs"]
     decode = tokenizer.tokenizer.decode
@@ -139,7 +139,7 @@ def test_early_stopping_keeps_the_best_checkpoint(examples, tiny_model):
     assert losses.index(min(losses)) == len(losses) - 3
     settings = TrainSettings(model=str(folder.path / "merged"), device="cpu", **recipe)
     tokenizer = load_tokenizer(settings)
-    data = prepare(examples, tokenizer, settings)
+    data = prepare_data(examples, tokenizer, settings)
     again = build_trainer(load_base(settings), tokenizer.tokenizer, data, settings, examples.parent)
     assert again.evaluate()["eval_loss"] == pytest.approx(min(losses), abs=1e-3)
 
@@ -148,7 +148,7 @@ def test_general_data_is_mixed_in(examples, tiny_model):
     chat = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     general = write_lines(examples.parent / "general.jsonl", [{"messages": chat}] * 9)
     settings = TrainSettings(model=tiny_model, general_data=general, general_share=0.2)
-    data = prepare(examples, load_tokenizer(settings), settings)
+    data = prepare_data(examples, load_tokenizer(settings), settings)
     assert (len(data.train), data.summary["general_examples"]) == (20, 4)
 
 

@@ -9,11 +9,11 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
-from reactune_serve.base.progress import counting
+from reactune_serve.base.progress import with_progress
 from reactune_serve.model.loading import load
 from reactune_serve.model.templates import stop_tokens
 from reactune_train.examples import read_examples
-from reactune_train.sequences import Tokenizer
+from reactune_train.sequences import ExampleTokenizer
 from reactune_train.settings import TrainSettings
 from reactune_train.template import check_template, install_template
 
@@ -32,7 +32,7 @@ class TrainingData:
     """The counts of rows and of dropped examples, as fields of `TrainingSummary`."""
 
 
-def load_tokenizer(settings: TrainSettings) -> Tokenizer:
+def load_tokenizer(settings: TrainSettings) -> ExampleTokenizer:
     """Load the base model's tokenizer, with the chat template that training will use.
 
     Its limit on tokens is `train.max_run_tokens`, or the model's own limit if that is lower.
@@ -47,10 +47,10 @@ def load_tokenizer(settings: TrainSettings) -> Tokenizer:
     max_tokens = settings.max_run_tokens
     model_limit = getattr(config.get_text_config(), "max_position_embeddings", max_tokens)
     settings = settings.model_copy(update={"max_run_tokens": min(model_limit, max_tokens)})
-    return Tokenizer(tokenizer, stop_tokens(tokenizer, generation_config), settings)
+    return ExampleTokenizer(tokenizer, stop_tokens(tokenizer, generation_config), settings)
 
 
-def prepare(path: Path, tokenizer: Tokenizer, settings: TrainSettings) -> TrainingData:
+def prepare_data(path: Path, tokenizer: ExampleTokenizer, settings: TrainSettings) -> TrainingData:
     """Tokenize a file of examples, hold back a dev set, and mix in any general data."""
     rng = random.Random(settings.seed)
     train, dev = _split_off_dev(_read_rows(path, tokenizer), settings.dev_share, rng)
@@ -86,10 +86,10 @@ def _split_off_dev(
     return train, dev
 
 
-def _read_rows(path: Path, tokenizer: Tokenizer) -> list[Json]:
+def _read_rows(path: Path, tokenizer: ExampleTokenizer) -> list[Json]:
     examples = list(read_examples(path))
     check_template(tokenizer.tokenizer, examples)
-    rows = list(tokenizer.rows(counting("tokenize", examples)))
+    rows = list(tokenizer.rows(with_progress("tokenize", examples)))
     if rows:
         return rows
     reasons = ", ".join(f"{count} {reason}" for reason, count in tokenizer.counts.items())

@@ -10,12 +10,12 @@ from transformers import EarlyStoppingCallback, PrinterCallback, TrainingArgumen
 from trl import DPOConfig, SFTConfig
 
 from reactune_serve.base.progress import note
-from reactune_serve.model.loading import quiet
+from reactune_serve.model.loading import silence_transformers
 from reactune_serve.model.manifest import TrainingSummary
 from reactune_train.attention import enable_sharing
-from reactune_train.data import TrainingData, load_tokenizer, prepare
+from reactune_train.data import TrainingData, load_tokenizer, prepare_data
 from reactune_train.job import Job
-from reactune_train.lora import add_adapter, load_base, placement
+from reactune_train.lora import add_adapter, choose_device_and_dtype, load_base
 from reactune_train.monitor import Monitor, last_checkpoint
 from reactune_train.packing import Collator
 from reactune_train.preference import PairTrainer, prepare_pairs
@@ -34,14 +34,14 @@ def fit(job: Job) -> None:
 
     Every rank calls this, but only the main process prints progress and writes the folder.
     """
-    quiet()
+    silence_transformers()
     settings = job.settings
-    device, dtype = placement(settings)
+    device, dtype = choose_device_and_dtype(settings)
     tokenizer = load_tokenizer(settings)
     if settings.method == "dpo":
         data = prepare_pairs(job.examples, tokenizer, settings)
     else:
-        data = prepare(job.examples, tokenizer, settings)
+        data = prepare_data(job.examples, tokenizer, settings)
     # TensorBoard's logs must outlive the checkpoints.
     os.environ.setdefault("TENSORBOARD_LOGGING_DIR", f"{job.output}-tensorboard")
     trainer = build_trainer(
@@ -102,7 +102,7 @@ def _training_arguments(
     settings: TrainSettings, data: TrainingData, checkpoints: Path
 ) -> dict[str, Any]:
     """Return the `TrainingArguments` that supervised and preference training have in common."""
-    device, dtype = placement(settings)
+    device, dtype = choose_device_and_dtype(settings)
     arguments: dict[str, Any] = {
         "output_dir": str(checkpoints),
         "per_device_train_batch_size": settings.batch_runs // settings.processes,

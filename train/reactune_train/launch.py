@@ -55,11 +55,11 @@ def train(
     settings: TrainSettings,
     agent: AgentProfile,
     *,
-    succeeds: bool = False,
+    replaces_parent: bool = False,
 ) -> ModelFolder:
     """Write a model folder to `output`. A finished job is skipped, and a killed one is resumed.
 
-    `succeeds` says that the new model will replace the one in `settings.start_from`. It then also
+    `replaces_parent` says that the new model replaces the one in `settings.start_from`. It then
     counts as up to date for the recipe that the first model in that line was trained with.
     """
     parent = None
@@ -74,7 +74,7 @@ def train(
     recipe = _build_recipe(examples, settings)
     if parent:
         recipe.parent = parent.manifest.weights_hash
-        recipe.root = parent.manifest.root if succeeds else None
+        recipe.root = parent.manifest.root if replaces_parent else None
     job = Job(
         examples=examples, output=output.absolute(), settings=settings, agent=agent, recipe=recipe
     )

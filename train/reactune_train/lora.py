@@ -24,7 +24,7 @@ from reactune_serve.model.loading import best_device, best_dtype, load
 from reactune_train.settings import TrainSettings
 
 
-def placement(settings: TrainSettings) -> tuple[str, torch.dtype]:
+def choose_device_and_dtype(settings: TrainSettings) -> tuple[str, torch.dtype]:
     """Return the device and the dtype to train with. Fails if a GPU is needed and missing."""
     device: str = settings.device
     if device == "auto":
@@ -40,7 +40,7 @@ def placement(settings: TrainSettings) -> tuple[str, torch.dtype]:
 
 def load_base(settings: TrainSettings) -> Any:
     """Load the base model for training. Refuses one whose adapter could not be served."""
-    device, dtype = placement(settings)
+    device, dtype = choose_device_and_dtype(settings)
     options: dict[str, Any] = {"dtype": dtype}
     if device == "cuda":
         options["device_map"] = {"": int(os.environ.get("LOCAL_RANK", "0"))}
@@ -91,7 +91,7 @@ def add_adapter(model: Any, settings: TrainSettings) -> Any:
 
 def load_unquantized_base(settings: TrainSettings) -> Any:
     """Load a new copy of the base model to merge into. Quantising would round updates away."""
-    _, dtype = placement(settings)
+    _, dtype = choose_device_and_dtype(settings)
     return load(AutoModelForCausalLM, settings.model, dtype=dtype)
 
 

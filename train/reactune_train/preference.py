@@ -10,7 +10,7 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_train.data import TrainingData
 from reactune_train.examples import Example, read_examples
-from reactune_train.sequences import Tokenizer, TokenSequence
+from reactune_train.sequences import ExampleTokenizer, TokenSequence
 from reactune_train.settings import TrainSettings
 
 
@@ -32,7 +32,7 @@ class PairTrainer(DPOTrainer):  # type: ignore[misc]
         return super().training_step(model, inputs, *args, **kwargs)
 
 
-def prepare_pairs(path: Path, tokenizer: Tokenizer, settings: TrainSettings) -> TrainingData:
+def prepare_pairs(path: Path, tokenizer: ExampleTokenizer, settings: TrainSettings) -> TrainingData:
     """Tokenize the examples that have a `rejected` reply. None is held back as a dev set."""
     if settings.patience:
         raise InputError("train.method=dpo holds no rows back. Set train.patience=null.")
@@ -49,7 +49,7 @@ def prepare_pairs(path: Path, tokenizer: Tokenizer, settings: TrainSettings) -> 
     return TrainingData(Dataset.from_list(rows), None, tokenizer.max_tokens, summary)
 
 
-def _tokenize_pair(example: Example, tokenizer: Tokenizer) -> Json | None:
+def _tokenize_pair(example: Example, tokenizer: ExampleTokenizer) -> Json | None:
     """Return the dataset row for an example, or count why it has none and return None."""
     if example.rejected is None:
         tokenizer.counts["no_rival"] += 1

@@ -8,14 +8,14 @@ import torch
 
 from reactune_serve.model.folder import Probe
 from reactune_train.examples import Example
-from reactune_train.sequences import Tokenizer
+from reactune_train.sequences import ExampleTokenizer
 
 _CANDIDATE_EXAMPLES = 16
 _SCORED_TOKENS = 96
 _DECIMALS = 5
 
 
-def choose_probes(examples: Iterable[Example], tokenizer: Tokenizer) -> list[Probe]:
+def choose_probes(examples: Iterable[Example], tokenizer: ExampleTokenizer) -> list[Probe]:
     """Return the first and the last step of a short run, still without log-probabilities."""
     usable = (example for example in examples if tokenizer.sequences(example))
     probes_by_run: dict[str, list[Probe]] = {}
@@ -30,7 +30,7 @@ def choose_probes(examples: Iterable[Example], tokenizer: Tokenizer) -> list[Pro
     return [shortest[0], shortest[-1]]
 
 
-def _probes_of(example: Example, tokenizer: Tokenizer) -> Iterator[Probe]:
+def _probes_of(example: Example, tokenizer: ExampleTokenizer) -> Iterator[Probe]:
     """Yield a probe for each trained step, until one is too long."""
     chat = example.escaped_chat()
     for index, (prompt, reply) in zip(example.targets(), tokenizer.steps(example), strict=False):

@@ -13,10 +13,12 @@ from reactune_train.examples import read_examples
 from reactune_train.job import Job
 from reactune_train.lora import load_unquantized_base, merge_adapter
 from reactune_train.probes import choose_probes, log_probabilities
-from reactune_train.sequences import Tokenizer
+from reactune_train.sequences import ExampleTokenizer
 
 
-def write_folder(job: Job, model: Any, tokenizer: Tokenizer, summary: TrainingSummary) -> None:
+def write_folder(
+    job: Job, model: Any, tokenizer: ExampleTokenizer, summary: TrainingSummary
+) -> None:
     """Write the model folder for a trained model. It appears complete, or not at all."""
     with atomic_folder(job.output) as folder:
         adapter = folder / "adapter"

@@ -37,7 +37,7 @@ class _DroppedError(Exception):
     """The example cannot be trained on. The message is the code of the reason."""
 
 
-class Tokenizer:
+class ExampleTokenizer:
     """Tokenizes examples with a Hugging Face tokenizer, and counts those that it drops or cuts."""
 
     def __init__(self, tokenizer: Any, stop_tokens: set[int], settings: TrainSettings) -> None:

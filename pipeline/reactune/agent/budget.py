@@ -12,7 +12,7 @@ from reactune.core.trajectory import Step, Trajectory
 from reactune_serve.base.errors import ReactuneError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
-from reactune_serve.protocols.tokens import estimate
+from reactune_serve.protocols.tokens import estimate_tokens
 from reactune_serve.protocols.usage import Usage
 
 
@@ -89,14 +89,14 @@ class Budget:
         self.settings = settings
         self._price = price
         self.total = BudgetTracker("run", settings)
-        self.counted: set[str] = set()
+        self.counted_run_ids: set[str] = set()
         """The ids of the runs that `total` already includes."""
 
     def for_task(self, run: Trajectory) -> BudgetTracker:
         """Return a tracker for the run's task, starting at what its steps have already used."""
         tracker = BudgetTracker("task", self.settings)
         if self.settings.limited:
-            for step, usage in usages(run):
+            for step, usage in step_usages(run):
                 # Not through `charge`: the one warning is kept for the run's next step.
                 tracker.tokens += usage.total_tokens
                 tracker.usd += self._usd(step, usage)
@@ -106,21 +106,21 @@ class Budget:
         """Charge the run's last step to `task_budget` and to the total."""
         if not self.settings.limited:
             return
-        *_, (step, usage) = usages(run)
+        *_, (step, usage) = step_usages(run)
         if warning := task_budget.charge(usage.total_tokens, self._usd(step, usage)):
             run.warnings.append(warning)
         self._charge_total(step, usage)
 
-    def recall(self, runs: Iterable[Trajectory]) -> None:
+    def add_stored_runs(self, runs: Iterable[Trajectory]) -> None:
         """Add stored runs to the total, each once. An earlier command's spend on them counts."""
         if not self.settings.limited:
             return
         for run in runs:
-            if run.id in self.counted:
+            if run.id in self.counted_run_ids:
                 continue
-            for step, usage in usages(run):
+            for step, usage in step_usages(run):
                 self._charge_total(step, usage)
-            self.counted.add(run.id)
+            self.counted_run_ids.add(run.id)
 
     def _charge_total(self, step: Step, usage: Usage) -> None:
         if step.by == "student" or step.cached:  # Nobody was paid for this step.
@@ -136,7 +136,7 @@ class Budget:
         return self._price(usage)
 
 
-def usages(run: Trajectory) -> Iterable[tuple[Step, Usage]]:
+def step_usages(run: Trajectory) -> Iterable[tuple[Step, Usage]]:
     """Yield each step of a run and of its sub-runs, with its token usage.
 
     Usage that the endpoint did not report is estimated. A sub-run's text is not stored, so its
@@ -149,7 +149,7 @@ def usages(run: Trajectory) -> Iterable[tuple[Step, Usage]]:
             request, reply = next(exchanges)
         prompt = [request.get("messages"), request.get("tools")]
         usage = step.usage or Usage(
-            prompt_tokens=estimate(prompt), completion_tokens=estimate(reply)
+            prompt_tokens=estimate_tokens(prompt), completion_tokens=estimate_tokens(reply)
         )
         yield step, usage
         for call in step.calls:

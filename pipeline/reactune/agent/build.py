@@ -10,7 +10,7 @@ from reactune.agent.loop import Agent
 from reactune.config.data import LogSettings
 from reactune.config.schema import Config
 from reactune.core.trajectory import ToolSpec, Trajectory
-from reactune.importers.conversion import convert
+from reactune.importers.conversion import convert_record
 from reactune.importers.rejects import Reject
 from reactune.importers.sources import LogSource
 from reactune.llm.prices import PriceList
@@ -40,8 +40,8 @@ def _read_examples(
 ) -> list[Trajectory]:
     """Read example runs from a log file, and refuse any that has a malformed step."""
     examples: list[Trajectory] = []
-    for _, entry in LogSource(path, (path,)).entries(settings):
-        runs = convert(entry, path, {}, tools)
+    for _, entry in LogSource(path, (path,)).read_entries(settings):
+        runs = convert_record(entry, path, {}, tools)
         if isinstance(runs, Reject):
             raise InputError(f"{path}:{runs.line}: {runs.cause}. Fix or remove that example.")
         malformed = [step.malformed for run in runs for step in run.steps if step.malformed]
@@ -61,7 +61,9 @@ def _shared_budget(config: Config) -> Budget:
         return budget
     price = None
     if config.teacher.base_url:  # A recorded or scripted teacher costs nothing.
-        price = partial(PriceList.of(config).teacher_usd, config.teacher.model or "the teacher")
+        price = partial(
+            PriceList.from_config(config).teacher_usd, config.teacher.model or "the teacher"
+        )
         if config.budget.task_usd or config.budget.run_usd:
             # An unknown price must fail now, before anything is spent.
             price(Usage(prompt_tokens=1, completion_tokens=1))

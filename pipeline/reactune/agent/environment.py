@@ -13,7 +13,7 @@ from typing import Any
 
 from reactune.agent import checkers
 from reactune.config.agent import CheckerSettings, EnvironmentSettings, KnowledgeSettings
-from reactune.config.load import unknown_key
+from reactune.config.load import unknown_key_message
 from reactune.config.schema import Config, SettingSource
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Step
@@ -99,7 +99,7 @@ def _factory_arguments(
         source = source_of(f"environment.{name}")
         if name not in parameters:
             known = (f"environment.{key}" for key in (*type(settings).model_fields, *parameters))
-            raise InputError(unknown_key(f"environment.{name}", source, known))
+            raise InputError(unknown_key_message(f"environment.{name}", source, known))
         if parameters[name].annotation in (Path, "Path"):
             value = source.folder / Path(str(value)).expanduser()
         arguments[name] = value

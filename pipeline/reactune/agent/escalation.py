@@ -1,6 +1,7 @@
 """Decides whether a student's step may reach the client, or the teacher must write it.
 
-`setback` applies before the student is asked, and `fault` after it has replied. Each returns the
+`reason_before_reply` applies before the student is asked, and `reason_after_reply` after it has
+replied. Each returns the
 reason code of the escalation, or None if there is no reason to escalate.
 """
 
@@ -37,7 +38,7 @@ _CLASSIC_CALL = re.compile(
 _CALL_ID_DIGITS = 24
 
 
-def setback(turns: Sequence[UserTurn | Step], settings: GatewaySettings) -> str | None:
+def reason_before_reply(turns: Sequence[UserTurn | Step], settings: GatewaySettings) -> str | None:
     """Return a reason to escalate if the last step failed or found nothing.
 
     A small model rarely recovers by itself, so the teacher writes the next step.
@@ -58,7 +59,7 @@ def setback(turns: Sequence[UserTurn | Step], settings: GatewaySettings) -> str 
     return None
 
 
-def fault(
+def reason_after_reply(
     reply: Reply,
     client: Client,
     prompt: Prompt,
@@ -70,10 +71,10 @@ def fault(
     if not step.malformed and (reply.cut_off or not _client_can_parse(reply, step, prompt)):
         return "does_not_parse"
     step.confidence = confidence(reply.logprobs)
-    return step_fault(step, turns, settings)
+    return reason_for_step(step, turns, settings)
 
 
-def step_fault(
+def reason_for_step(
     step: Step, turns: Sequence[UserTurn | Step], settings: GatewaySettings
 ) -> str | None:
     """Return a reason to escalate if a parsed step is malformed, repeated, risky or unsure."""
@@ -87,7 +88,7 @@ def step_fault(
         return "repeats_itself"
     if any(call.tool in settings.risky_tools for call in step.calls):
         return "risky_tool"
-    if unsure(step, settings.min_logprob):
+    if is_unsure(step, settings.min_logprob):
         return "low_confidence"
     return None
 
@@ -102,7 +103,7 @@ def failed_calls(turns: Sequence[UserTurn | Step]) -> set[str]:
     return {_call_key(call) for call in _calls_since_user_turn(turns) if call.failed}
 
 
-def unsure(step: Step, min_logprob: float | None) -> bool:
+def is_unsure(step: Step, min_logprob: float | None) -> bool:
     """Return whether the step's confidence is below `min_logprob`. An unknown one counts as 0."""
     return min_logprob is not None and (step.confidence or 0) < min_logprob
 
@@ -124,7 +125,7 @@ def confidence(logprobs: Sequence[tuple[str, float]]) -> float | None:
     return round(min(scores), 4)
 
 
-def for_client(reply: Reply, client: Client) -> Json:
+def to_client_message(reply: Reply, client: Client) -> Json:
     """Return the student's reply as the message that the client expects.
 
     An engine that was sent no `tools` leaves native calls in the text, so they are parsed here.
@@ -143,7 +144,7 @@ def for_client(reply: Reply, client: Client) -> Json:
     return client.dialect.render(step, None) | {"content": step.thought or None}
 
 
-def meaning(step: Step) -> object:
+def comparison_key(step: Step) -> object:
     """Return a value that is equal for steps with the same calls and the same answer words."""
     calls = sorted(map(_call_key, step.calls))
     if not step.answer:

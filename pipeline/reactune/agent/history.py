@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from reactune.core.trajectory import Role, Step, ToolSpec, UserTurn
 from reactune.dialects import Dialect
 from reactune.dialects.conversation import write_turns
-from reactune.dialects.thoughts import with_thought
+from reactune.dialects.thoughts import shorten_thought
 from reactune.llm.quirks import with_provider_fields
 from reactune_serve.base.json_values import Json
 
@@ -25,7 +25,7 @@ def write_history(
     messages: list[Json] = []
     earlier_calls = 0
     for turn in turns:
-        written = write_turns(dialect, [with_thought(turn, thoughts)], tools, earlier_calls)
+        written = write_turns(dialect, [shorten_thought(turn, thoughts)], tools, earlier_calls)
         message, *results = (entry.message for entry in written)
         if isinstance(turn, Step):
             earlier_calls += len(turn.calls)

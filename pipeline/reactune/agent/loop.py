@@ -214,7 +214,7 @@ class Agent:
             request["stop"] = list(self.dialect.stop)
         return request | self.sampling
 
-    def opening(self) -> Json:
+    def base_request(self) -> Json:
         """Return the part that all requests share: prompt, examples and sampling settings."""
         return self.request(self.settings.instructions, self.specs, ())
 

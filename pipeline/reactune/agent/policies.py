@@ -21,7 +21,7 @@ from reactune_serve.gateway.cascade import (
     Cascade,
     EscalationError,
 )
-from reactune_serve.protocols.next_best import SCORED, second_guess
+from reactune_serve.protocols.next_best import LOGPROB_FIELDS, second_guess
 from reactune_serve.protocols.replies import Reply
 from reactune_serve.protocols.requests import CHAT
 from reactune_serve.protocols.usage import total_usage
@@ -74,7 +74,7 @@ class ModelPolicy:
 
         may_be_stuck = self.agent.second_guesses > 0 and failed_calls(run.turns)
         if may_be_stuck:
-            request |= SCORED
+            request |= LOGPROB_FIELDS
         reply = await ask(request)
         if may_be_stuck and is_stuck(self._parse(reply, run), run.turns):
             reply = await second_guess(request, reply, self.agent.second_guesses, ask, is_usable)

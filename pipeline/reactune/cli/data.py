@@ -74,11 +74,11 @@ def curate(
     as_json: AsJson = False,
 ) -> None:
     """Keep the runs and steps that are worth training on, and redact them."""
-    from reactune.curation.funnel import HEADINGS, funnel
+    from reactune.curation.funnel import HEADINGS, funnel_rows
 
     settings = _load_settings(config, overrides, {"curate.tools": tools, "data.engine": engine})
     summary = reactune.curate(runs, output, settings)
-    print_table(HEADINGS, funnel(summary), stderr=as_json)
+    print_table(HEADINGS, funnel_rows(summary), stderr=as_json)
     if as_json:
         print_json(summary)
         return

@@ -98,7 +98,7 @@ def improve(
     from reactune.reporting import table
 
     result = reactune.improve(reactune.load_config(config, overrides or ()), workdir, rounds)
-    print_table(table.ROUND_HEADINGS, table.rounds(result["rounds"]), stderr=as_json)
+    print_table(table.ROUND_HEADINGS, table.rounds_rows(result["rounds"]), stderr=as_json)
     if as_json:
         print_json(result)
     else:

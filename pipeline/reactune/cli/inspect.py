@@ -20,7 +20,7 @@ def parse(
     as_json: Annotated[bool, typer.Option("--json", hidden=True)] = True,
 ) -> None:
     """Parse one model reply from stdin, and print the result as JSON."""
-    from reactune.dialects.outside import describe_step, read_reply
+    from reactune.dialects.parse_command import describe_step, read_reply
     from reactune.dialects.schemas import read_tools_file
 
     parser = reactune.get_dialect(dialect)

@@ -52,7 +52,7 @@ def print_report(report: dict[str, Any], report_path: Path, as_json: bool) -> No
     """Print the figures of each arm, the verdict, and the path of the report's HTML page."""
     from reactune.reporting import table
 
-    rows = [*table.quality(report), *table.speed(report), *table.money(report)]
+    rows = [*table.quality_rows(report), *table.speed_rows(report), *table.cost_rows(report)]
     print_table(["", *report["arms"]], rows, stderr=as_json)
     lines = [
         *table.footnotes(report),

@@ -62,19 +62,21 @@ def doctor(
 
 
 def _estimate_rows(result: dict[str, Any]) -> list[list[str]]:
-    from reactune.reporting.numbers import rounded, usd
+    from reactune.reporting.numbers import format_significant, format_usd
 
     def minutes(seconds: float) -> str:
-        return rounded(seconds / 60)
+        return format_significant(seconds / 60)
 
     training = result["training"] or {}
     return [
-        _range_row(f"Tokens ({result['usage']})", result["tokens"], lambda n: rounded(n, 3)),
-        _range_row("Cost", result["usd"], usd),
+        _range_row(
+            f"Tokens ({result['usage']})", result["tokens"], lambda n: format_significant(n, 3)
+        ),
+        _range_row("Cost", result["usd"], format_usd),
         _range_row("Minutes to collect", result["seconds"], minutes),
         _range_row("Successful runs", result["successes"], lambda n: f"{n:,.0f}"),
         _range_row("Minutes to train", training.get("seconds"), minutes),
-        _range_row("GB to train", training.get("memory_gb"), rounded),
+        _range_row("GB to train", training.get("memory_gb"), format_significant),
     ]
 
 

@@ -105,7 +105,7 @@ def _render_import_reject(
         excerpt = str(error)
     # Encoding and decoding replaces lone surrogates, which cannot be printed.
     excerpt = excerpt[:_MAX_EXCERPT_CHARS].encode(errors="replace").decode()
-    excerpt = Redactor.of(redact_settings).text(excerpt)
+    excerpt = Redactor.from_settings(redact_settings).redact_text(excerpt)
     heading = heading_text(f"{path}:{line}: {reject['cause']}")
     return Rendering(heading + plain_text(excerpt), reject | {"record": excerpt})
 
@@ -113,11 +113,11 @@ def _render_import_reject(
 def _read_log_record(path: Path, line: int, item: int, settings: LogSettings) -> str:
     """Return the text of a log's record, or its raw line if the record cannot be parsed."""
     (source,) = find_sources([path])
-    entries = (entry for _, entry in source.entries(settings))
+    entries = (entry for _, entry in source.read_entries(settings))
     from_place = (entry for entry in entries if (entry.line, entry.item) >= (line, item))
     entry = next(from_place, Entry(line))
     if not entry.problem:
-        return entry.source or dump(entry.value)
+        return entry.raw_json or dump(entry.value)
     with open_text(path) as file:
         from_line = islice(bounded_lines(file, _MAX_EXCERPT_CHARS), line - 1, None)
         _, text = next(from_line, (0, ""))

@@ -35,7 +35,7 @@ def reference_endpoint(agent: Agent, tasks: Sequence[Task]) -> Endpoint:
             "Add it, or set teacher.base_url."
         )
     tasks_by_id = {task.id: task for task in tasks}
-    prompt_messages = len(agent.opening()["messages"])
+    prompt_messages = len(agent.base_request()["messages"])
 
     def respond(request: httpx2.Request) -> httpx2.Response:
         task = tasks_by_id[unquote(request.headers[TASK_HEADER])]

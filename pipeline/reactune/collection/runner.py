@@ -11,7 +11,7 @@ from reactune.agent.loop import Agent
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Origin, Trajectory
 from reactune.llm.client import EndpointError
-from reactune.parallel.concurrency import concurrently
+from reactune.parallel.concurrency import run_concurrently
 from reactune.store.tasks import Task
 from reactune.store.trajectories import appending, read_trajectories
 from reactune_serve.base.progress import meter, note
@@ -23,7 +23,7 @@ Sample = tuple[Task, int]
 _MAX_ERRORS_IN_A_ROW = 10
 
 
-def plan(
+def plan_runs(
     agent: Agent, model: str, tasks: Sequence[Task], samples: int = 1, *, sees_gold: bool = False
 ) -> dict[str, Sample]:
     """Return the samples to run, each under the id of its run.
@@ -38,7 +38,7 @@ def plan(
         limits["give_up_on_repeat"] = True
     tools = [spec.model_dump() for spec in agent.specs]
     has_context = agent.environment.context is not None
-    setup = fingerprint([model, agent.opening(), tools, limits, has_context])
+    setup = fingerprint([model, agent.base_request(), tools, limits, has_context])
     planned = {}
     for task in tasks:
         inputs: list[object] = [task.id, task.question, task.data]
@@ -49,7 +49,7 @@ def plan(
     return planned
 
 
-def finished(path: Path) -> dict[str, Trajectory]:
+def read_finished(path: Path) -> dict[str, Trajectory]:
     """Return the runs in `path` by id, except those that have no outcome, as after an outage."""
     return {run_id: run for run_id, run in read_latest(path).items() if run.outcome is not None}
 
@@ -62,7 +62,7 @@ def read_latest(path: Path) -> dict[str, Trajectory]:
         return {run.id: run for run in read_trajectories(path)}
 
 
-def player(
+def sample_runner(
     run_task: Callable[[Task], Awaitable[Trajectory]],
 ) -> Callable[[Sample], Awaitable[Trajectory]]:
     """Wrap `run_task` so that it takes a `Sample`, and writes the sample's number into the run."""
@@ -94,7 +94,7 @@ async def run_planned(
     label = label or origin.name
     with appending(output) as append:
         stored = {run.id: run for run in read_trajectories(output) if run.id in planned}
-        budget.recall(stored.values())
+        budget.add_stored_runs(stored.values())
         runs = {
             run_id: run
             for run_id, run in stored.items()
@@ -110,7 +110,7 @@ async def run_planned(
             nonlocal successes
             if budget.total.exhausted:
                 return
-            budget.counted.add(run_id)
+            budget.counted_run_ids.add(run_id)
             started = round(time.time(), 3)
             run = await play(planned[run_id])
             run.id, run.origin, run.started = run_id, origin, started
@@ -126,7 +126,7 @@ async def run_planned(
         try:
             with meter(label, len(planned), len(runs)) as progress:
                 pending = [run_id for run_id in planned if run_id not in runs]
-                await concurrently(run_one, pending, origin.concurrency or 1)
+                await run_concurrently(run_one, pending, origin.concurrency or 1)
         except EndpointError as error:
             message = str(error)
             if kept := sum(run.outcome is not None for run in runs.values()):

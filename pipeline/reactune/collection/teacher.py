@@ -9,7 +9,7 @@ from reactune.agent.environment import Environment
 from reactune.agent.loop import Agent, set_outcome
 from reactune.agent.policies import ModelPolicy
 from reactune.collection import reference
-from reactune.collection.runner import Sample, plan, read_latest, run_planned
+from reactune.collection.runner import Sample, plan_runs, read_latest, run_planned
 from reactune.config.agent import TeacherSettings
 from reactune.config.schema import Config
 from reactune.core.json_values import fingerprint
@@ -42,9 +42,9 @@ def collect_runs(config: Config, output: Path) -> list[Trajectory]:
     tasks = read_tasks(config.tasks.train)[: config.collect.limit]
     samples = config.collect.samples
     agent = teacher_agent(config, samples)
-    if not replays(config.teacher):
+    if not uses_replay(config.teacher):
         return run_teacher(config, agent, tasks, output, samples)
-    runs = replayed(config.teacher, agent, tasks)
+    runs = read_replayed(config.teacher, agent, tasks)
     _append_new(runs, output)
     solved = {run.task_id for run in runs if run.outcome == "success"}
     note(f"collect: replayed {len(runs)} recorded runs, which solve {len(solved)} tasks.")
@@ -87,12 +87,14 @@ def has_teacher(settings: TeacherSettings) -> bool:
     return bool(settings.base_url or settings.replay or settings.reference)
 
 
-def replays(settings: TeacherSettings) -> bool:
+def uses_replay(settings: TeacherSettings) -> bool:
     """Return whether runs come from a recording. A live teacher takes priority."""
     return settings.replay is not None and not settings.base_url
 
 
-def replayed(settings: TeacherSettings, agent: Agent, tasks: Sequence[Task]) -> list[Trajectory]:
+def read_replayed(
+    settings: TeacherSettings, agent: Agent, tasks: Sequence[Task]
+) -> list[Trajectory]:
     """Return the recorded runs of these tasks, scored again by the current checker."""
     assert settings.replay
     tasks_by_key = {(task.id, task.question): task for task in tasks}
@@ -124,14 +126,14 @@ def live_endpoint(settings: TeacherSettings) -> Endpoint:
     )
 
 
-def scripted(settings: TeacherSettings) -> bool:
+def uses_reference(settings: TeacherSettings) -> bool:
     """Return whether the reference teacher answers requests. A live teacher takes priority."""
     return settings.reference and not settings.base_url
 
 
 def teacher_endpoint(settings: TeacherSettings, agent: Agent, tasks: Sequence[Task]) -> Endpoint:
     """Return the live teacher's endpoint, or that of the reference teacher for `tasks`."""
-    if scripted(settings):
+    if uses_reference(settings):
         return reference.reference_endpoint(agent, tasks)
     return live_endpoint(settings)
 
@@ -143,18 +145,18 @@ def teacher_name(settings: TeacherSettings) -> str:
         async with live_endpoint(settings) as endpoint:
             return await endpoint.model_name()
 
-    if scripted(settings):
+    if uses_reference(settings):
         return reference.NAME
     return settings.model or asyncio.run(fetch_name())
 
 
-def teacher_origin(config: Config, agent: Agent, name: str) -> Origin:
+def teacher_origin(settings: TeacherSettings, agent: Agent, name: str, concurrency: int) -> Origin:
     """Return the origin that is stored with each of the teacher's runs."""
     return Origin(
-        kind="reference" if scripted(config.teacher) else "model",
+        kind="reference" if uses_reference(settings) else "model",
         name=name,
         dialect=agent.dialect.name,
-        concurrency=config.collect.concurrency,
+        concurrency=concurrency,
     )
 
 
@@ -167,7 +169,7 @@ def plan_collection(
     """
     knowledge = config.knowledge.model_dump(exclude={"folder", "index"}, exclude_defaults=True)
     setup = fingerprint([name, config.environment.model_extra, knowledge])
-    return plan(agent, setup, tasks, samples, sees_gold=scripted(config.teacher))
+    return plan_runs(agent, setup, tasks, samples, sees_gold=uses_reference(config.teacher))
 
 
 def run_teacher(
@@ -180,7 +182,7 @@ def run_teacher(
     async def run_all() -> list[Trajectory]:
         async with endpoint:
             name = await endpoint.model_name()
-            origin = teacher_origin(config, agent, name)
+            origin = teacher_origin(config.teacher, agent, name, config.collect.concurrency)
             planned = plan_collection(config, agent, name, tasks, samples)
             resumable = _find_resumable(agent, output)
 

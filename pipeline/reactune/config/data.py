@@ -10,7 +10,7 @@ from reactune_serve.base.urls import BaseUrl
 
 RECORDED: Final = "recorded"
 """Used in place of a dialect, to train on requests and replies exactly as they were recorded."""
-HUB: Final = "hf:"
+HUB_PREFIX: Final = "hf:"
 """The prefix that marks the path of a log as the name of a Hugging Face dataset."""
 SensitiveKind = Literal["key", "email", "phone", "card", "id"]
 """The kinds of value that redaction can find."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, get_args, get_origin
 import yaml
 from pydantic import BaseModel, ValidationError
 
-from reactune.config.data import HUB
+from reactune.config.data import HUB_PREFIX
 from reactune.config.schema import DEFAULT_SOURCE, Config, SettingSource
 from reactune.store.text import read_text
 from reactune_serve.base.errors import InputError
@@ -74,7 +74,7 @@ def sections() -> dict[str, type[BaseModel]]:
     }
 
 
-def unknown_key(key: str, source: SettingSource, known: Iterable[str]) -> str:
+def unknown_key_message(key: str, source: SettingSource, known: Iterable[str]) -> str:
     """Return the error message for an unknown key, with the `known` key that was probably meant."""
     problem = f"{source.place}: unknown key {key}."
     if suggestion := _suggest_key(key, list(known)):
@@ -225,7 +225,7 @@ def _explain_unknown_key(key: str, source: SettingSource) -> str:
     known = ["name", "extends"]
     for section_name, section in sections().items():
         known += [f"{section_name}.{name}" for name in section.model_fields]
-    return unknown_key(key, source, known)
+    return unknown_key_message(key, source, known)
 
 
 def _resolve_paths(config: Config, key: str, folder: Path) -> None:
@@ -248,6 +248,6 @@ def _resolve_paths(config: Config, key: str, folder: Path) -> None:
 
 
 def _resolve_list_item(path: Path, folder: Path) -> Path:
-    if str(path).startswith(HUB):
+    if str(path).startswith(HUB_PREFIX):
         return path  # It names a dataset, not a file.
     return folder / path.expanduser()

@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 
 from reactune.config.workdir import Workdir
-from reactune_serve.base.atomic import set_aside, write_text
+from reactune_serve.base.atomic import backup_path, write_text
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.versioned import read_versioned_json
 from reactune_serve.model.folder import MANIFEST, ModelFolder
@@ -29,7 +29,7 @@ def read_rounds(work: Workdir) -> list[Json]:
     return rounds
 
 
-def trained_on(work: Workdir) -> list[Path]:
+def training_files(work: Workdir) -> list[Path]:
     """Return the files of runs that the work folder's model was trained on, in all its rounds."""
     paths = [work.curated]
     for record in read_rounds(work):
@@ -46,7 +46,7 @@ def write_round(work: Workdir, number: int, record: Json) -> None:
     write_text(_record_path(work, number), json.dumps(stored, indent=2) + "\n")
 
 
-def best_student(work: Workdir) -> ModelFolder:
+def restore_best_student(work: Workdir) -> ModelFolder:
     """Make the last student that was kept the work folder's model, and return its round's folder.
 
     If the work folder's model is a new first student, it is copied to round 0.
@@ -82,4 +82,4 @@ def _stems_from_round_zero(work: Workdir) -> bool:
 
 def _has_model(path: Path) -> bool:
     # A process that was killed while it replaced the folder leaves the old one set aside.
-    return (path / MANIFEST).exists() or set_aside(path).exists()
+    return (path / MANIFEST).exists() or backup_path(path).exists()

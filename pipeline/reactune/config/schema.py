@@ -38,7 +38,7 @@ from reactune.config.evaluation import (
 )
 from reactune.config.section import Section
 from reactune_serve.engines.settings import ServeSettings
-from reactune_serve.engines.vllm import for_sampling
+from reactune_serve.engines.vllm import settings_for_sampling
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_train.settings import TrainSettings
 
@@ -106,7 +106,7 @@ class Config(Section):
         """
         if self.gateway.student_temperature == 0:
             return self.serve
-        return for_sampling(self.serve)
+        return settings_for_sampling(self.serve)
 
     @property
     def student_dialect(self) -> str:

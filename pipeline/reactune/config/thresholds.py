@@ -55,14 +55,14 @@ def read_calibration(folder: ModelFolder) -> Calibration | None:
     return read_versioned(path, Calibration, "Write it again with: reactune calibrate")
 
 
-def set_by_hand(settings: GatewaySettings) -> bool:
+def is_threshold_set_by_user(settings: GatewaySettings) -> bool:
     """Return whether the user has set `gateway.min_logprob`, even to null."""
     return "min_logprob" in settings.model_fields_set
 
 
-def calibrated(settings: GatewaySettings, folder: ModelFolder) -> GatewaySettings:
+def with_calibrated_threshold(settings: GatewaySettings, folder: ModelFolder) -> GatewaySettings:
     """Return the settings with the model's calibrated threshold, unless the user has set one."""
-    if set_by_hand(settings):
+    if is_threshold_set_by_user(settings):
         return settings
     calibration = read_calibration(folder)
     if calibration is None:

@@ -47,14 +47,14 @@ class Workdir:
         """Return the folder of one round of `improve`. It has the same layout as this one."""
         return Workdir(self._config, self.rounds / str(number))
 
-    def last(self, name: str) -> Path:
+    def last_runs_path(self, name: str) -> Path:
         """Return the file of the runs of arm `name` in the last evaluation."""
         return self.path / "eval" / "last" / f"{name}.jsonl"
 
-    def arm(self, name: str) -> Path:
+    def arm_runs_path(self, name: str) -> Path:
         """Return the file of all stored runs of arm `name`, from which an evaluation resumes."""
         return self.path / "eval" / f"{name}.jsonl"
 
-    def log(self, name: str) -> Path:
+    def log_path(self, name: str) -> Path:
         """Return the log file of the server or process `name`."""
         return self.path / "logs" / f"{name}.log"

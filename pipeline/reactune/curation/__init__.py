@@ -7,5 +7,5 @@
 3. `choosing` and `duplicates` compare the runs that passed, by their `signatures`.
 4. `split` holds some of them out for dev and test.
 
-`funnel` turns the counts into a table.
+`funnel.py` turns the counts into a table.
 """

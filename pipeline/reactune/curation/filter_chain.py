@@ -72,7 +72,7 @@ class FilterChain:
                 batch.results.append(signature_of(run))
             else:
                 batch.results.append(rejection)
-            line = self.redactor.line(run, batch.redactions, final=True)
+            line = self.redactor.redact_to_line(run, batch.redactions, final=True)
             batch.lines.append(f"{dump(run.id)}\t{line}\n")
         return batch
 

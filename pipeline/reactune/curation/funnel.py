@@ -8,7 +8,7 @@ from reactune_serve.base.json_values import Json
 HEADINGS = ("", "runs dropped", "runs left", "steps masked")
 
 
-def funnel(summary: Json) -> list[list[str]]:
+def funnel_rows(summary: Json) -> list[list[str]]:
     """Return the rows under `HEADINGS`, from the summary that `curate` returned."""
     dropped = dict(summary["dropped"])
     for split in ("dev", "test"):

@@ -18,7 +18,7 @@ from reactune.core.json_values import dump, fingerprint
 from reactune.core.trajectory import Outcome, Trajectory, UserTurn
 from reactune.dialects.base import message_text
 from reactune.llm.client import Endpoint, RequestError
-from reactune.parallel.concurrency import concurrently
+from reactune.parallel.concurrency import run_concurrently
 from reactune.redaction import Redactor
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
@@ -60,10 +60,10 @@ def judge_runs(
         cache_path.open("a+", encoding="utf-8", errors="replace") as cache_file,
         asyncio.Runner() as runner,
     ):
-        judge = _Judge(settings, Redactor.of(redact_settings), _VerdictCache(cache_file))
+        judge = _Judge(settings, Redactor.from_settings(redact_settings), _VerdictCache(cache_file))
         try:
             while batch := list(islice(remaining, batch_size)):
-                runner.run(concurrently(judge.label, batch, settings.concurrency))
+                runner.run(run_concurrently(judge.label, batch, settings.concurrency))
                 yield from batch
         finally:
             runner.run(judge.close())
@@ -162,7 +162,7 @@ class _Judge:
 
     async def _ask(self, messages: list[Json]) -> str | None:
         """Return the model's reply, or None if the budget is used up or the request fails."""
-        prompt_tokens = tokens.estimate(messages)
+        prompt_tokens = tokens.estimate_tokens(messages)
         reserved = prompt_tokens + _MAX_REPLY_TOKENS
         if self._tokens_spent + reserved > self._settings.max_tokens:
             self._counts[_OVER_BUDGET] += 1
@@ -180,7 +180,7 @@ class _Judge:
         if reply.usage:
             used = reply.usage.prompt_tokens + reply.usage.completion_tokens
         else:
-            used = prompt_tokens + tokens.estimate(text)
+            used = prompt_tokens + tokens.estimate_tokens(text)
         self._tokens_spent += used - reserved
         return text
 
@@ -188,7 +188,7 @@ class _Judge:
 def _describe_run(run: Trajectory, redactor: Redactor) -> str:
     """Return the run as the judge sees it: redacted JSON, without the agent's thoughts."""
     run = run.model_copy(deep=True)
-    redactor.finish(run)
+    redactor.redact_remaining(run)
     turns: list[Json] = []
     for turn in run.turns:
         if isinstance(turn, UserTurn):

@@ -14,7 +14,7 @@ from reactune.store.tasks import Task, question_key, read_tasks
 from reactune.store.trajectories import read_trajectories, write_trajectories
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
-from reactune_serve.base.progress import counting
+from reactune_serve.base.progress import with_progress
 
 _COUNT_NAMES: dict[Outcome | None, str] = {
     "success": "successful",
@@ -38,8 +38,8 @@ def label(runs: str | Path, output: str | Path, config: Config) -> Json:
     counts = Counter(trajectories=0, successful=0, failed=0, unverified=0)
 
     def label_and_count() -> Iterator[Trajectory]:
-        stored_runs = counting("label", read_trajectories(runs))
-        for run in labelled(stored_runs, config, output.parent):
+        stored_runs = with_progress("label", read_trajectories(runs))
+        for run in label_runs(stored_runs, config, output.parent):
             counts["trajectories"] += 1
             counts[_COUNT_NAMES[run.outcome]] += 1
             yield run
@@ -53,7 +53,7 @@ def can_label(config: Config) -> bool:
     return bool(config.tasks.train or _is_user_checker(config.checker) or config.judge.base_url)
 
 
-def labelled(runs: Iterable[Trajectory], config: Config, folder: Path) -> Iterator[Trajectory]:
+def label_runs(runs: Iterable[Trajectory], config: Config, folder: Path) -> Iterator[Trajectory]:
     """Yield `runs` in order, with an outcome for each unverified one that can be decided.
 
     The checker goes first. The judge gets what is left, and caches its verdicts in `folder`.

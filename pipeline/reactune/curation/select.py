@@ -21,7 +21,7 @@ from reactune.curation.choosing import find_surplus_runs
 from reactune.curation.filter_chain import FilterChain, Rejection
 from reactune.curation.filters import Filter
 from reactune.curation.filters.leaks import HeldOut
-from reactune.curation.labelling import can_label, labelled
+from reactune.curation.labelling import can_label, label_runs
 from reactune.curation.signatures import Signatures
 from reactune.curation.split import split_by_group
 from reactune.dialects.schemas import read_tools_file
@@ -37,7 +37,7 @@ from reactune.tools.functions import as_tool
 from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
-from reactune_serve.base.progress import counting, note
+from reactune_serve.base.progress import note, with_progress
 
 _HELD_OUT_SPLITS = ("dev", "test")
 _MAX_NAMES_IN_SUMMARY = 50
@@ -95,10 +95,10 @@ def curate(
     None.
     """
     config = config or Config()
-    return select(Path(runs), Path(output), config, held_out, filters, label=can_label(config))
+    return curate_runs(Path(runs), Path(output), config, held_out, filters, label=can_label(config))
 
 
-def select(
+def curate_runs(
     runs: Path,
     output: Path,
     config: Config,
@@ -125,14 +125,16 @@ def select(
         extra_filters=filters,
         held_out=HeldOut(held_out_tasks),
         current_tools=current_tools,
-        redactor=Redactor.of(config.redact).keeping(own_prompt),
+        redactor=Redactor.from_settings(config.redact).keeping_values_in(own_prompt),
     )
 
     def write_output() -> Json:
         entries: Iterable[Entry] = read_entries(runs)
         if label:
-            numbered = enumerate(labelled(read_trajectories(runs), config, output.parent), start=1)
-            entries = (Entry(line, source=run.to_line()) for line, run in numbered)
+            numbered = enumerate(
+                label_runs(read_trajectories(runs), config, output.parent), start=1
+            )
+            entries = (Entry(line, raw_json=run.to_line()) for line, run in numbered)
         return _curate_entries(entries, chain, config.data, output)
 
     recipe = {
@@ -193,7 +195,7 @@ def _filter_runs(
     selection = _Selection()
     number = 0
     batches = map_batches(chain, entries, Entry.size, data_settings)
-    for batch in counting("curate", batches, lambda batch: len(batch.lines)):
+    for batch in with_progress("curate", batches, lambda batch: len(batch.lines)):
         spooled_runs.writelines(batch.lines)
         selection.redactions.update(batch.redactions)
         for result in batch.results:

@@ -15,7 +15,7 @@ from reactune.store.trajectories import read_trajectories
 from reactune_serve.base.errors import InputError
 
 _QUESTIONS_PER_HELD_OUT = 5
-"""`hold_out` takes at most one question in this many for test, and the same for dev."""
+"""At most one logged question in this many is held out for test, and the same for dev."""
 
 
 def split_by_group(signatures: Signatures, settings: CurateSettings) -> dict[int, str]:
@@ -65,7 +65,9 @@ def _find_clusters(signatures: Signatures) -> dict[int, bytes]:
     return {number: find_root(signature.question_hash) for number, signature in signatures.items()}
 
 
-def hold_out(runs: Path, size: int, keep_unverified: bool) -> dict[str, list[Trajectory]]:
+def hold_out_logged_runs(
+    runs: Path, size: int, keep_unverified: bool
+) -> dict[str, list[Trajectory]]:
     """Return logged runs for `test` and `dev`, to evaluate an agent whose tools cannot be run.
 
     Each split has one good run for each of `size` questions, but never takes more than a fifth of

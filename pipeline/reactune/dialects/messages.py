@@ -61,12 +61,12 @@ class BadRecordError(Exception):
     """One record of a log cannot be read."""
 
 
-UNREADABLE = (BadRecordError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
+RECORD_ERRORS = (BadRecordError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
 """The errors that reading a record can raise, mostly for a missing field or a wrong type."""
 
 
-def cause_of(error: Exception) -> str:
-    """Return the message to show for one of the `UNREADABLE` errors."""
+def describe_error(error: Exception) -> str:
+    """Return the message to show for one of the `RECORD_ERRORS`."""
     if isinstance(error, BadRecordError):
         return str(error)
     return f"the record is not as its form has it ({error!r})"
@@ -143,7 +143,7 @@ def is_error(observation: str) -> bool:
     return bool(ERROR.match(observation) or REJECTION.match(observation))
 
 
-def finishing(step: Step) -> Step:
+def finishing_call_to_answer(step: Step) -> Step:
     """Change a step that only calls one of `FINISHING_TOOLS` into an answer, and return it."""
     if len(step.calls) == 1 and step.calls[0].tool in FINISHING_TOOLS:
         arguments = step.calls.pop().arguments
@@ -233,7 +233,7 @@ def _parse_reply(message: Json, dialect: Dialect, tools: Tools, lenient: bool) -
     if message.get("function_call"):
         message = message | {"tool_calls": [message["function_call"]]}
     if lenient:
-        step = finishing(_parse_leniently(message, dialect, tools))
+        step = finishing_call_to_answer(_parse_leniently(message, dialect, tools))
     else:
         step = dialect.parse(message, tools)
     if message.get("weight") == 0:

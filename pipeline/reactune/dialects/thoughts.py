@@ -9,7 +9,7 @@ from reactune_serve.base.json_values import Json
 _SENTENCE_END = re.compile(r"(?<=[^\sA-Z]{2}[.!?])\s+(?=[A-Z\d\"'])|(?<=[。！？])|\n")
 
 
-def with_thought(turn: UserTurn | Step, length: str) -> UserTurn | Step:
+def shorten_thought(turn: UserTurn | Step, length: str) -> UserTurn | Step:
     """Return a turn with its `full` thought, a `short` one (the first sentence), or `none`."""
     if length == "full" or isinstance(turn, UserTurn):
         return turn
@@ -20,13 +20,13 @@ def with_thought(turn: UserTurn | Step, length: str) -> UserTurn | Step:
 
 
 def message_with_thought(message: Json, length: str, dialect: Dialect, tools: Tools) -> Json:
-    """Return a chat message with its thought shortened as by `with_thought`.
+    """Return a chat message with its thought shortened as by `shorten_thought`.
 
     A malformed reply, and a message that has no place for a thought, are returned unchanged.
     """
     if length == "full" or message["role"] != "assistant":
         return message
-    step = with_thought(dialect.parse(message, tools), length)
+    step = shorten_thought(dialect.parse(message, tools), length)
     assert isinstance(step, Step)
     if step.malformed or (dialect.native and not step.calls):
         return message

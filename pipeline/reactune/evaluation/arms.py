@@ -9,15 +9,15 @@ from reactune.agent.build import build_agent
 from reactune.agent.loop import Agent
 from reactune.agent.policies import CascadePolicy, ModelPolicy
 from reactune.agent.student import base_agent, tuned_agent
-from reactune.collection.teacher import scripted, teacher_agent
+from reactune.collection.teacher import teacher_agent, uses_reference
 from reactune.config.agent import BudgetSettings
 from reactune.config.evaluation import ArmName
 from reactune.config.schema import Config
-from reactune.config.thresholds import calibrated
+from reactune.config.thresholds import with_calibrated_threshold
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
 from reactune.serving.students import TunedStudent
-from reactune.serving.switch import on_duty
+from reactune.serving.switch import active_student
 from reactune.store.trajectories import read_trajectories
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.gateway.cascade import Cascade
@@ -59,7 +59,7 @@ def build_arm(name: ArmName, config: Config, work: Workdir) -> Arm:
     if name == "tuned":
         return student_arm(config, folder)
     if name == "cascade":
-        return student_arm(config, folder, calibrated(config.gateway, folder))
+        return student_arm(config, folder, with_calibrated_threshold(config.gateway, folder))
 
     model = folder.base() if name == "base" else Servable(name, str(config.eval.large_model))
     agent = _open_model_agent(config)
@@ -96,7 +96,7 @@ def can_ask_teacher(config: Config) -> bool:
     """Return whether a teacher can answer new requests. A replayed teacher cannot."""
     if config.eval.command:
         return bool(config.gateway.upstream or config.teacher.base_url)
-    return bool(config.teacher.base_url or scripted(config.teacher))
+    return bool(config.teacher.base_url or uses_reference(config.teacher))
 
 
 def _current_arm(config: Config) -> Arm:
@@ -104,11 +104,11 @@ def _current_arm(config: Config) -> Arm:
     if config.eval.current:
         path, mode = config.eval.current, "student"
     else:
-        path, mode = on_duty(config)
+        path, mode = active_student(config)
     folder = ModelFolder.open(path)
     cascade = None
     if mode != "student" and can_ask_teacher(config):
-        cascade = calibrated(config.gateway, folder)
+        cascade = with_calibrated_threshold(config.gateway, folder)
     return replace(student_arm(config, folder, cascade), name="current")
 
 

@@ -4,16 +4,16 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
-from reactune.agent.escalation import unsure
+from reactune.agent.escalation import is_unsure
 from reactune.config.schema import Config
-from reactune.config.thresholds import Calibration, Point, set_by_hand
+from reactune.config.thresholds import Calibration, Point, is_threshold_set_by_user
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import build_arm, can_ask_teacher, student_arm
 from reactune.evaluation.evaluator import Evaluator
 from reactune.evaluation.held_out import choose_eval_mode
 from reactune.evaluation.live import LiveTasks
-from reactune.evaluation.metrics import count_escalations, success
+from reactune.evaluation.metrics import count_escalations, summarise_outcomes
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
@@ -65,7 +65,7 @@ def calibrate_with(evaluator: Evaluator) -> Json:
         curve=curve,
     )
     calibration.save(folder)
-    if set_by_hand(config.gateway):
+    if is_threshold_set_by_user(config.gateway):
         note("calibrate: gateway.min_logprob is set, and overrides this. Remove it to use this.")
     return calibration.model_dump()
 
@@ -101,11 +101,11 @@ def _needs_run(last_run: Trajectory | None, threshold: float | None) -> bool:
     """Return False if every student step clears `threshold`: the run would go the same way."""
     if last_run is None:
         return True
-    return any(step.by == "student" and unsure(step, threshold) for step in last_run.steps)
+    return any(step.by == "student" and is_unsure(step, threshold) for step in last_run.steps)
 
 
 def _measure_point(threshold: float | None, runs: list[Trajectory]) -> Point:
-    scores = success(runs)
+    scores = summarise_outcomes(runs)
     if scores["success_rate"] is None:
         raise UnscoredTasksError(
             "The dev tasks cannot be judged. Give them answers, or set a checker."

@@ -28,7 +28,7 @@ def compute_costs(
 
     `collected` holds the runs that were made in order to train.
     """
-    prices, settings = PriceList.of(config), config.cost
+    prices, settings = PriceList.from_config(config), config.cost
     teacher_model = arms.get("teacher", {}).get("model") or config.teacher.model
     arm_costs = {
         name: _price_arm(prices, settings.machine_usd_per_hour, arm, runs[name], teacher_model)

@@ -6,15 +6,15 @@ from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self
 
-from reactune.collection.runner import finished, run_planned
-from reactune.collection.teacher import scripted, teacher_agent, teacher_name
+from reactune.collection.runner import read_finished, run_planned
+from reactune.collection.teacher import teacher_agent, teacher_name, uses_reference
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Origin, Trajectory
 from reactune.evaluation.arms import Arm
 from reactune.llm.client import EndpointError
-from reactune.serving.servers import Servers
+from reactune.serving.servers import ServerPool
 from reactune.serving.verify import require_identity
 from reactune.store.manifest import file_hash
 from reactune_serve.base.json_values import Json
@@ -62,7 +62,7 @@ class Evaluator:
     def __init__(self, config: Config, work: Workdir) -> None:
         self.config = config
         self.work = work
-        self.servers = Servers(config.own_serving, work)
+        self.servers = ServerPool(config.own_serving, work)
         self._verified_server: Server | None = None
 
     def __enter__(self) -> Self:
@@ -86,7 +86,7 @@ class Evaluator:
         the latency without load.
         """
         concurrency = concurrency or self.config.eval.concurrency
-        output = output or self.work.arm(arm.name)
+        output = output or self.work.arm_runs_path(arm.name)
         # The concurrency is part of a run's id, so each of the two loads has its own plan.
         jobs_alone = list(eval_mode.plan(arm, self._fingerprint_setup(arm, 1)).items())
         jobs_loaded = list(eval_mode.plan(arm, self._fingerprint_setup(arm, concurrency)).items())
@@ -126,7 +126,7 @@ class Evaluator:
             parts.append(config.serve.model_dump(exclude=_SERVE_SETTINGS_WITHOUT_EFFECT))
         if arm.cascade:
             parts.append(arm.cascade.model_dump(include=_ESCALATION_SETTINGS))
-            parts.append(teacher_agent(config).opening())
+            parts.append(teacher_agent(config).base_request())
         if arm.uses_teacher:
             parts.append(self._name_teacher())
         return fingerprint(parts)
@@ -145,7 +145,7 @@ class Evaluator:
         concurrency: int,
         output: Path,
     ) -> list[Trajectory]:
-        stored = finished(output)
+        stored = read_finished(output)
         if all(key in stored for key in jobs):
             note(f"{arm.name}: {len(jobs)} runs are already in {output}.")
             return [stored[key] for key in jobs]
@@ -184,7 +184,7 @@ class Evaluator:
         kind: Literal["command", "reference", "model"] = "model"
         if self.config.eval.command:
             kind = "command"
-        elif arm.uses_teacher and scripted(self.config.teacher):
+        elif arm.uses_teacher and uses_reference(self.config.teacher):
             kind = "reference"
         if server:
             name, engine = server.model, server.engine

@@ -8,7 +8,7 @@ from importlib.metadata import version
 
 from reactune.config.rounds import read_rounds
 from reactune.config.schema import Config
-from reactune.config.thresholds import calibrated, read_calibration
+from reactune.config.thresholds import read_calibration, with_calibrated_threshold
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import STUDENTS
@@ -37,7 +37,7 @@ def compute_report(config: Config, work: Workdir) -> tuple[Json, RunsByArm]:
     names = list(arms)
     if not ran_tasks:
         names.append(LOG)
-    runs = {name: list(read_trajectories(work.last(name))) for name in names}
+    runs = {name: list(read_trajectories(work.last_runs_path(name))) for name in names}
     report |= _describe_student(work, arms, config.gateway)
     report["data"] = read_summary(work.curated)
 
@@ -79,7 +79,7 @@ def _describe_student(work: Workdir, arms: Json, gateway: GatewaySettings) -> Js
     result: Json = {"training": training, "rounds": rounds, "calibration": None}
 
     if calibration := read_calibration(folder):
-        threshold = calibrated(gateway, folder).min_logprob
+        threshold = with_calibrated_threshold(gateway, folder).min_logprob
         if "cascade" in arms and arms["cascade"]["min_logprob"] != threshold:
             raise InputError("The cascade was evaluated at another threshold. Run: reactune eval")
         result["calibration"] = calibration.model_dump()

@@ -95,7 +95,7 @@ def decide(
     elif verdict == "fail":
         conclusion = f"That does not rule out a loss of {margin}."
     else:
-        needed = pairs.needed(settings.margin)
+        needed = pairs.tasks_needed(settings.margin)
         conclusion = f"Too few tasks; about {needed:,} needed to rule out a loss of {margin}."
     low, high = result["interval"]
     why = (

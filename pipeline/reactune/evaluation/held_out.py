@@ -4,11 +4,11 @@ from itertools import chain
 from pathlib import Path
 
 from reactune.config.data import RECORDED, LogSettings
-from reactune.config.rounds import trained_on
+from reactune.config.rounds import training_files
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
 from reactune.curation.filters.leaks import HeldOut
-from reactune.curation.split import hold_out
+from reactune.curation.split import hold_out_logged_runs
 from reactune.evaluation.command import CommandTasks
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.replay import Replay
@@ -50,7 +50,7 @@ def held_out_logs(config: Config, work: Workdir) -> list[Task]:
     """Return the questions of the logs that must stay out of training."""
     if held_out_tasks(config):
         return []
-    splits = hold_out(work.runs, config.logs.held_out, config.curate.keep_unverified)
+    splits = hold_out_logged_runs(work.runs, config.logs.held_out, config.curate.keep_unverified)
     return [Task(run.id, run.question, group=run.group) for run in chain(*splits.values())]
 
 
@@ -82,7 +82,7 @@ def choose_eval_mode(
             return CommandTasks(config, tasks, samples)
         return LiveTasks(config, tasks, samples)
 
-    splits = hold_out(work.runs, config.logs.held_out, config.curate.keep_unverified)
+    splits = hold_out_logged_runs(work.runs, config.logs.held_out, config.curate.keep_unverified)
     runs = splits[split][:limit]
     _refuse_overlap(HeldOut(Task(run.id, run.question) for run in runs), work.runs, work)
     recorded = is_recording(config.logs, config.format.dialect)
@@ -104,7 +104,7 @@ def _warn_if_model_is_outdated(work: Workdir) -> None:
 
 
 def _refuse_overlap(held_out: HeldOut, source: Path, work: Workdir) -> None:
-    for path in trained_on(work):
+    for path in training_files(work):
         for run in read_trajectories(path):
             if held_out.overlap(run):
                 fix = "reactune run" if path == work.curated else "a new --workdir"

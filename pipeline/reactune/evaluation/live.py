@@ -11,14 +11,14 @@ from reactune.agent.environment import load_environment
 from reactune.agent.loop import Agent, set_outcome
 from reactune.agent.policies import ModelPolicy
 from reactune.agent.student import require_own_dialect, student_endpoint
-from reactune.collection.runner import Sample, plan, player
-from reactune.collection.teacher import scripted, teacher_agent, teacher_endpoint
+from reactune.collection.runner import Sample, plan_runs, sample_runner
+from reactune.collection.teacher import teacher_agent, teacher_endpoint, uses_reference
 from reactune.config.schema import Config
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import Arm, cascade_policy
 from reactune.evaluation.evaluator import Player
-from reactune.evaluation.metrics import success
+from reactune.evaluation.metrics import summarise_outcomes
 from reactune.store.tasks import Task
 from reactune_serve.base.json_values import Json
 from reactune_serve.engines.server import Server
@@ -44,8 +44,8 @@ class LiveTasks:
         """Return the jobs by id. The first samples of all tasks come before any second sample."""
         if arm.folder:
             require_own_dialect(arm.folder)
-        sees_gold = scripted(self.config.teacher) and arm.uses_teacher
-        jobs = plan(arm.agent, setup, self.tasks, self.samples, sees_gold=sees_gold)
+        sees_gold = uses_reference(self.config.teacher) and arm.uses_teacher
+        jobs = plan_runs(arm.agent, setup, self.tasks, self.samples, sees_gold=sees_gold)
         sample_numbers = {key: sample for key, (_, sample) in jobs.items()}
         return {key: jobs[key] for key in sorted(jobs, key=lambda key: sample_numbers[key])}
 
@@ -94,7 +94,7 @@ class LiveTasks:
             task = self._task_of(run)
             value = task.data.get(field, getattr(task, field, None))
             groups[str(value)].append(run)
-        return {value: success(groups[value]) for value in sorted(groups)}
+        return {value: summarise_outcomes(groups[value]) for value in sorted(groups)}
 
     def _mean_f1(self, runs: Sequence[Trajectory]) -> float | None:
         scores = []
@@ -116,7 +116,7 @@ class LiveTasks:
             run = await run_task(task)
             return run.model_copy(update={"checked": self._fingerprint_check(task)})
 
-        return player(run_and_mark)
+        return sample_runner(run_and_mark)
 
     def _fingerprint_check(self, task: Task) -> str:
         return fingerprint([self._checker_setup, task.answer, task.gold])

@@ -12,7 +12,7 @@ from reactune_serve.protocols.usage import total_usage
 SECONDS_PER_HOUR = 3600
 
 
-def success(runs: Sequence[Trajectory]) -> Json:
+def summarise_outcomes(runs: Sequence[Trajectory]) -> Json:
     """Count the outcomes, and return them with the success rate and its interval.
 
     Infrastructure errors and unverified runs are counted separately, and are not in the rate.
@@ -43,7 +43,7 @@ def summarise(runs: Sequence[Trajectory], *, scripted: bool) -> Json:
     steps = [step for run in completed for step in run.steps]
     measured = [] if scripted else completed
     return {
-        **success(first_samples),
+        **summarise_outcomes(first_samples),
         "pass_k": pass_k(runs),
         "steps": len(steps),
         "steps_per_task": ratio(len(steps), len(completed), digits=2),

@@ -42,11 +42,11 @@ class Pairs:
         if self._z_score(-margin) > _Z_95:
             return "pass"
         clearly_worse = self.difference <= -margin and self._z_score(0) < -_Z_95
-        if clearly_worse or self.tasks >= self.needed(margin):
+        if clearly_worse or self.tasks >= self.tasks_needed(margin):
             return "fail"
         return "too_few_tasks"
 
-    def needed(self, margin: float) -> int:
+    def tasks_needed(self, margin: float) -> int:
         """Return the number of tasks with which an equal candidate passes 85% of the time."""
         differing = self.gains + self.losses
         # The share of tasks on which the arms differ is raised by one standard error, because a

@@ -49,7 +49,9 @@ class Replay:
 
     def plan(self, arm: Arm, setup: str) -> dict[str, Trajectory]:
         """Return one job for each logged run, by id."""
-        return {fingerprint([setup, arm.agent.opening(), run.to_line()]): run for run in self.runs}
+        return {
+            fingerprint([setup, arm.agent.base_request(), run.to_line()]): run for run in self.runs
+        }
 
     @asynccontextmanager
     async def open_player(self, arm: Arm, server: Server | None) -> AsyncIterator[Player]:

@@ -9,7 +9,7 @@ import orjson
 
 from reactune.agent.policies import student_outage
 from reactune.core.trajectory import Exchange, Step, Trajectory
-from reactune.importers.rebuilding.rebuild import rebuild
+from reactune.importers.rebuilding.rebuild import rebuild_runs
 from reactune_serve.base.json_values import Json, loads
 from reactune_serve.gateway.recording import PATTERN
 from reactune_serve.protocols.replies import read_reply
@@ -70,7 +70,7 @@ class SessionReader:
 def _rebuild_steps(session: str, records: list[Json]) -> dict[int | None, Step]:
     """Return the steps that belong to a run, by the index of their record."""
     numbered = [((session, line), record) for line, record in enumerate(records)]
-    runs = (run for run in rebuild(lambda: numbered) if isinstance(run, Trajectory))
+    runs = (run for run in rebuild_runs(lambda: numbered) if isinstance(run, Trajectory))
     return {step.exchange.line: step for run in runs for step in run.steps if step.exchange}
 
 

@@ -42,7 +42,7 @@ def evaluate(config: Config, workdir: str | Path | None = None, *, fresh: bool =
     with exclusive(work.report), Evaluator(config, work) as evaluator:
         if fresh:
             for name in (*config.eval.arms, config.gate.against, "calibration"):
-                work.arm(name).unlink(missing_ok=True)
+                work.arm_runs_path(name).unlink(missing_ok=True)
         return evaluate_with(evaluator)
 
 
@@ -89,7 +89,7 @@ def _store(work: Workdir, result: Json, runs: dict[str, list[Trajectory]]) -> No
     # Deleted first, so that a kill cannot leave the old figures next to the new runs.
     work.evaluation.unlink(missing_ok=True)
     for name, arm_runs in runs.items():
-        write_trajectories(work.last(name), arm_runs)
+        write_trajectories(work.last_runs_path(name), arm_runs)
     write_text(work.evaluation, json.dumps(result, indent=2, ensure_ascii=False) + "\n")
 
 
@@ -105,7 +105,7 @@ def _choose_arms(config: Config, eval_mode: EvalMode) -> list[ArmName]:
         "teacher": teacher_answers or (on_tasks and teacher.has_teacher(config.teacher)),
         "tuned": True,
         # A script behind the student would be a different teacher from the replayed one.
-        "cascade": teacher_answers and not teacher.replays(config.teacher),
+        "cascade": teacher_answers and not teacher.uses_replay(config.teacher),
         "current": True,
         "base": in_own_loop,
         "no_tools": on_tasks,
@@ -119,7 +119,7 @@ def _choose_arms(config: Config, eval_mode: EvalMode) -> list[ArmName]:
 
 def _get_runs(evaluator: Evaluator, arm: Arm, eval_mode: EvalMode) -> list[Trajectory]:
     config = evaluator.config
-    if arm.name == "teacher" and eval_mode.mode == "tasks" and teacher.replays(config.teacher):
+    if arm.name == "teacher" and eval_mode.mode == "tasks" and teacher.uses_replay(config.teacher):
         assert isinstance(eval_mode, LiveTasks)
         return _read_replayed_runs(config.teacher, arm, eval_mode.tasks)
     return evaluator.play(arm, eval_mode, alone=config.eval.alone)
@@ -129,7 +129,7 @@ def _read_replayed_runs(
     settings: TeacherSettings, arm: Arm, tasks: Sequence[Task]
 ) -> list[Trajectory]:
     """Return the first run of each task in `teacher.replay`, or no runs if a task is missing."""
-    recorded = teacher.replayed(settings, arm.agent, tasks)
+    recorded = teacher.read_replayed(settings, arm.agent, tasks)
     # In reverse, so that an earlier run of a task overwrites a later one.
     first_runs = {run.task_id: run for run in reversed(recorded)}
     if len(first_runs) == len(tasks):
@@ -148,7 +148,7 @@ def _summarise_arm(
     origin = runs[-1].origin
     scripted = any(run.origin.kind == "reference" for run in runs)
     replayed = (
-        arm.name == "teacher" and origin.kind == "model" and teacher.replays(teacher_settings)
+        arm.name == "teacher" and origin.kind == "model" and teacher.uses_replay(teacher_settings)
     )
     engine, basis = origin.engine or "api", "measured"
     if scripted:

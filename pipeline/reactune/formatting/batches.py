@@ -70,7 +70,7 @@ class Formatter:
         opening: Json = {}
         for entry in batch:
             run = decode_run(entry, self.path)
-            self.redactor.finish(run)
+            self.redactor.redact_remaining(run)
             if self.dialect != RECORDED and (run.instructions, run.tools) != prompt_parts:
                 prompt_parts = (run.instructions, run.tools)
                 prompt_is_new = True

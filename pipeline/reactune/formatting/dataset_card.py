@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 import yaml
 
-from reactune.curation.funnel import HEADINGS, funnel
+from reactune.curation.funnel import HEADINGS, funnel_rows
 from reactune_serve.base.json_values import Json
 
 EXPORT_MARKER = "Exported by Reactune"
@@ -33,7 +33,7 @@ def dataset_card(splits: dict[str, Json], curation: Json | None) -> str:
         redacted = ", ".join(f"{count:,} {kind}" for kind, count in curation["redacted"].items())
         parts += [
             "## Curation",
-            _table(HEADINGS, funnel(curation)),
+            _table(HEADINGS, funnel_rows(curation)),
             f"Values redacted: {redacted or 'none'}.",
         ]
     parts.append("Redaction does not find names or addresses. Read the rows before you share them.")

@@ -18,7 +18,7 @@ from reactune.store.trajectories import read_trajectories
 from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
-from reactune_serve.base.progress import counting, note
+from reactune_serve.base.progress import note, with_progress
 from reactune_serve.model.manifest import AgentProfile
 
 
@@ -41,7 +41,7 @@ def write_examples(
     total = FormatResult(counts=Counter(examples=0, steps=0, masked_steps=0))
     with atomic_file(output) as file:
         batches = _format_batches(runs, config, rewrite)
-        for batch in counting("format", batches, lambda batch: len(batch.lines)):
+        for batch in with_progress("format", batches, lambda batch: len(batch.lines)):
             file.writelines(batch.lines)
             total.counts.update(batch.counts)
             total.dropped.update(batch.dropped)
@@ -77,7 +77,7 @@ def share_one_prompt(runs: Path, config: Config) -> bool:
 
 
 def _format_batches(runs: Path, config: Config, rewrite: Rewrite | None) -> Iterator[FormatResult]:
-    redactor = Redactor.of(config.redact).keeping(config.agent.instructions)
+    redactor = Redactor.from_settings(config.redact).keeping_values_in(config.agent.instructions)
     dialect = _resolve_options(runs, config.format, config.agent.dialect)["dialect"]
     formatter = Formatter(runs, dialect, config.format, redactor, rewrite)
     return map_batches(formatter, read_entries(runs), Entry.size, config.data)

@@ -6,7 +6,7 @@ from reactune.curation.filters.basics import incomplete
 from reactune.dialects import Dialect, UnrepresentableError
 from reactune.dialects.base import Tools
 from reactune.dialects.conversation import preamble, write_turns
-from reactune.dialects.thoughts import with_thought
+from reactune.dialects.thoughts import shorten_thought
 from reactune.prompts.prompt import Prompt
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.requests import CHAT, as_chat
@@ -22,7 +22,9 @@ def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings, opening:
         raise UnrepresentableError(reason)
     if settings.prompt == "drop":
         opening = {"messages": []}
-    turns = [with_thought(turn, settings.thoughts) for turn in run.turns if not _was_retried(turn)]
+    turns = [
+        shorten_thought(turn, settings.thoughts) for turn in run.turns if not _was_retried(turn)
+    ]
     messages = list(opening["messages"])
     thoughts: list[str] = []
     kept_messages = kept_thoughts = 0
@@ -49,7 +51,7 @@ def own_prompt(run: Trajectory, dialect: Dialect) -> Prompt:
     static = preamble(dialect, run.instructions, run.tools)
     request = static | {"messages": [*static["messages"], {"role": "user", "content": ""}]}
     framing = Framing(messages=len(static["messages"]))
-    return Prompt.of(as_chat(CHAT, request), framing, dialect=dialect.name, specs=run.tools)
+    return Prompt.from_chat(as_chat(CHAT, request), framing, dialect=dialect.name, specs=run.tools)
 
 
 def _was_retried(turn: UserTurn | Step) -> bool:

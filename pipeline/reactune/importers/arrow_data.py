@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from reactune.config.data import HUB
+from reactune.config.data import HUB_PREFIX
 from reactune.store.entries import Entry, too_long
 from reactune_serve.base.errors import InputError, require_extra
 
@@ -29,7 +29,7 @@ def _to_entries(rows: Iterable[Any], max_size: int) -> Iterator[Entry]:
     for number, row in enumerate(rows, start=1):
         text = json.dumps(row, ensure_ascii=False, default=str)
         if len(text) <= max_size:
-            yield Entry(number, source=text)
+            yield Entry(number, raw_json=text)
         else:
             yield Entry(number, problem=too_long(max_size))
 
@@ -55,15 +55,15 @@ def _read_dataset_rows(path: Path) -> Iterator[Any]:
         first_line = str(error).strip().partition("\n")[0]
         raise InputError(
             f"{path} cannot be loaded ({first_line}). "
-            f"Name a dataset as {HUB}OWNER/NAME[@SUBSET][:SPLIT]."
+            f"Name a dataset as {HUB_PREFIX}OWNER/NAME[@SUBSET][:SPLIT]."
         ) from None
 
 
 def _load_splits(path: Path) -> list[Any]:
     import datasets
 
-    if str(path).startswith(HUB):
-        name, subset, split = _parse_dataset_name(str(path).removeprefix(HUB))
+    if str(path).startswith(HUB_PREFIX):
+        name, subset, split = _parse_dataset_name(str(path).removeprefix(HUB_PREFIX))
         loaded = datasets.load_dataset(name, subset, split=split, streaming=True)
     else:
         loaded = datasets.load_from_disk(path)

@@ -10,7 +10,7 @@ from pydantic_core import PydanticSerializationError
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Trajectory
 from reactune.dialects.schemas import SchemaGuesser
-from reactune.importers.conversion import convert
+from reactune.importers.conversion import convert_record
 from reactune.importers.mapping import FieldPaths
 from reactune.importers.rejects import Reject
 from reactune.redaction import Redactor
@@ -37,7 +37,7 @@ class ConvertedBatch:
         """Redact, serialise and count a run from `path`, or reject it if it cannot be stored."""
         redacted = Counter[str]()
         try:
-            line = redactor.line(run, redacted, final=False)
+            line = redactor.redact_to_line(run, redacted, final=False)
         except PydanticSerializationError:
             cause = "a string holds half of a surrogate pair"
             self.rejects.append(Reject(str(path), run.origin.line or 1, cause))
@@ -61,7 +61,7 @@ def convert_batch(
     """Convert records that hold whole runs. Each comes with the path that it was read from."""
     converted = ConvertedBatch()
     for path, entry in batch:
-        result = convert(entry, path, fields)
+        result = convert_record(entry, path, fields)
         if isinstance(result, Reject):
             converted.rejects.append(result)
             continue

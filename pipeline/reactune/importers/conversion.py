@@ -10,10 +10,10 @@ from reactune.core.json_values import as_text, fingerprint
 from reactune.core.trajectory import Origin, Outcome, Step, Trajectory, UserTurn
 from reactune.dialects.base import Tools
 from reactune.dialects.messages import (
-    UNREADABLE,
+    RECORD_ERRORS,
     BadRecordError,
     Transcript,
-    cause_of,
+    describe_error,
     detect_dialect,
     outcome_of,
     read_messages,
@@ -31,7 +31,7 @@ from reactune_serve.base.errors import first_problem
 from reactune_serve.base.json_values import Json
 
 
-def convert(
+def convert_record(
     entry: Entry, path: Path, fields: FieldPaths, tools: Tools = None
 ) -> list[Trajectory] | Reject:
     """Return the runs in one record of `path`, or a reject that says why it cannot be read.
@@ -46,8 +46,8 @@ def convert(
         return list(_read_runs(decoded.value, path, entry, fields, tools))
     except ValidationError as error:
         return Reject(str(path), entry.line, first_problem(error), item=entry.item)
-    except UNREADABLE as error:
-        return Reject(str(path), entry.line, cause_of(error), item=entry.item)
+    except RECORD_ERRORS as error:
+        return Reject(str(path), entry.line, describe_error(error), item=entry.item)
 
 
 def _read_runs(

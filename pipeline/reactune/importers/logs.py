@@ -21,7 +21,7 @@ from reactune.dialects.schemas import SchemaGuesser
 from reactune.importers.batches import ConvertedBatch, convert_batch, count_status
 from reactune.importers.forms import FORMS
 from reactune.importers.outcomes import OutcomeTable
-from reactune.importers.rebuilding.rebuild import rebuild
+from reactune.importers.rebuilding.rebuild import rebuild_runs
 from reactune.importers.recordings import holds_exchanges, read_exchange_records
 from reactune.importers.rejects import Reject
 from reactune.importers.sources import LogSource, find_sources
@@ -33,7 +33,7 @@ from reactune.store.spool import spool
 from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
-from reactune_serve.base.progress import counting, note
+from reactune_serve.base.progress import note, with_progress
 
 _MAX_SHARED_TOOLS = 128
 """A log with more tools is not one agent's, so each run gets only the tools that it called."""
@@ -58,9 +58,9 @@ def import_logs(
     outcomes = OutcomeTable(settings.outcomes) if settings.outcomes else None
 
     def write_output() -> Json:
-        redactor = Redactor.of(config.redact)
+        redactor = Redactor.from_settings(config.redact)
         # Personal data stays until curation, which first matches questions and answers to tasks.
-        key_redactor = Redactor.of(config.redact, only=["key"])
+        key_redactor = Redactor.from_settings(config.redact, only=["key"])
         batches = _convert_sources(sources, settings, config.data, key_redactor)
         counts = Counter(dict.fromkeys(_MAIN_COUNTS, 0))
         rejects_path = sidecar_path(output, "rejects")
@@ -95,7 +95,7 @@ class _RejectWriter:
 
     def write(self, reject: Reject) -> None:
         # A cause may quote the record, with its secrets or with half of a surrogate pair.
-        cause = self._redactor.text(reject.cause.encode(errors="replace").decode())
+        cause = self._redactor.redact_text(reject.cause.encode(errors="replace").decode())
         fault = f"{reject.file}:{reject.line}: {cause}"
         self.first_faults.setdefault(reject.file, fault)
         if reject.unused:
@@ -117,14 +117,14 @@ def _convert_sources(
             for source in group:
                 yield from _rebuild_source(source, settings, redactor)
         else:
-            entries = (entry for source in group for entry in source.entries(settings))
+            entries = (entry for source in group for entry in source.read_entries(settings))
             yield from map_batches(work, entries, lambda item: item[1].size(), data)
 
 
 def _rebuild_source(
     source: LogSource, settings: LogSettings, redactor: Redactor
 ) -> Iterator[ConvertedBatch]:
-    for result in rebuild(partial(read_exchange_records, source, settings)):
+    for result in rebuild_runs(partial(read_exchange_records, source, settings)):
         batch = ConvertedBatch()
         if isinstance(result, Reject):
             batch.rejects.append(result)
@@ -139,7 +139,7 @@ def _store_batches(
     """Write the runs to `scratch`. Return the tools by agent key, and the paths that held a run."""
     guessers: dict[str, SchemaGuesser] = {}
     paths_with_runs: set[Path] = set()
-    for batch in counting("import", batches, lambda batch: len(batch.lines)):
+    for batch in with_progress("import", batches, lambda batch: len(batch.lines)):
         scratch.writelines(batch.lines)
         counts.update(batch.counts)
         paths_with_runs |= batch.paths_with_runs

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import Any
 
 from reactune.config.data import LogSettings
-from reactune.dialects.messages import UNREADABLE, BadRecordError, cause_of
+from reactune.dialects.messages import RECORD_ERRORS, BadRecordError, describe_error
 from reactune.dialects.schemas import listed_functions
 from reactune.importers.mapping import builds_messages
 from reactune.importers.rebuilding.records import (
@@ -35,7 +35,7 @@ def holds_exchanges(source: LogSource, settings: LogSettings) -> bool:
     """Return whether the source holds exchanges or traces. Its first JSON object decides."""
     if source.is_recording_folder():
         return True
-    for _, entry in islice(source.entries(settings), _RECORDS_TO_INSPECT):
+    for _, entry in islice(source.read_entries(settings), _RECORDS_TO_INSPECT):
         record = entry.decoded().value
         if not isinstance(record, dict):
             continue
@@ -63,8 +63,8 @@ def read_exchange_records(
                     yield Reject(*location, str(result))
                 else:
                     yield location, result
-        except UNREADABLE as error:
-            yield Reject(*location, cause_of(error))
+        except RECORD_ERRORS as error:
+            yield Reject(*location, describe_error(error))
 
 
 class _OpenTraces:
@@ -93,7 +93,7 @@ def _read_with_whole_traces(
 ) -> Iterator[LocatedRecord | Reject]:
     """Yield the source's records, with the spans of each trace joined into one record."""
     open_traces = _OpenTraces()
-    for file, entry in source.entries(settings):
+    for file, entry in source.read_entries(settings):
         location = (str(file), entry.line)
         decoded = entry.decoded()
         if decoded.problem:
@@ -106,8 +106,8 @@ def _read_with_whole_traces(
             continue
         try:
             spans = trace_format.split_spans(record)
-        except UNREADABLE as error:
-            yield Reject(*location, cause_of(error), item=entry.item)
+        except RECORD_ERRORS as error:
+            yield Reject(*location, describe_error(error), item=entry.item)
             continue
         if spans is None:  # The record is a whole trace already.
             yield location, record

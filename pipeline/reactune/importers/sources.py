@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from reactune.config.data import HUB, LogSettings
+from reactune.config.data import HUB_PREFIX, LogSettings
 from reactune.importers import arrow_data, text_logs
 from reactune.importers.mapping import FieldPaths
 from reactune.store import sheets
@@ -49,7 +49,7 @@ class LogSource:
         """Return whether this is a folder that the gateway recorded to."""
         return not self.is_dataset and self.path.is_dir()
 
-    def entries(self, settings: LogSettings) -> Iterator[tuple[Path, Entry]]:
+    def read_entries(self, settings: LogSettings) -> Iterator[tuple[Path, Entry]]:
         """Yield each record with the path of its file. Every call reads from the start."""
         max_size = int(settings.max_record_mb * _BYTES_PER_MB)
         if self.is_dataset:
@@ -82,7 +82,7 @@ def find_sources(paths: Sequence[str | Path], leave_out: Iterable[Path] = ()) ->
     return list(sources.values())
 
 
-def recorded_days(folder: Path) -> list[Path]:
+def list_recorded_days(folder: Path) -> list[Path]:
     """Return the gateway's daily files in a folder, oldest first.
 
     If a day is there both plain and gzipped, only the plain file is returned.
@@ -103,12 +103,14 @@ def _expand(path: Path) -> Iterator[LogSource]:
 
 def _find_under(path: Path, discovered: bool) -> Iterator[LogSource]:
     """Yield `path` itself if it is a log source, or else the log sources in that folder."""
-    if str(path).startswith(HUB) or (path.is_dir() and (path / "dataset_dict.json").exists()):
+    if str(path).startswith(HUB_PREFIX) or (
+        path.is_dir() and (path / "dataset_dict.json").exists()
+    ):
         yield LogSource(path, files=())
     elif not path.is_dir():
         if not (discovered and _NOT_A_LOG.search(path.name)):
             yield LogSource(path, (path,), discovered)
-    elif days := recorded_days(path):
+    elif days := list_recorded_days(path):
         yield LogSource(path, tuple(days), discovered)
     elif (path / "state.json").exists() and any(path.glob("*.arrow")):
         yield LogSource(path, files=())  # One split of a saved dataset.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reactune.store.entries import Entry, too_long
 from reactune.store.records import NO_LIMIT, bounded_lines
-from reactune.store.text import open_text, read_start, undecodable, until_damage
+from reactune.store.text import explain_gzip_errors, open_text, read_start, undecodable
 
 QUESTION_LABEL = re.compile(
     r"(?:Question|Query|Task|User|Human|Q|问题|任务|用户) ?\d{0,6}[:：][ \t]*"
@@ -37,7 +37,7 @@ def read_text_log(path: Path, max_size: int) -> Iterator[Entry]:
     """Yield a record `{"text": ...}` for each run in a file, or why the run cannot be read."""
     is_langchain = bool(CHAIN_START.search(read_start(path)))
     with open_text(path) as file:
-        lines = until_damage(bounded_lines(file, max_size), path)
+        lines = explain_gzip_errors(bounded_lines(file, max_size), path)
         for line_number, text in _split_lines(lines, is_langchain, max_size):
             if text is None:
                 yield Entry(line_number, problem=too_long(max_size))

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reactune.config.agent import CacheSettings
-from reactune.dialects.messages import detect_dialect, finishing
+from reactune.dialects.messages import detect_dialect, finishing_call_to_answer
 from reactune.llm.embeddings import embed
-from reactune.llm.rewording import readings
+from reactune.llm.rewording import term_orders
 from reactune.prompts.call_ids import with_numbered_calls
-from reactune.prompts.prompt import find_head
+from reactune.prompts.prompt import find_question_start
 from reactune.prompts.scratchpads import scratchpad_start
 from reactune.store.database import open_database
 from reactune_serve.base.json_values import Json
@@ -124,7 +124,7 @@ class ReplyCache:
         rewordings = [
             entry
             for entry in candidates
-            if readings(entry.question, ignored) & readings(question, ignored)
+            if term_orders(entry.question, ignored) & term_orders(question, ignored)
         ]
         if not rewordings:
             return None
@@ -146,12 +146,12 @@ class ReplyCache:
             return _Lookup(key)
         # One message may hold the prompt, then the question, then the steps so far.
         text = messages[position]["content"]
-        start = find_head(messages[:position], text)[0]
+        start = find_question_start(messages[:position], text)[0]
         end = start + scratchpad_start(text[start:])
         if end - start > _MAX_QUESTION_CHARS:
             return _Lookup(key)
         question = text[start:end]
-        terms = sorted(min(readings(question, self._settings.ignore)))
+        terms = sorted(min(term_orders(question, self._settings.ignore)))
         rest = [*messages[:position], text[:start], text[end:], *messages[position + 1 :]]
         topic = _digest([scope, chat["tools"], rest, terms]) if terms else None
         return _Lookup(key, topic, question.strip())
@@ -165,7 +165,7 @@ def _find_question(messages: list[Json]) -> int | None:
             continue
         if position == 0 or messages[position - 1]["role"] != "assistant":
             return position
-        previous_step = finishing(dialect.parse(messages[position - 1], None))
+        previous_step = finishing_call_to_answer(dialect.parse(messages[position - 1], None))
         if previous_step.answer is not None:
             return position
     return None

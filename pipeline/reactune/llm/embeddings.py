@@ -41,9 +41,9 @@ def _load_encoder(model: str) -> Any:
     require_extra("knowledge", "sentence_transformers")
     from sentence_transformers import SentenceTransformer
 
-    from reactune_serve.model.loading import quiet
+    from reactune_serve.model.loading import silence_transformers
 
-    quiet()
+    silence_transformers()
     try:
         return SentenceTransformer(model)
     except (OSError, ValueError) as error:

@@ -23,7 +23,7 @@ class PriceList:
     teacher_model: str | None
 
     @classmethod
-    def of(cls, config: Config) -> "PriceList":
+    def from_config(cls, config: Config) -> "PriceList":
         """Return the prices of the teacher that Reactune's own loop uses."""
         url = config.teacher.base_url or config.gateway.upstream
         return cls(config.cost, url, config.teacher.model)

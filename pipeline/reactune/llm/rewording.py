@@ -42,7 +42,7 @@ _COMMA = re.compile(r"(?<!\d)[,:]|[,:](?!\d)")
 _MAX_CLAUSES = 6
 
 
-def readings(question: str, ignored: Collection[str] = ()) -> set[Terms]:
+def term_orders(question: str, ignored: Collection[str] = ()) -> set[Terms]:
     """Return the question's terms, in each order that keeps its meaning.
 
     Two questions may be rewordings if they share a reading. The clauses of a single sentence can

@@ -7,7 +7,7 @@ from typing import TypeVar
 Job = TypeVar("Job")
 
 
-async def concurrently(
+async def run_concurrently(
     work: Callable[[Job], Awaitable[None]], jobs: Sequence[Job], concurrency: int
 ) -> None:
     """Await `work` for each job, with at most `concurrency` jobs in progress at a time.

@@ -9,11 +9,17 @@ from reactune.core.trajectory import Step, ToolSpec, UserTurn, breaks_schema
 from reactune.dialects import Dialect, get_dialect
 from reactune.dialects.base import message_text
 from reactune.dialects.calls import sole_parameter
-from reactune.dialects.messages import ERROR, detect_dialect, finishing, is_error, read_messages
+from reactune.dialects.messages import (
+    ERROR,
+    detect_dialect,
+    finishing_call_to_answer,
+    is_error,
+    read_messages,
+)
 from reactune.dialects.schemas import read_tools
 from reactune.dialects.transcript import split_transcripts
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.prompts.prompt import Prompt, leading_system
+from reactune.prompts.prompt import Prompt, count_leading_system
 from reactune.prompts.scratchpads import split_scratchpad, without_open_label
 from reactune_serve.base.json_values import Json
 
@@ -46,7 +52,7 @@ class Client:
             step = self._parse_json_as_text(message, cut_off) or step
         if self.lenient and breaks_schema(step):
             step = self.dialect.parse(message, None, cut_off=cut_off)
-        return finishing(step)
+        return finishing_call_to_answer(step)
 
     def turns(self, messages: Sequence[Json], first: Step | None = None) -> list[UserTurn | Step]:
         """Return the turns in the messages of a request, from which the prompt was removed.
@@ -110,7 +116,7 @@ def dialect_of(replies: Sequence[Json], chat: Json) -> Dialect:
     dialect = detect_dialect(replies)
     if not dialect.native or chat["tools"] or any(reply.get("tool_calls") for reply in replies):
         return dialect
-    prompt = chat["messages"][: leading_system(chat["messages"]) + 1]
+    prompt = chat["messages"][: count_leading_system(chat["messages"]) + 1]
     return detect_dialect([message | {"role": "assistant"} for message in prompt])
 
 

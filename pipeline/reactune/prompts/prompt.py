@@ -25,7 +25,7 @@ class Prompt(StoredPrompt):
     specs: list[ToolSpec] = Field(default_factory=list)
 
     @classmethod
-    def of(cls, chat: Json, framing: Framing, **fields: object) -> "Prompt":
+    def from_chat(cls, chat: Json, framing: Framing, **fields: object) -> "Prompt":
         """Return the prompt that `framing` marks in a request. `fields` are its other fields."""
         messages = chat["messages"]
         static = {
@@ -67,7 +67,7 @@ class Prompt(StoredPrompt):
         return rest
 
 
-def leading_system(messages: list[Json]) -> int:
+def count_leading_system(messages: list[Json]) -> int:
     """Return how many system messages come first. The last message is never counted."""
     for index, message in enumerate(messages):
         if message["role"] != "system":
@@ -75,7 +75,7 @@ def leading_system(messages: list[Json]) -> int:
     return len(messages) - 1
 
 
-def find_head(before: list[Json], text: str) -> tuple[int, bool]:
+def find_question_start(before: list[Json], text: str) -> tuple[int, bool]:
     """Return where the question starts in `text`, and whether that is certain or only a guess.
 
     `before` holds the messages before `text`. A prompt that shows the reply format has labels of

@@ -9,7 +9,7 @@ from itertools import takewhile
 from reactune.core.trajectory import Framing, Step, Trajectory
 from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.prompts.call_ids import with_numbered_calls
-from reactune.prompts.prompt import Prompt, leading_system
+from reactune.prompts.prompt import Prompt, count_leading_system
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.control_tokens import escape
 from reactune_serve.protocols.requests import CHAT, as_chat
@@ -31,9 +31,9 @@ def prompt_of(run: Trajectory) -> Prompt:
         raise UnrepresentableError("not_recorded")
     _, first_request, _ = steps[0]
     replies = [(step, reply["content"]) for step, _, reply in steps]
-    return Prompt.of(
+    return Prompt.from_chat(
         first_request,
-        run.framing or Framing(messages=leading_system(first_request["messages"])),
+        run.framing or Framing(messages=count_leading_system(first_request["messages"])),
         dialect=run.origin.dialect or "tools",
         specs=run.tools,
         inputs=_input_style(replies, run.origin.dialect),

@@ -23,7 +23,7 @@ def without_open_label(text: str) -> str:
     return text[: label.start()] if label else text
 
 
-def unglued(scratchpad: str) -> str:
+def break_after_empty_thought(scratchpad: str) -> str:
     """Return the scratchpad with a line break after each `Thought:` that has no thought.
 
     A client appends a reply directly to the prompt's `Thought:`. So if the reply starts with its
@@ -45,7 +45,7 @@ def split_scratchpad(message: Json) -> list[Json]:
 
     A message that holds no steps with results is returned unchanged.
     """
-    text = unglued(without_open_label(message["content"]))
+    text = break_after_empty_thought(without_open_label(message["content"]))
     start = scratchpad_start(text)
     question, scratchpad = text[:start], text[start:]
     if not question.strip() or "observation" in _labels(question):

@@ -44,13 +44,15 @@ class Redactor:
     """The keys that this process has read. They are replaced whatever they look like."""
 
     @classmethod
-    def of(cls, settings: RedactSettings, only: Collection[str] | None = None) -> "Redactor":
+    def from_settings(
+        cls, settings: RedactSettings, only: Collection[str] | None = None
+    ) -> "Redactor":
         """Return the redactor that the settings describe. `only` limits it to some of the kinds."""
         kinds = frozenset(kind for kind in settings.kinds if only is None or kind in only)
         keep = frozenset(value.lower() for value in settings.keep)
         return cls(kinds, keep, known_keys())
 
-    def keeping(self, own_prompt: Any) -> "Redactor":
+    def keeping_values_in(self, own_prompt: Any) -> "Redactor":
         """Return a copy that leaves the addresses and numbers in the user's own prompt.
 
         The prompt is a text or any JSON value. A key in it is still replaced.
@@ -58,12 +60,12 @@ class Redactor:
         values = {value.text.lower() for value in self._find(own_prompt) if value.kind != "key"}
         return replace(self, keep=self.keep | values)
 
-    def finish(self, run: Trajectory) -> None:
+    def redact_remaining(self, run: Trajectory) -> None:
         """Redact in place those kinds that no earlier stage has redacted in the run."""
         self._limit_to_remaining_kinds(run).redact(run)
 
-    def line(self, run: Trajectory, counts: Counter[str], *, final: bool) -> str:
-        """Do what `finish` does, add the replaced values to `counts`, and return the run as JSON.
+    def redact_to_line(self, run: Trajectory, counts: Counter[str], *, final: bool) -> str:
+        """Redact the run, add the replaced values to `counts`, and return the run as JSON.
 
         With `final`, the run records which kinds are done, so that later stages skip them.
         """
@@ -114,7 +116,7 @@ class Redactor:
             counts[IN_PROMPT] = 1
         return counts
 
-    def text(self, text: str) -> str:
+    def redact_text(self, text: str) -> str:
         """Return the text with its sensitive values replaced."""
         stand_ins = StandIns(seed="")
         for value in self._find(text):

@@ -33,7 +33,7 @@ def build_run_browser(runs: Mapping[str, Sequence[Trajectory]], settings: Redact
                 runs_by_task.setdefault(str(run.task_id), {})[name] = run
     ordered = sorted(runs_by_task.values(), key=lambda by_arm: _succeeded(by_arm.get(right_arm)))
 
-    redactor = Redactor.of(settings)
+    redactor = Redactor.from_settings(settings)
     tasks = []
     for by_arm in ordered[:_MAX_TASKS]:
         reference = None
@@ -62,7 +62,7 @@ def _describe_run(run: Trajectory, reference: Trajectory | None, redactor: Redac
         label = f"failure: {find_cause(run, reference)}"
     # The id seeds the redaction, so every arm gets the same replacements for a task.
     run = run.model_copy(deep=True, update={"id": run.task_id})
-    redactor.finish(run)
+    redactor.redact_remaining(run)
     lines = [(kind, _shorten(text)) for kind, text in _run_lines(run) if text]
     return {"question": _shorten(run.question), "outcome": outcome, "label": label, "lines": lines}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from reactune.evaluation.cost import HOURS_PER_DAY
-from reactune.reporting.numbers import usd
+from reactune.reporting.numbers import format_usd
 from reactune_serve.base.json_values import Json
 
 Points = Sequence[Sequence[float]]
@@ -70,7 +70,7 @@ def cost_chart(cost: Json, name: str) -> Json:
     if break_even:
         point = [break_even, machine_usd + break_even * task_usd]
         lines.append(Line("break-even", [point], "mark"))
-    return _lay_out("Cost a day, for as many successes", "tasks a day", lines, _count, usd)
+    return _lay_out("Cost a day, for as many successes", "tasks a day", lines, _count, format_usd)
 
 
 def _student_costs(

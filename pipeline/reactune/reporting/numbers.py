@@ -5,7 +5,7 @@ import math
 UNKNOWN = "n/a"
 
 
-def rounded(value: float | None, digits: int = 2) -> str:
+def format_significant(value: float | None, digits: int = 2) -> str:
     """Format a number to `digits` significant digits, and never with an exponent."""
     if value is None:
         return UNKNOWN
@@ -15,15 +15,15 @@ def rounded(value: float | None, digits: int = 2) -> str:
     return f"{round(value, places):,.{max(places, 0)}f}"
 
 
-def usd(value: float | None) -> str:
+def format_usd(value: float | None) -> str:
     """Format US dollars to the cent, or to two significant digits below ten cents."""
     if value is None:
         return UNKNOWN
     if value < 0:
-        return f"-{usd(-value)}"
+        return f"-{format_usd(-value)}"
     if value >= 0.1:
         return f"${value:,.2f}"
-    return f"${rounded(value)}"
+    return f"${format_significant(value)}"
 
 
 def share(count: int, total: int) -> str:

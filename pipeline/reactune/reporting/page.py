@@ -6,9 +6,9 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from reactune.curation.funnel import HEADINGS, funnel
+from reactune.curation.funnel import HEADINGS, funnel_rows
 from reactune.reporting import charts, table
-from reactune.reporting.numbers import usd
+from reactune.reporting.numbers import format_usd
 from reactune_serve.base.json_values import Json
 
 
@@ -20,12 +20,12 @@ def render_html(report: Json, run_browser: Json) -> str:
     script = _read_asset("report.js")
     funnel_table = None
     if report["data"]:
-        funnel_table = (HEADINGS, funnel(report["data"]))
+        funnel_table = (HEADINGS, funnel_rows(report["data"]))
     return templates.get_template("report.html.jinja").render(
         report=report,
         runs=run_browser,
         table=table,
-        usd=usd,
+        usd=format_usd,
         style=_read_asset("report.css"),
         script=script,
         # The page's content security policy allows only the script with this hash.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from reactune.evaluation.causes import CAUSES
-from reactune.reporting.numbers import UNKNOWN, rounded, share, usd
+from reactune.reporting.numbers import UNKNOWN, format_significant, format_usd, share
 from reactune_serve.base.json_values import Json
 
 Rows = list[list[str]]
@@ -37,7 +37,7 @@ class _Table:
         return any(arm[key] for arm in self.arms)
 
 
-def quality(report: Json) -> Rows:
+def quality_rows(report: Json) -> Rows:
     """Return the rows that show how well each arm did. They depend on the evaluation's mode."""
     table = _Table(report["arms"])
     if report["mode"] == "steps":
@@ -82,7 +82,7 @@ def _add_failure_rows(table: _Table, has_cascade: bool) -> None:
         table.add_figure("Unverified", "unverified", "d")
 
 
-def speed(report: Json) -> Rows:
+def speed_rows(report: Json) -> Rows:
     """Return the rows that show each arm's latency, throughput and tokens."""
     table = _Table(report["arms"])
     unit = "step" if report["mode"] == "steps" else "task"
@@ -101,7 +101,7 @@ def speed(report: Json) -> Rows:
     return table.rows
 
 
-def money(report: Json) -> Rows:
+def cost_rows(report: Json) -> Rows:
     """Return the rows that show costs and payback, or no rows if no cost is known."""
     cost = report["cost"]
     if not cost or all(arm["usd_per_task"] is None for arm in cost["arms"].values()):
@@ -123,7 +123,7 @@ def money(report: Json) -> Rows:
     return table.rows
 
 
-def differences(report: Json) -> Rows:
+def differences_rows(report: Json) -> Rows:
     """Return a row for each student arm's difference from each other arm, in points."""
     rows = []
     for name, comparisons in report["differences"].items():
@@ -143,7 +143,7 @@ def differences(report: Json) -> Rows:
     return rows
 
 
-def rounds(records: list[Json]) -> Rows:
+def rounds_rows(records: list[Json]) -> Rows:
     """Return a row for each round of `improve`, with the columns of `ROUND_HEADINGS`."""
     return [_round_row(record) for record in records]
 
@@ -212,7 +212,7 @@ def _percent(rate: float | None) -> str:
 def _usd_per_thousand(usd_each: float | None) -> str:
     if usd_each is None:
         return UNKNOWN
-    return usd(1000 * usd_each)
+    return format_usd(1000 * usd_each)
 
 
 def _format_switch_figure(switch: Json | None, key: str) -> str:
@@ -223,7 +223,7 @@ def _format_switch_figure(switch: Json | None, key: str) -> str:
         return "never"
     if switch[key] < 1:
         return "under 1"
-    return rounded(switch[key])
+    return format_significant(switch[key])
 
 
 def _format_successes(scores: Json) -> str:

@@ -1,7 +1,7 @@
 """Puts the gate's verdict and the costs into sentences: can I switch, and what do I save?"""
 
 from reactune.evaluation.gate import rank_students
-from reactune.reporting.numbers import rounded, usd
+from reactune.reporting.numbers import format_significant, format_usd
 from reactune_serve.base.json_values import Json
 
 _ARM_LABELS = {"tuned": "the student alone", "cascade": "the cascade"}
@@ -56,8 +56,8 @@ def _describe_quality(report: Json, name: str) -> str:
 
 def _describe_price(cost: Json, name: str) -> str:
     against = cost["against"]
-    student_usd = usd(cost["arms"][name]["usd_per_success"])
-    baseline_usd = usd(cost["arms"][against]["usd_per_success"])
+    student_usd = format_usd(cost["arms"][name]["usd_per_success"])
+    baseline_usd = format_usd(cost["arms"][against]["usd_per_success"])
     return (
         f"A successful task costs {student_usd} with {_ARM_LABELS[name]} on a busy "
         f"machine, and {baseline_usd} with the {against} model."
@@ -71,16 +71,16 @@ def _describe_saving(cost: Json, name: str) -> str:
         return "Switching does not pay at any volume."
     volume_source = "your" if cost["tasks_per_day"] else "one machine's limit of"
     opening = (
-        f"Self-hosting breaks even at {rounded(break_even)} tasks a day. "
-        f"At {volume_source} {rounded(switch['tasks_per_day'])}"
+        f"Self-hosting breaks even at {format_significant(break_even)} tasks a day. "
+        f"At {volume_source} {format_significant(switch['tasks_per_day'])}"
     )
     saving = switch["saving_usd_per_day"]
     if not switch["pays"]:
-        return f"{opening} switching does not pay: it costs {usd(-saving)} a day more."
-    payback = f"training pays back after {rounded(switch['payback_tasks'])} tasks"
+        return f"{opening} switching does not pay: it costs {format_usd(-saving)} a day more."
+    payback = f"training pays back after {format_significant(switch['payback_tasks'])} tasks"
     if cost["data_usd"] is None:
         payback += ", not counting the teacher's runs"
-    return f"{opening} it saves {usd(saving)} a day, and {payback}."
+    return f"{opening} it saves {format_usd(saving)} a day, and {payback}."
 
 
 def _describe_unknown_saving(cost: Json, name: str) -> str:

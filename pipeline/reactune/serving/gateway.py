@@ -38,7 +38,7 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
     upstream = settings.upstream or config.teacher.base_url
     if not upstream:
         raise InputError("There is no teacher. Give --upstream, as in https://api.openai.com/v1.")
-    access = Access.of(settings)
+    access = Access.from_settings(settings)
     folder = settings.record or work.traffic
     configured_route = _configured_route(settings, work)
     with ExitStack() as stack:

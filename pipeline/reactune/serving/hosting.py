@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reactune.config.workdir import Workdir
-from reactune.serving.servers import Servers
+from reactune.serving.servers import ServerPool
 from reactune_serve.engines.settings import ServeSettings
-from reactune_serve.model.folder import ModelFolder, together
+from reactune_serve.model.folder import ModelFolder, combine_for_serving
 
 
-class Hosting(Servers):
+class Hosting(ServerPool):
     """Implements the gateway's `Host`, for students that have no replicas of their own."""
 
     log_prefix = "gateway-"
@@ -33,4 +33,4 @@ class Hosting(Servers):
     def serve(self, models: Sequence[Path], in_use: Sequence[str]) -> str:
         """Return the base URL of a server for `models`. Servers `in_use` are stopped last."""
         folders = [ModelFolder.open(path) for path in models]
-        return self.get(together(folders, self._settings.weights), in_use).base_url
+        return self.get(combine_for_serving(folders, self._settings.weights), in_use).base_url

@@ -7,8 +7,8 @@ from pathlib import Path
 from reactune.config.schema import Config
 from reactune.serving.verify import require_identity
 from reactune_serve.engines.server import Server, start_server
-from reactune_serve.engines.vllm import for_sampling
-from reactune_serve.model.folder import ModelFolder, together
+from reactune_serve.engines.vllm import settings_for_sampling
+from reactune_serve.model.folder import ModelFolder, combine_for_serving
 
 
 @contextmanager
@@ -20,9 +20,9 @@ def serve(
         model = [model]
     folders = [ModelFolder.open(Path(path)) for path in model]
     settings = (config or Config()).serve
-    servable = together(folders, settings.weights)
+    servable = combine_for_serving(folders, settings.weights)
     log = folders[0].path.parent / "logs" / "serve.log"
-    with start_server(servable, for_sampling(settings), log) as server:
+    with start_server(servable, settings_for_sampling(settings), log) as server:
         for folder in folders:
             require_identity(folder, server.base_url)
         yield server

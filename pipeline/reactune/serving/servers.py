@@ -18,7 +18,7 @@ class _StartedServer:
     """Closing it stops the server."""
 
 
-class Servers:
+class ServerPool:
     """Keeps at most `keep` servers running, each on a free loopback port.
 
     To make room for another, the server that was used longest ago is stopped.
@@ -70,6 +70,6 @@ class Servers:
 
     def _start(self, model: Servable) -> _StartedServer:
         stack = ExitStack()
-        log = self._work.log(self.log_prefix + model.name)
+        log = self._work.log_path(self.log_prefix + model.name)
         server = stack.enter_context(start_server(model, self._settings, log))
         return _StartedServer(server, stack)

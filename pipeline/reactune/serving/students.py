@@ -7,14 +7,14 @@ from pathlib import Path
 
 from reactune.agent import escalation
 from reactune.config.data import RECORDED
-from reactune.config.thresholds import calibrated
+from reactune.config.thresholds import with_calibrated_threshold
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Framing, Step, UserTurn
 from reactune.dialects.constraints import constraint
 from reactune.dialects.thoughts import message_with_thought
 from reactune.prompts.clients import Client, client_of
 from reactune.prompts.listed_tools import listed_tools
-from reactune.prompts.prompt import Prompt, find_head, leading_system
+from reactune.prompts.prompt import Prompt, count_leading_system, find_question_start
 from reactune.prompts.recorded import student_request
 from reactune.prompts.scratchpads import scratchpad_start
 from reactune.serving.verify import require_identity
@@ -49,7 +49,12 @@ class FolderStudentLoader:
             if self.settings.verify:
                 _verify_replicas(folder, replicas, must_be_up=must_be_up)
         return [
-            TunedStudent(folder, calibrated(self.settings, folder), self.serve, self.usual_dialect)
+            TunedStudent(
+                folder,
+                with_calibrated_threshold(self.settings, folder),
+                self.serve,
+                self.usual_dialect,
+            )
             for folder in folders
         ]
 
@@ -130,9 +135,11 @@ class TunedStudent:
     def _infer_prompt(self, chat: Json) -> Prompt:
         """Work out the prompt and the tools of a request that matches no trained prompt."""
         messages = chat["messages"]
-        system_count = leading_system(messages)
-        head, _ = find_head(messages[:system_count], messages[system_count]["content"])
-        prompt = Prompt.of(chat, Framing(messages=system_count, head=head), dialect=self._dialect)
+        system_count = count_leading_system(messages)
+        head, _ = find_question_start(messages[:system_count], messages[system_count]["content"])
+        prompt = Prompt.from_chat(
+            chat, Framing(messages=system_count, head=head), dialect=self._dialect
+        )
         text = prompt.text()
         prompt.specs = list(listed_tools(text))
         prompt.inputs = "blob" if "action_input" in text else "text"
@@ -160,14 +167,16 @@ class StudentStep:
         return fingerprint([self._prompt.key(), question])
 
     @property
-    def setback(self) -> str | None:
+    def early_escalation(self) -> str | None:
         """Return the reason to escalate without asking the student, if there is one."""
-        return escalation.setback(self._turns, self._settings)
+        return escalation.reason_before_reply(self._turns, self._settings)
 
     def check(self, reply: Reply) -> ReplyCheck:
         """Apply the escalation rules to the student's reply."""
-        message = escalation.for_client(reply, self._client)
-        fault = escalation.fault(reply, self._client, self._prompt, self._turns, self._settings)
+        message = escalation.to_client_message(reply, self._client)
+        fault = escalation.reason_after_reply(
+            reply, self._client, self._prompt, self._turns, self._settings
+        )
         stuck = escalation.is_stuck(self._client.parse(message), self._turns)
         return ReplyCheck(message, fault, escalation.confidence(reply.logprobs), stuck)
 
@@ -177,4 +186,4 @@ class StudentStep:
         teacher_step = self._client.parse(teacher)
         if student_step.malformed:
             return False
-        return escalation.meaning(student_step) == escalation.meaning(teacher_step)
+        return escalation.comparison_key(student_step) == escalation.comparison_key(teacher_step)

@@ -52,7 +52,7 @@ def switch(
     return route
 
 
-def on_duty(config: Config) -> tuple[Path, str]:
+def active_student(config: Config) -> tuple[Path, str]:
     """Return the folder of the student that the running gateway serves, and the gateway's mode."""
     try:
         route = switch(config=config)

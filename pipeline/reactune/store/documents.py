@@ -88,7 +88,7 @@ class _Buffer:
             if end - self.position > limit:
                 return Entry(self.line, problem=too_long(limit))
             source = self.text[self.position : end]
-            entry = Entry(self.line, source=source)
+            entry = Entry(self.line, raw_json=source)
             self._last_good_start = source[:_LONGEST_RECORD_START]
             self.move_to(end)
             return entry

@@ -21,29 +21,29 @@ class Entry(NamedTuple):
     value: Any = None
     problem: str | None = None
     """Why the line holds no record."""
-    source: str | None = None
+    raw_json: str | None = None
     """JSON that is not decoded yet, so that a worker can do it."""
     item: int = 0
     """How many records come before this one on the same line."""
 
     def size(self) -> int:
         """Return the size in characters, for batching. A decoded record is assumed to be large."""
-        return _ASSUMED_SIZE if self.source is None else len(self.source)
+        return _ASSUMED_SIZE if self.raw_json is None else len(self.raw_json)
 
     def decoded(self) -> "Entry":
         """Return this entry with its JSON decoded into `value`, or with a `problem`."""
-        if self.source is None:
+        if self.raw_json is None:
             return self
-        if undecodable(self.source) is not None:
+        if undecodable(self.raw_json) is not None:
             return Entry(self.line, problem="this is not UTF-8 text")
         try:
-            value = _DECODER.decode(self.source)
+            value = _DECODER.decode(self.raw_json)
         except (RecursionError, ValueError) as error:
             return Entry(self.line, problem=syntax_problem(error))
-        brackets = self.source.count("{") + self.source.count("[")
+        brackets = self.raw_json.count("{") + self.raw_json.count("[")
         if brackets > MAX_NESTING and too_deep(value):
             return Entry(self.line, problem=TOO_DEEP)
-        has_surrogates = _SURROGATE.search(self.source)
+        has_surrogates = _SURROGATE.search(self.raw_json)
         if has_surrogates and undecodable(json.dumps(value, ensure_ascii=False)) is not None:
             return Entry(self.line, problem="a string holds half of a surrogate pair")
         return Entry(self.line, value)

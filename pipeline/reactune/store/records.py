@@ -8,7 +8,7 @@ from typing import Any, TextIO
 
 from reactune.store.documents import read_document
 from reactune.store.entries import Entry, too_long
-from reactune.store.text import open_text, read_start, until_damage
+from reactune.store.text import explain_gzip_errors, open_text, read_start
 from reactune_serve.base.errors import InputError
 
 NO_LIMIT = sys.maxsize - 1
@@ -26,9 +26,9 @@ def read_entries(path: Path, limit: int = NO_LIMIT, flatten: bool = True) -> Ite
     spans_lines = _SPANS_LINES.match(read_start(path).lstrip("\ufeff \t\n"))
     with open_text(path) as file:
         if spans_lines:
-            yield from until_damage(read_document(file, limit, flatten), path)
+            yield from explain_gzip_errors(read_document(file, limit, flatten), path)
         else:
-            yield from until_damage(_read_jsonl(file, limit), path)
+            yield from explain_gzip_errors(_read_jsonl(file, limit), path)
 
 
 def read_records(path: str | Path) -> Iterator[tuple[int, Any]]:
@@ -55,4 +55,4 @@ def _read_jsonl(file: TextIO, limit: int) -> Iterator[Entry]:
         if line is None:
             yield Entry(number, problem=too_long(limit))
         elif source := line.strip().lstrip("\ufeff\x1a"):
-            yield Entry(number, source=source)
+            yield Entry(number, raw_json=source)

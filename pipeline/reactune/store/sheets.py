@@ -7,7 +7,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from reactune.store.entries import Entry
-from reactune.store.text import open_text, undecodable, until_damage
+from reactune.store.text import explain_gzip_errors, open_text, undecodable
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.progress import note
 
@@ -30,7 +30,7 @@ def read_sheet(path: Path, known: Collection[str], needed: Collection[str]) -> I
     from one of `known` only in letter case gets the known spelling.
     """
     last_row: Entry | None = None
-    for row in until_damage(_read_rows(path, known, needed), path):
+    for row in explain_gzip_errors(_read_rows(path, known, needed), path):
         if last_row:
             yield last_row
         last_row = row

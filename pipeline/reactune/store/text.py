@@ -54,7 +54,7 @@ def open_text(path: Path) -> TextIO:
         head = file.read(_HEAD_BYTES)
     is_gzip = head.startswith(_GZIP_MAGIC)
     if is_gzip:
-        with suppress(zlib.error):  # `until_damage` reports this when the text is read.
+        with suppress(zlib.error):  # `explain_gzip_errors` reports this later.
             head = zlib.decompressobj(_GZIP_WBITS).decompress(head, _HEAD_BYTES)
     encoding = _detect_encoding(head)
     if not encoding.startswith("utf"):
@@ -65,7 +65,7 @@ def open_text(path: Path) -> TextIO:
     return path.open(encoding=encoding, errors=errors)
 
 
-def until_damage(items: Iterator[Item], path: Path) -> Iterator[Item]:
+def explain_gzip_errors(items: Iterator[Item], path: Path) -> Iterator[Item]:
     """Yield the items that are read from `path`. A damaged gzip file raises `InputError`."""
     try:
         yield from items
@@ -80,7 +80,7 @@ def read_start(path: Path) -> str:
     """Return the start of a file's text, which is enough to recognise its format."""
     with open_text(path) as file:
         lazy_read = map(file.read, [_START_CHARACTERS])
-        return next(until_damage(lazy_read, path))
+        return next(explain_gzip_errors(lazy_read, path))
 
 
 def suffix_of(path: Path) -> str:
@@ -91,7 +91,7 @@ def suffix_of(path: Path) -> str:
 def read_text(path: Path) -> str:
     """Return a file's whole text. Bytes that are not text raise `InputError` with their line."""
     with open_text(path) as file:
-        text = "".join(until_damage(file, path))
+        text = "".join(explain_gzip_errors(file, path))
     position = undecodable(text)
     if position is not None:
         line = text.count("\n", 0, position) + 1

@@ -30,9 +30,9 @@ def read_trajectories(path: str | Path) -> Iterator[Trajectory]:
 
 def decode_run(entry: Entry, path: str | Path) -> Trajectory:
     """Return the run that an entry holds. A bad one raises `InputError` with its line in `path`."""
-    if entry.source and entry.source.startswith(_CURRENT_VERSION_START):
+    if entry.raw_json and entry.raw_json.startswith(_CURRENT_VERSION_START):
         with suppress(ValueError):  # The slower way below says what is wrong.
-            return Trajectory.model_validate_json(entry.source)
+            return Trajectory.model_validate_json(entry.raw_json)
     line, value, problem, *_ = entry.decoded()
     if problem:
         raise InputError(f"{path}:{line}: {problem}. Fix or remove that line.")

@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from reactune.config.agent import OpenApiSettings
-from reactune.dialects.messages import UNREADABLE
+from reactune.dialects.messages import RECORD_ERRORS
 from reactune.dialects.schemas import read_tools
 from reactune.store.text import read_text
 from reactune.tools.http import PATH_PARAMETER, HttpTool, Place
@@ -47,7 +47,7 @@ def openapi_tools(service: OpenApiSettings, folder: Path) -> list[HttpTool]:
             if not selected or operation_id in selected or name in selected:
                 tools[name] = _make_tool(name, service, document, route, method)
                 missing -= {operation_id, name}
-        except UNREADABLE as error:
+        except RECORD_ERRORS as error:
             problem = f"{path}: {method.upper()} {route} cannot be a tool ({error})."
             if selected or not isinstance(error, UnsupportedError):
                 raise InputError(f"{problem} Fix it, or list the others in `operations`.") from None

@@ -9,7 +9,7 @@ from reactune.core.words import terms
 from reactune.dialects import Dialect
 from reactune.dialects.conversation import preamble
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.tokens import estimate
+from reactune_serve.protocols.tokens import estimate_tokens
 
 _SIMILAR_TERM_SHARE = 0.75
 _MAX_MISUSE_SHARE = 0.1
@@ -17,7 +17,9 @@ _MIN_CALLS_FOR_SHARE = 5
 _MAX_PROMPT_TOKENS = 400
 
 
-def review(tools: Sequence[ToolSpec], dialect: Dialect, runs: Iterable[Trajectory]) -> list[Json]:
+def review_tools(
+    tools: Sequence[ToolSpec], dialect: Dialect, runs: Iterable[Trajectory]
+) -> list[Json]:
     """Return a record for each tool, with `name`, `tokens`, `calls`, `misused` and `problems`.
 
     `tokens` estimates what the tool adds to every request. A call is misused if it failed, or if
@@ -42,7 +44,9 @@ def review(tools: Sequence[ToolSpec], dialect: Dialect, runs: Iterable[Trajector
 
 def _prompt_tokens(tool: ToolSpec, dialect: Dialect) -> int:
     """Estimate one tool's tokens. The subtraction removes the text that any prompt has."""
-    return estimate(preamble(dialect, "", [tool, tool])) - estimate(preamble(dialect, "", [tool]))
+    return estimate_tokens(preamble(dialect, "", [tool, tool])) - estimate_tokens(
+        preamble(dialect, "", [tool])
+    )
 
 
 def _missing_descriptions(tool: ToolSpec) -> list[str]:

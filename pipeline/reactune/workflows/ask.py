@@ -7,8 +7,8 @@ from pathlib import Path
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
-from reactune.serving.jobs.store import Job, Jobs
-from reactune.serving.jobs.worker import worker as open_worker
+from reactune.serving.jobs.store import Job, JobStore
+from reactune.serving.jobs.worker import open_worker
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
@@ -37,7 +37,7 @@ def ask(
     """
     work = Workdir(config, workdir)
     if resume:
-        job = Jobs(work.jobs).load(resume)
+        job = JobStore(work.jobs).load(resume)
     elif question and question.strip():
         job = Job(question=question, data=data or {})
     else:
@@ -50,14 +50,14 @@ def ask(
             job = worker.jobs.load(job.id)
             reply = question
         budget = worker.agent.budget
-        budget.recall([job.run] if job.run else [])
-        budget.counted.add(job.id)
+        budget.add_stored_runs([job.run] if job.run else [])
+        budget.counted_run_ids.add(job.id)
         if reply is None:
             reply = _answer_open_question(job, on_question)
 
         async def work_on_job() -> None:
             async with worker.open_policy() as policy:
-                await worker.work(job, policy, on_event)
+                await worker.run_job(job, policy, on_event)
 
         while True:
             worker.reopen(job, reply)

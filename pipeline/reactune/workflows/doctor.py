@@ -19,7 +19,7 @@ from reactune.core.trajectory import Trajectory, UserTurn
 from reactune.llm.client import RequestError
 from reactune.store.tasks import read_tasks
 from reactune.store.trajectories import read_trajectories
-from reactune.tools.review import review
+from reactune.tools.review import review_tools
 from reactune_serve.base.errors import InputError, MissingExtraError, ReactuneError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
@@ -46,7 +46,7 @@ def doctor(config: Config, workdir: str | Path | None = None) -> Json:
     def check_tools() -> Finding:
         agent = build_agent(config)
         runs = chain(_read_intact_runs(work.collected), _read_intact_runs(work.imported))
-        tool_reviews.extend(review(agent.specs, agent.dialect, runs))
+        tool_reviews.extend(review_tools(agent.specs, agent.dialect, runs))
         return _summarise_tool_reviews(tool_reviews)
 
     checks: dict[str, Callable[[], Finding]] = {

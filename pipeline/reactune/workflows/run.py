@@ -5,14 +5,14 @@ from itertools import chain
 from pathlib import Path
 
 from reactune.agent.build import build_agent
-from reactune.collection.teacher import collect_runs, has_teacher, replays
+from reactune.collection.teacher import collect_runs, has_teacher, uses_replay
 from reactune.config.data import RECORDED
 from reactune.config.schema import Config
-from reactune.config.thresholds import set_by_hand
+from reactune.config.thresholds import is_threshold_set_by_user
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
-from reactune.curation.labelling import can_label, labelled
-from reactune.curation.select import select
+from reactune.curation.labelling import can_label, label_runs
+from reactune.curation.select import curate_runs
 from reactune.evaluation.arms import can_ask_teacher
 from reactune.evaluation.calibration import UnscoredTasksError, calibrate_with
 from reactune.evaluation.command import CommandTasks
@@ -62,11 +62,11 @@ def prepare_examples(config: Config, work: Workdir) -> None:
     if _should_collect(config):
         runs = chain(collect_runs(config, work.collected), runs)
     if can_label(config):
-        runs = labelled(runs, config, work.path)
+        runs = label_runs(runs, config, work.path)
     write_trajectories(work.runs, runs)
 
     held_out = held_out_logs(config, work)
-    _note_summary("curate", select(work.runs, work.curated, config, held_out, label=False))
+    _note_summary("curate", curate_runs(work.runs, work.curated, config, held_out, label=False))
     if config.format.prompt is None and share_one_prompt(work.curated, config):
         # The student can absorb a prompt that every run shares.
         without_prompt = config.format.model_copy(update={"prompt": "drop"})
@@ -120,9 +120,9 @@ def _should_collect(config: Config) -> bool:
 
 
 def _should_calibrate(config: Config) -> bool:
-    if "cascade" not in config.eval.arms or set_by_hand(config.gateway):
+    if "cascade" not in config.eval.arms or is_threshold_set_by_user(config.gateway):
         return False
-    if replays(config.teacher) or not config.tasks.dev:
+    if uses_replay(config.teacher) or not config.tasks.dev:
         return False
     return held_out_tasks(config) is not None and can_ask_teacher(config)
 

@@ -50,7 +50,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
     """Yield an empty folder that replaces `path` once the block has finished."""
     path = path.resolve()  # Write where a link points, because that may be a larger disk.
     partial = path.with_name(f".{path.name}.partial")
-    replaced = set_aside(path)
+    replaced = backup_path(path)
     restore(path)
     for leftover in (partial, replaced):
         shutil.rmtree(leftover, ignore_errors=True)
@@ -66,7 +66,7 @@ def atomic_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(partial, ignore_errors=True)
 
 
-def set_aside(path: Path) -> Path:
+def backup_path(path: Path) -> Path:
     """Return the path at which the old folder is kept while `atomic_folder` replaces it."""
     path = path.resolve()
     return path.with_name(f".{path.name}.replaced")
@@ -74,5 +74,5 @@ def set_aside(path: Path) -> Path:
 
 def restore(path: Path) -> None:
     """Move the old folder back to `path`, if a replacement was interrupted halfway."""
-    if not path.exists() and set_aside(path).exists():
-        set_aside(path).rename(path.resolve())
+    if not path.exists() and backup_path(path).exists():
+        backup_path(path).rename(path.resolve())

@@ -66,7 +66,7 @@ def meter(label: str, total: int, done: int = 0) -> Iterator[Meter]:
             yield Meter(bar, label, total, done)
 
 
-def counting(
+def with_progress(
     label: str, items: Iterable[Item], size: Callable[[Item], int] = lambda _: 1
 ) -> Iterator[Item]:
     """Yield `items`, whose number is unknown, and print the count so far every few seconds."""

@@ -136,7 +136,7 @@ def check_adapter(rank: int, target_modules: Sequence[str]) -> None:
             )
 
 
-def for_sampling(settings: ServeSettings) -> ServeSettings:
+def settings_for_sampling(settings: ServeSettings) -> ServeSettings:
     """Return the settings for a server that may get requests with a temperature above 0.
 
     On a CPU, speculation is turned off unless the user has set it. With speculation, one such

@@ -27,7 +27,7 @@ class Access:
     """The key that is needed to change the route, if there is a separate one."""
 
     @classmethod
-    def of(cls, settings: GatewaySettings) -> "Access":
+    def from_settings(cls, settings: GatewaySettings) -> "Access":
         """Read the keys from the environment. Any host but loopback needs at least one."""
         key_list = read_key(settings.keys_env) or ""
         keys = tuple(key.strip() for key in key_list.split(",") if key.strip())

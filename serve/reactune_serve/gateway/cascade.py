@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from reactune_serve.base.json_values import Json, loads
 from reactune_serve.gateway.contracts import PROMPT_CHANGED, Student, StudentRequest
 from reactune_serve.gateway.settings import GatewaySettings
-from reactune_serve.protocols.next_best import SCORED, second_guess
+from reactune_serve.protocols.next_best import LOGPROB_FIELDS, second_guess
 from reactune_serve.protocols.plain_chat import UNREADABLE_REQUEST
 from reactune_serve.protocols.replies import Reply
 from reactune_serve.protocols.requests import (
@@ -81,8 +81,8 @@ class Cascade:
 
     async def answer(self, prepared: StudentRequest, body: Json, ask: Ask) -> Attempt:
         """Return the student's reply if it may go to the client, and escalate otherwise."""
-        if self.checks_steps and prepared.setback:
-            raise EscalationError(prepared.setback)
+        if self.checks_steps and prepared.early_escalation:
+            raise EscalationError(prepared.early_escalation)
         attempt = await self.attempt(prepared, body, ask)
         if self.checks_steps and attempt.fault:
             raise EscalationError(attempt.fault, student_reply=attempt.message)
@@ -99,7 +99,7 @@ class Cascade:
 
         request = prepared.request | self._sampling_fields(prepared.model, body)
         if prepared.second_guesses:
-            reply = await ask(request | SCORED)
+            reply = await ask(request | LOGPROB_FIELDS)
         else:
             reply = await ask(request)
         check = prepared.check(reply)

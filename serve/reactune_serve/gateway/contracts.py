@@ -43,7 +43,7 @@ class StudentRequest(Protocol):
         """A key that is the same for every step of a run."""
 
     @property
-    def setback(self) -> str | None:
+    def early_escalation(self) -> str | None:
         """The reason to escalate without asking the student, such as a tool error just before."""
 
     @property

@@ -37,7 +37,7 @@ from reactune_serve.protocols.interface import OutgoingReply
 from reactune_serve.protocols.plain_chat import UNREADABLE_REQUEST
 from reactune_serve.protocols.replies import Reply, read_reply
 from reactune_serve.protocols.table import PROTOCOLS
-from reactune_serve.protocols.tokens import estimate
+from reactune_serve.protocols.tokens import estimate_tokens
 from reactune_serve.protocols.usage import Usage
 
 _MAX_SHADOWS = 64
@@ -235,7 +235,7 @@ class Gateway:
         agrees = prepared.agrees(attempt.message, teacher_reply.message)
         return {
             "result": "agreed" if agrees else "differed",
-            "would_escalate": prepared.setback or attempt.fault or attempt.violated_field,
+            "would_escalate": prepared.early_escalation or attempt.fault or attempt.violated_field,
             "student_reply": attempt.message,
         }
 
@@ -267,4 +267,4 @@ def _estimate_usage(body: Json, reply: Reply | None) -> Usage:
     output = []
     if reply:
         output = [reply.message.get(key) or "" for key in ("content", "tool_calls")]
-    return Usage(prompt_tokens=estimate(body), completion_tokens=estimate(output))
+    return Usage(prompt_tokens=estimate_tokens(body), completion_tokens=estimate_tokens(output))

@@ -9,7 +9,7 @@ from collections import OrderedDict
 import orjson
 
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.responses import RESPONSES, inlined, input_items
+from reactune_serve.protocols.responses import RESPONSES, input_items, with_history
 
 _MAX_RESPONSES = 4096
 _MAX_BYTES = 64 * 2**20
@@ -39,7 +39,7 @@ class ResponseHistory:
         response_id = body.get("previous_response_id")
         if not isinstance(response_id, str) or response_id not in self._items_by_id:
             return None
-        return inlined(body, orjson.loads(self._items_by_id[response_id]))
+        return with_history(body, orjson.loads(self._items_by_id[response_id]))
 
 
 def _without_id(item: Json) -> Json:

@@ -10,7 +10,7 @@ from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.state import Spend
 from reactune_serve.protocols.requests import token_limit
-from reactune_serve.protocols.tokens import estimate
+from reactune_serve.protocols.tokens import estimate_tokens
 from reactune_serve.protocols.usage import Usage
 
 _USUAL_REPLY_TOKENS = 512
@@ -72,7 +72,7 @@ class Ledger:
         if not request:  # Only a model call is parsed and priced.
             return 0.0
         reply_tokens = token_limit(request) or _USUAL_REPLY_TOKENS
-        usage = Usage(prompt_tokens=estimate(request), completion_tokens=reply_tokens)
+        usage = Usage(prompt_tokens=estimate_tokens(request), completion_tokens=reply_tokens)
         model = str(request.get("model"))
         cost = self._price(model, usage)
         if cost is None:

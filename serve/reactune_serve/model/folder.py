@@ -19,7 +19,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel
 
-from reactune_serve.base.atomic import atomic_folder, restore, set_aside
+from reactune_serve.base.atomic import atomic_folder, backup_path, restore
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.versioned import read_versioned
@@ -88,7 +88,7 @@ class ModelFolder:
     def open(cls, path: Path) -> "ModelFolder":
         """Read the folder's manifest. If a replacement was interrupted, restore the old folder."""
         file = path / MANIFEST
-        if not path.exists() and set_aside(path).exists():
+        if not path.exists() and backup_path(path).exists():
             # If the folder is locked, its writer still runs and will finish the replacement.
             with suppress(InputError), exclusive(path):
                 restore(path)
@@ -128,7 +128,9 @@ class ModelFolder:
         return replace(student, adapter=self.path / "adapter")
 
 
-def together(folders: Sequence[ModelFolder], weights: Literal["merged", "adapter"]) -> Servable:
+def combine_for_serving(
+    folders: Sequence[ModelFolder], weights: Literal["merged", "adapter"]
+) -> Servable:
     """Describe what one server must load to serve all of `folders`.
 
     Several students are always served as adapters, whatever `weights` says. So they must have

@@ -12,7 +12,7 @@ _ATTENTION_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attent
 _WINDOW_SETTINGS = ("sliding_window", "attention_chunk_size")
 
 
-def quiet() -> None:
+def silence_transformers() -> None:
     """Turn off the warnings and progress bars of transformers."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -11,7 +11,7 @@ from dataclasses import replace
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.replies import Reply
 
-SCORED: Json = {"logprobs": True, "top_logprobs": 2}
+LOGPROB_FIELDS: Json = {"logprobs": True, "top_logprobs": 2}
 """The fields that make a server report the second likeliest token at each position."""
 
 _REPLACEMENT_CHARACTER = "\ufffd"
@@ -29,8 +29,8 @@ async def second_guess(
     The log-probabilities of a next-best reply cover only what follows the changed token, because
     that token is unlikely by design.
     """
-    for opening in openings(first.logprobs, first.top_logprobs, count):
-        continuation = await ask(continuing(request, opening))
+    for opening in alternative_openings(first.logprobs, first.top_logprobs, count):
+        continuation = await ask(continuation_request(request, opening))
         content = opening + (continuation.message.get("content") or "")
         candidate = replace(continuation, message=continuation.message | {"content": content})
         if is_sound(candidate):
@@ -38,7 +38,7 @@ async def second_guess(
     return first
 
 
-def openings(
+def alternative_openings(
     tokens: Sequence[tuple[str, float]],
     top_logprobs: Sequence[tuple[str, float] | None],
     count: int,
@@ -55,7 +55,7 @@ def openings(
     return [opening for _, opening in sorted(candidates)[:count]]
 
 
-def continuing(request: Json, opening: str) -> Json:
+def continuation_request(request: Json, opening: str) -> Json:
     """Return a request that asks the model to continue a reply that starts with `opening`."""
     messages = [*request["messages"], {"role": "assistant", "content": opening}]
     fields = {key: value for key, value in request.items() if key != "top_logprobs"}

@@ -10,7 +10,7 @@ from reactune_serve.protocols.plain_chat import (
     plain_message,
     plain_tool,
 )
-from reactune_serve.protocols.responses import RESPONSES, inlined, input_items
+from reactune_serve.protocols.responses import RESPONSES, input_items, with_history
 from reactune_serve.protocols.table import PROTOCOLS
 
 __all__ = [
@@ -20,11 +20,11 @@ __all__ = [
     "RESPONSES",
     "NotChatError",
     "as_chat",
-    "inlined",
     "input_items",
     "output_format",
     "teacher_only_field",
     "token_limit",
+    "with_history",
 ]
 
 _TEACHER_ONLY_FIELDS = (

@@ -107,7 +107,7 @@ def input_items(body: Json) -> list[Json]:
     return list(items)
 
 
-def inlined(body: Json, earlier: list[Json]) -> Json:
+def with_history(body: Json, earlier: list[Json]) -> Json:
     """Return the request with `earlier` items in place of its `previous_response_id`."""
     request = {key: value for key, value in body.items() if key != "previous_response_id"}
     return request | {"input": earlier + input_items(body)}

@@ -8,7 +8,7 @@ _TOKENS_PER_FILE = 1000
 _BASE64_FILE = re.compile(r"(?<![A-Za-z0-9+/=])[A-Za-z0-9+/=]{1000,}")
 
 
-def estimate(value: object) -> int:
+def estimate_tokens(value: object) -> int:
     """Estimate the tokens in a request or a reply. An inline file counts as a fixed number.
 
     The value is measured as Python prints it, because JSON may escape Chinese and make it longer.

@@ -2,7 +2,7 @@ import pytest
 
 from reactune import InputError, curate, load_config, read_trajectories
 from reactune.core.trajectory import Malformed, Step
-from reactune.curation.split import hold_out
+from reactune.curation.split import hold_out_logged_runs
 from support import cli_json, fruit_run, read_lines, refusal, write_lines, write_runs
 
 
@@ -72,7 +72,7 @@ def test_logs_are_split_by_question_whatever_their_order(tmp_path):
     runs = [fruit_run(f"fruit {i % 20}", id=str(i)) for i in range(40)]
 
     def questions(runs):
-        splits = hold_out(write_runs(tmp_path / "runs.jsonl", runs), 3, False)
+        splits = hold_out_logged_runs(write_runs(tmp_path / "runs.jsonl", runs), 3, False)
         return [{run.question for run in splits[name]} for name in ("test", "dev")]
 
     test, dev = questions(runs)

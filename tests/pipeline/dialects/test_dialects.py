@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from reactune.core.trajectory import Call, Step, ToolSpec
 from reactune.dialects import DIALECTS
-from reactune.dialects.outside import describe_step
+from reactune.dialects.parse_command import describe_step
 from reactune.dialects.values import ValueSyntaxError, read_value
 from support import ROOT, cli, read_lines, spec
 

@@ -67,6 +67,9 @@ def test_what_has_no_price_is_unknown_and_never_zero():
 
 @pytest.mark.parametrize("settings", [[], ["cost.teacher_usd=[2.5, 10, 1.25]"]])
 def test_cached_tokens_cost_less(settings):
-    prices, origin = PriceList.of(load_config(None, settings)), Origin(kind="model", name="gpt-4o")
+    prices, origin = (
+        PriceList.from_config(load_config(None, settings)),
+        Origin(kind="model", name="gpt-4o"),
+    )
     runs = (paid(None, None, cached=cached, origin=origin) for cached in (0, 4000))
     assert [price_teacher_steps(prices, [run]) for run in runs] == pytest.approx([0.022, 0.012])

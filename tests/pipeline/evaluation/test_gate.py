@@ -33,11 +33,11 @@ def test_the_verdict_agrees_with_the_interval(gains, losses, ties, margin):
     assert -1 <= low < pairs.difference < high <= 1
     assert Pairs(pairs.tasks, losses, gains).interval() == pytest.approx((-high, -low))
     assert (pairs.verdict(margin) == "pass") == (low > -margin)
-    assert pairs.verdict(margin) != "too_few_tasks" or pairs.needed(margin) > pairs.tasks
+    assert pairs.verdict(margin) != "too_few_tasks" or pairs.tasks_needed(margin) > pairs.tasks
 
 
 def test_a_worse_student_rarely_passes_and_an_equal_one_mostly_does():
-    random, tasks = Random(0), Pairs(50, 3, 3).needed(0.1)
+    random, tasks = Random(0), Pairs(50, 3, 3).tasks_needed(0.1)
 
     def passes(losses):
         drawn = random.choices("gl=", [0.06, losses, 0.94 - losses], k=tasks)

@@ -133,13 +133,13 @@ def test_the_reference_teacher_solves_the_tables_tasks(tmp_path, shared, dialect
 
 
 def test_fireact_examples_hold_no_reward_and_no_held_out_question(tmp_path, shared):
-    from reactune.curation.split import hold_out
+    from reactune.curation.split import hold_out_logged_runs
 
     config = load_config(ROOT / "configs" / "fireact.yaml", ["curate.max_runs=null"])
     work = Workdir(config, tmp_path)
     prepare_examples(config, work)
     trained = {row["messages"][0]["content"] for row in read_lines(work.examples)}
-    test = hold_out(work.runs, config.logs.held_out, False)["test"]
+    test = hold_out_logged_runs(work.runs, config.logs.held_out, False)["test"]
     assert (len(trained) > 1000, len(test)) == (True, config.logs.held_out)
     assert trained.isdisjoint(run.question for run in test)
     assert "reward =" not in work.examples.read_text(encoding="utf-8")

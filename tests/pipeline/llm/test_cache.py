@@ -4,7 +4,7 @@ import httpx2
 import pytest
 
 import reactune
-from reactune.llm.rewording import readings
+from reactune.llm.rewording import term_orders
 from support import solve, wait_for
 
 
@@ -34,7 +34,7 @@ from support import solve, wait_for
     ],
 )
 def test_what_can_be_a_rewording(first, second, same):
-    assert bool(readings(first) & readings(second)) == same
+    assert bool(term_orders(first) & term_orders(second)) == same
 
 
 def test_the_loop_reuses_replies_and_still_runs_the_tools(project, teacher, monkeypatch):

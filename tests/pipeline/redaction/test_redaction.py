@@ -11,7 +11,7 @@ from reactune.redaction import Redactor
 from reactune.redaction.finding import passes_luhn
 from support import fruit_run, read_lines, write_lines, write_runs
 
-REDACTOR = Redactor.of(Config().redact)
+REDACTOR = Redactor.from_settings(Config().redact)
 KEY = "sk-proj-" + "a1B2c3D4" * 4
 SECRETS = [
     KEY,
@@ -76,7 +76,7 @@ def test_a_number_matches_however_it_is_written():
     ],
 )
 def test_what_its_label_gives_away(text):
-    assert REDACTOR.text(text) != text and shape(REDACTOR.text(text)) == shape(text)
+    assert REDACTOR.redact_text(text) != text and shape(REDACTOR.redact_text(text)) == shape(text)
 
 
 @pytest.mark.parametrize(
@@ -90,13 +90,13 @@ def test_what_its_label_gives_away(text):
     ],
 )
 def test_ordinary_text_is_left(text):
-    assert REDACTOR.text(text) == text
+    assert REDACTOR.redact_text(text) == text
 
 
 @given(st.lists(st.sampled_from([*SECRETS, "\n", "\\", '"', "电", "1", "-", " ", "@", "n"])))
 def test_nested_json_stays_valid(parts):
     text = json.dumps({"a": json.dumps("".join(parts))})
-    assert len(json.loads(json.loads(REDACTOR.text(text))["a"])) == len("".join(parts))
+    assert len(json.loads(json.loads(REDACTOR.redact_text(text))["a"])) == len("".join(parts))
 
 
 def test_import_takes_out_keys_and_later_stages_the_rest(tmp_path):
@@ -142,7 +142,7 @@ def test_a_shared_prompt_stays_shared_and_can_be_kept(tmp_path):
 
 
 def test_a_password_that_is_a_word_is_replaced_only_where_it_is_one():
-    text = REDACTOR.text("postgres://app:postgres@db/x runs postgres; pwd=abc123, xabc123")
+    text = REDACTOR.redact_text("postgres://app:postgres@db/x runs postgres; pwd=abc123, xabc123")
     assert re.fullmatch(r"postgres://app:\w{8}@db/x runs postgres; pwd=\w{6}, xabc123", text)
     assert ":postgres@" not in text and "=abc123" not in text
 

@@ -16,7 +16,11 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import reactune
 from reactune.dialects.constraints import constraint
 from reactune_serve.model.folder import ModelFolder
-from reactune_serve.protocols.next_best import SCORED, continuing, openings
+from reactune_serve.protocols.next_best import (
+    LOGPROB_FIELDS,
+    alternative_openings,
+    continuation_request,
+)
 from reactune_serve.protocols.replies import read_reply
 from reactune_train.data import load_tokenizer
 from reactune_train.examples import read_examples
@@ -147,12 +151,12 @@ def test_vllm_gives_a_next_best_reply(server, chat):
     asked = [{"role": "user", "content": "Price of fig"}]
     if server.engine == "embedded":
         with pytest.raises(openai.BadRequestError, match="top_logprobs"):
-            chat(asked, **SCORED)
+            chat(asked, **LOGPROB_FIELDS)
         return
-    first = read_reply(chat(asked, **SCORED).model_dump())
-    assert len(openings(first.logprobs, first.top_logprobs, 3)) == 3
+    first = read_reply(chat(asked, **LOGPROB_FIELDS).model_dump())
+    assert len(alternative_openings(first.logprobs, first.top_logprobs, 3)) == 3
     opening = first.logprobs[0][0]
-    request = continuing({"messages": asked}, opening)
+    request = continuation_request({"messages": asked}, opening)
     rest = chat(request.pop("messages"), extra_body=request)
     assert (opening + rest.choices[0].message.content)[:10] == first.message["content"][:10]
 

@@ -108,4 +108,4 @@ def test_ordinary_markup_is_not_escaped():
 def test_a_cpu_server_that_may_be_sampled_does_not_speculate(monkeypatch):
     monkeypatch.setenv("PATH", "")
     given = (ServeSettings(), ServeSettings(speculate=4))
-    assert [vllm.for_sampling(settings).speculate for settings in given] == [0, 4]
+    assert [vllm.settings_for_sampling(settings).speculate for settings in given] == [0, 4]

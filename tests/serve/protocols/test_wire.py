@@ -5,7 +5,7 @@ from provider import delta
 from reactune.prompts.clients import Client
 from reactune.prompts.scratchpads import scratchpad_start
 from reactune_serve.protocols.replies import read_reply
-from reactune_serve.protocols.tokens import estimate
+from reactune_serve.protocols.tokens import estimate_tokens
 
 
 def part(name=None, arguments="", **fields):
@@ -38,7 +38,7 @@ def test_streamed_calls_are_assembled_however_they_are_numbered(parts):
 
 
 def test_an_inline_image_is_not_priced_as_text():
-    assert 1000 < estimate({"url": "data:image/png;base64," + "QUJD" * 1_000_000}) < 1100
+    assert 1000 < estimate_tokens({"url": "data:image/png;base64," + "QUJD" * 1_000_000}) < 1100
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """Rebuilds whole runs from single recorded requests and replies, without needing a session id.
 
-`rebuild` calls the other modules in this order:
+`rebuild_runs` calls the other modules in this order:
 
 records    Reads the exchanges, and the outcomes that were reported for them.
 linking    Finds the earlier exchange that each request continues. `matching` picks among the

@@ -37,7 +37,7 @@ def build_trajectory(
     root, first, last = nodes[0], exchanges[0], exchanges[-1]
     links = [node.link for node in nodes[1:]]  # Each shows what followed the reply before it.
     framing = framings.find_framing(root, first.chat, links[0] if links else None)
-    prompt = Prompt.of(first.chat, framing, dialect="")
+    prompt = Prompt.from_chat(first.chat, framing, dialect="")
     client = _infer_client(prompt.text(), exchanges, framings.infer_tools(root))
     # The gateway sees every step. Another log may hold only a run's last request.
     trusts_history = client.dialect.native and not is_gateway_record(first.record)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from reactune.core.trajectory import Framing, ToolSpec
 from reactune.dialects.schemas import SchemaGuesser
 from reactune.importers.rebuilding.graph import Link, Node
-from reactune.prompts.prompt import find_head, leading_system
+from reactune.prompts.prompt import count_leading_system, find_question_start
 from reactune_serve.base.json_values import Json
 
 _MAX_CLOSINGS = 64
@@ -58,7 +58,7 @@ class FramingFinder:
     def add_first_request(self, root: Node, chat: Json) -> None:
         """Note the places where the prompt of a run's first request may end."""
         messages = chat["messages"]
-        splits = [self._add_split(chat, leading_system(messages))]
+        splits = [self._add_split(chat, count_leading_system(messages))]
         if [message["role"] for message in messages[-2:]] == ["assistant", "user"]:
             # The earlier turns are examples, and part of the prompt, if other runs have them too.
             splits.append(self._add_split(chat, len(messages) - 1))
@@ -103,7 +103,7 @@ class FramingFinder:
     def _add_split(self, chat: Json, message_count: int) -> _PromptSplit:
         prompt_messages = chat["messages"][:message_count]
         text = chat["messages"][message_count]["content"]
-        head_length, is_labelled = find_head(prompt_messages, text)
+        head_length, is_labelled = find_question_start(prompt_messages, text)
         prompt_key = hash(json.dumps([prompt_messages, text[:head_length], chat["tools"]]))
         evidence = self._evidence[prompt_key]
         evidence.question_hashes.add(hash(text))

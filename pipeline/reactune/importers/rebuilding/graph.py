@@ -14,7 +14,7 @@ from reactune.core.trajectory import Step, ToolSpec
 from reactune.dialects.labels import sections
 from reactune.dialects.messages import REJECTION, detect_dialect
 from reactune.importers.rebuilding.records import Location
-from reactune.prompts.scratchpads import unglued
+from reactune.prompts.scratchpads import break_after_empty_thought
 from reactune_serve.base.json_values import Json
 
 
@@ -102,7 +102,7 @@ class Link:
 
         This happens when an exchange between the two linked ones was not recorded.
         """
-        text = unglued(self._get_following_text())
+        text = break_after_empty_thought(self._get_following_text())
         parts = sections(text)
         action_start = next((part.start for part in parts if part.label == "action"), None)
         if action_start is None:

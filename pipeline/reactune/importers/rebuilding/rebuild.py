@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pydantic import ValidationError
 
 from reactune.core.trajectory import Trajectory
-from reactune.dialects.messages import UNREADABLE, cause_of
+from reactune.dialects.messages import RECORD_ERRORS, describe_error
 from reactune.importers.rebuilding.assembly import build_trajectory
 from reactune.importers.rebuilding.framing import FramingFinder
 from reactune.importers.rebuilding.graph import Node
@@ -24,10 +24,10 @@ from reactune.importers.rebuilding.records import (
 from reactune.importers.rebuilding.retries import find_runs
 from reactune.importers.rejects import Reject
 from reactune_serve.base.errors import first_problem
-from reactune_serve.base.progress import counting
+from reactune_serve.base.progress import with_progress
 
 
-def rebuild(
+def rebuild_runs(
     read_records: Callable[[], Iterable[LocatedRecord | Reject]],
 ) -> Iterator[Trajectory | Reject]:
     """Yield the runs of a recording, and a reject for each record that is in none.
@@ -39,7 +39,7 @@ def rebuild(
 
     reader, linker, framings = ExchangeReader(referenced_ids), Linker(), FramingFinder()
     nodes: list[Node] = []
-    for item in counting("link", reader.read(read_records())):
+    for item in with_progress("link", reader.read(read_records())):
         if isinstance(item, Reject):
             yield item
             continue
@@ -60,8 +60,8 @@ def rebuild(
             yield build_trajectory(run, exchanges, framings, reader.labels)
         except ValidationError as error:
             yield Reject(*run[0].location, first_problem(error))
-        except UNREADABLE as error:
-            yield Reject(*run[0].location, cause_of(error))
+        except RECORD_ERRORS as error:
+            yield Reject(*run[0].location, describe_error(error))
 
 
 def _gather_exchanges(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from reactune.core.trajectory import Outcome
-from reactune.dialects.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, UNREADABLE, outcome_of
+from reactune.dialects.messages import MAX_MESSAGES, RECORD_ERRORS, TOO_MANY_MESSAGES, outcome_of
 from reactune.importers.rejects import Reject
 from reactune.store.entries import TOO_DEEP
 from reactune_serve.base.json_values import Json, loads, too_deep
@@ -20,8 +20,8 @@ from reactune_serve.protocols.requests import (
     RESPONSES,
     NotChatError,
     as_chat,
-    inlined,
     input_items,
+    with_history,
 )
 
 Location = tuple[str, int]
@@ -134,7 +134,7 @@ class ExchangeReader:
                 self._remember(result)
         except NotChatError as error:
             return Reject(*location, _NOT_CHAT_CAUSES[str(error)])
-        except UNREADABLE:
+        except RECORD_ERRORS:
             return Reject(*location, "the request is not a JSON object of text")
         return result
 
@@ -163,7 +163,7 @@ class ExchangeReader:
             if previous_id not in self._histories:
                 cause = f"its history is on the server: {previous_id} is not in this log"
                 return Reject(*location, cause)
-            request = inlined(request, self._histories[previous_id])
+            request = with_history(request, self._histories[previous_id])
         if too_deep([request, reply.message]):
             return Reject(*location, TOO_DEEP)
         chat = as_chat(api_path, request)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reactune.core.json_values import as_text
-from reactune.dialects.messages import UNREADABLE, BadRecordError
+from reactune.dialects.messages import RECORD_ERRORS, BadRecordError
 from reactune.importers.shapes import decode_if_json
 from reactune.importers.traces import genai
 from reactune.importers.traces.stitching import TraceState, make_span_error, make_usage
@@ -60,7 +60,7 @@ def read_exchanges(record: Json) -> Iterator[Json | BadRecordError]:
                 yield _read_generation(observation, trace) | {"scores": scores}
             elif observation.get("type") == "TOOL":
                 trace.add_result(as_text(observation.get("output")))
-        except UNREADABLE as error:
+        except RECORD_ERRORS as error:
             yield make_span_error(observation, error)
 
 

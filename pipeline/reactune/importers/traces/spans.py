@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from reactune.dialects.messages import UNREADABLE, BadRecordError
+from reactune.dialects.messages import RECORD_ERRORS, BadRecordError
 from reactune.importers.traces import genai, openinference
 from reactune.importers.traces.stitching import TraceState, make_span_error
 from reactune_serve.base.json_values import Json
@@ -51,7 +51,7 @@ def read_exchanges(record: Json) -> Iterator[Json | BadRecordError]:
     trace = TraceState(_format_trace_id(_read_trace_id(spans[0])))
     # An agent's span names the tools but ends last, so it is read ahead of the others.
     for span in spans:
-        with suppress(*UNREADABLE):
+        with suppress(*RECORD_ERRORS):
             attributes = _read_attributes(span)
             if attributes.get("gen_ai.operation.name") == "invoke_agent":
                 genai.read_prompt(attributes, trace)
@@ -59,7 +59,7 @@ def read_exchanges(record: Json) -> Iterator[Json | BadRecordError]:
         try:
             if exchange := _read_span(span, trace):
                 yield exchange
-        except UNREADABLE as error:
+        except RECORD_ERRORS as error:
             yield make_span_error(span, error)
 
 

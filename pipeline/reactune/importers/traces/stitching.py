@@ -7,7 +7,12 @@ taken from the earlier spans of the same trace.
 from dataclasses import dataclass, field
 from typing import Any
 
-from reactune.dialects.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, BadRecordError, cause_of
+from reactune.dialects.messages import (
+    MAX_MESSAGES,
+    TOO_MANY_MESSAGES,
+    BadRecordError,
+    describe_error,
+)
 from reactune.dialects.schemas import listed_functions
 from reactune.importers.shapes import decode_if_json, extract_text, to_chat_messages
 from reactune_serve.base.json_values import Json
@@ -81,7 +86,7 @@ class TraceState:
 def make_span_error(span: Json, error: Exception) -> BadRecordError:
     """Return an error that names the span which could not be read, and says why."""
     name = str(span.get("name"))[:_MAX_SPAN_NAME_LENGTH]
-    return BadRecordError(f"in the span {name!r}, {cause_of(error)}")
+    return BadRecordError(f"in the span {name!r}, {describe_error(error)}")
 
 
 def make_usage(prompt_tokens: Any, completion_tokens: Any) -> Json:

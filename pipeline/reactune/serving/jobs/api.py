@@ -160,7 +160,7 @@ class JobApi:
         try:
             async with self._slots:
                 with exclusive(self._worker.jobs.path(job.id)):
-                    await self._worker.work(job, self._policy, lambda _: self._wake_streams())
+                    await self._worker.run_job(job, self._policy, lambda _: self._wake_streams())
         except Exception as error:
             note(f"jobs: run {job.id} stopped. {error}")
         finally:

@@ -13,7 +13,7 @@ from reactune.config.agent import JobSettings
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
 from reactune.serving.jobs.api import JobApi
-from reactune.serving.jobs.worker import Worker, worker
+from reactune.serving.jobs.worker import Worker, open_worker
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.urls import base_url_of
 from reactune_serve.engines.server import listen
@@ -31,11 +31,11 @@ def run_server(config: Config, workdir: str | Path | None, tuned: bool) -> Itera
     work = Workdir(config, workdir)
     # The gateway's rules for access apply, with the job server's own address and keys.
     overrides = {"host": settings.host, "keys_env": settings.keys_env}
-    access = Access.of(config.gateway.model_copy(update=overrides))
+    access = Access.from_settings(config.gateway.model_copy(update=overrides))
     with (
         exclusive(work.jobs / "server"),
         listen(settings.host, settings.port, "jobs") as listener,
-        worker(config, work, tuned) as job_worker,
+        open_worker(config, work, tuned) as job_worker,
     ):
         port = listener.getsockname()[1]
         url = base_url_of(settings.host, port).removesuffix("/v1")

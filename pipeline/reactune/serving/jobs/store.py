@@ -76,7 +76,7 @@ class Job(BaseModel):
         return summary
 
 
-class Jobs:
+class JobStore:
     """Reads and writes the jobs in one folder."""
 
     def __init__(self, folder: Path) -> None:

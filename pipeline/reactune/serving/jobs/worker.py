@@ -15,8 +15,8 @@ from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Step, Trajectory
 from reactune.llm.cache import ReplyCache
 from reactune.llm.client import Endpoint
-from reactune.serving.jobs.store import Job, Jobs
-from reactune.serving.servers import Servers
+from reactune.serving.jobs.store import Job, JobStore
+from reactune.serving.servers import ServerPool
 from reactune.store.tasks import Task
 from reactune.tools import human
 from reactune_serve.base.errors import InputError
@@ -36,7 +36,7 @@ class Worker:
 
     agent: Agent
     new_endpoint: Callable[[], Endpoint]
-    jobs: Jobs
+    jobs: JobStore
     is_student: bool
     cache: ReplyCache | None
 
@@ -61,7 +61,7 @@ class Worker:
         job.status = "running"
         self.jobs.save(job)
 
-    async def work(self, job: Job, policy: ModelPolicy, on_event: EventHandler) -> None:
+    async def run_job(self, job: Job, policy: ModelPolicy, on_event: EventHandler) -> None:
         """Run a job until it ends or waits. Each event is saved before `on_event` gets it."""
         history: list[Step] = []
         if job.run:
@@ -125,7 +125,7 @@ class Worker:
 
 
 @contextmanager
-def worker(config: Config, work: Workdir, tuned: bool) -> Iterator[Worker]:
+def open_worker(config: Config, work: Workdir, tuned: bool) -> Iterator[Worker]:
     """Provide a worker that asks the live teacher.
 
     With `tuned`, or if there is no teacher, it asks the work folder's student instead. That is
@@ -139,12 +139,12 @@ def worker(config: Config, work: Workdir, tuned: bool) -> Iterator[Worker]:
     folder = ModelFolder.open(work.model)
     require_own_dialect(folder)
     agent = tuned_agent(build_agent(config), config, folder)
-    with Servers(config.own_serving, work) as servers:
+    with ServerPool(config.own_serving, work) as servers:
         server = servers.get(folder.tuned(config.serve.weights))
         yield Worker(
             agent=_without_checker(agent),
             new_endpoint=lambda: student_endpoint(server),
-            jobs=Jobs(work.jobs),
+            jobs=JobStore(work.jobs),
             is_student=True,
             cache=None,
         )
@@ -158,7 +158,7 @@ def _teacher_worker(config: Config, work: Workdir) -> Worker:
     return Worker(
         agent=_without_checker(agent),
         new_endpoint=lambda: live_endpoint(config.teacher),
-        jobs=Jobs(work.jobs),
+        jobs=JobStore(work.jobs),
         is_student=False,
         cache=cache,
     )

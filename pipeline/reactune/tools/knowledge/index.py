@@ -18,7 +18,7 @@ from reactune.tools.knowledge.documents import SUFFIXES, Passage, read_passages
 from reactune_serve.base.errors import InputError, require_extra
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
-from reactune_serve.base.progress import counting, note
+from reactune_serve.base.progress import note, with_progress
 
 _SCHEMA = """
 create table if not exists files (name text primary key, stamp text);
@@ -52,7 +52,7 @@ def update_index(settings: KnowledgeSettings) -> Json:
             _update_files(database, settings.folder, settings, counts)
             if settings.model:
                 batch_sizes = _embed_new_passages(database, settings.model)
-                counts["embedded"] = sum(counting("embed", batch_sizes, int))
+                counts["embedded"] = sum(with_progress("embed", batch_sizes, int))
         except sqlite3.Error as error:
             raise InputError(f"{path}: {error}. Fix that and run again.") from None
         (counts["passages"],) = database.execute("select count(*) from passages").fetchone()
@@ -87,7 +87,7 @@ def _update_files(
     # A stamp hashes a file's content and the settings that shape its passages. Each file that is
     # read leaves this dict, so the files that remain are deleted or unreadable.
     old_stamps = dict(database.execute("select name, stamp from files"))
-    for path in counting("index", sorted(folder.rglob("*"))):
+    for path in with_progress("index", sorted(folder.rglob("*"))):
         parts = path.relative_to(folder).parts
         if suffix_of(path) not in SUFFIXES or any(part.startswith(".") for part in parts):
             continue

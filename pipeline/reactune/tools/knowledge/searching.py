@@ -29,10 +29,10 @@ def search(config: Config, query: str) -> list[Json]:
     Each has `title`, `text`, `source` and `score`.
     """
     update_index(config.knowledge)
-    return find(config.knowledge, query)
+    return find_passages(config.knowledge, query)
 
 
-def find(settings: KnowledgeSettings, query: str) -> list[Json]:
+def find_passages(settings: KnowledgeSettings, query: str) -> list[Json]:
     """Return the best passages as `search` does, but without updating the index first."""
     meaning_weight = settings.meaning_weight if settings.model else 0
     with closing(open_index(settings)) as database:
@@ -62,7 +62,7 @@ def make_search_tool(settings: KnowledgeSettings) -> Callable[[str], str]:
         """
         texts = [
             f"[{passage['source']}] {passage['title']}: {passage['text']}"
-            for passage in find(settings, query)
+            for passage in find_passages(settings, query)
         ]
         return "\n\n".join(texts) or "No results."
 
@@ -73,7 +73,7 @@ def warm_up(settings: KnowledgeSettings) -> None:
     """Update the index and load the model now, so that neither uses up a tool call's time."""
     if changed := update_index(settings)["changed"]:
         note(f"index: read {changed:,} new or changed files.")
-    find(settings, "")
+    find_passages(settings, "")
 
 
 def _scale(ranking: _Ranking) -> dict[int, float]:

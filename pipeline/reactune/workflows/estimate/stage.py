@@ -5,14 +5,14 @@ from importlib.util import find_spec
 from pathlib import Path
 from random import Random
 
-from reactune.agent.budget import usages
-from reactune.collection.runner import finished
+from reactune.agent.budget import step_usages
+from reactune.collection.runner import read_finished
 from reactune.collection.teacher import (
     plan_collection,
     run_teacher,
-    scripted,
     teacher_agent,
     teacher_name,
+    uses_reference,
 )
 from reactune.config.data import RECORDED, FormatSettings
 from reactune.config.schema import Config
@@ -25,7 +25,7 @@ from reactune.store.tasks import read_tasks
 from reactune.workflows.estimate.ranges import predict
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.tokens import estimate as count_tokens
+from reactune_serve.protocols.tokens import estimate_tokens as count_tokens
 
 _TEMPLATE_TOKENS_PER_MESSAGE = 5
 _TRAINING_PACKAGES = ("torch", "transformers", "peft")
@@ -47,7 +47,7 @@ def estimate(config: Config, workdir: str | Path | None = None, pilot: int = 20)
     total = len(planned)
 
     def read_stored_runs() -> list[Trajectory]:
-        return [run for key, run in finished(work.collected).items() if key in planned]
+        return [run for key, run in read_finished(work.collected).items() if key in planned]
 
     stored_before = len(read_stored_runs())
     if stored_before < min(pilot, total):
@@ -61,11 +61,11 @@ def estimate(config: Config, workdir: str | Path | None = None, pilot: int = 20)
     successes = predict([run.outcome == "success" for run in runs], total)
     successes["high"] = min(successes["high"], total)
     usd = seconds = None
-    if not scripted(config.teacher):
+    if not uses_reference(config.teacher):
         concurrency = min(config.collect.concurrency, total)
         seconds = predict([run.seconds or 0 for run in runs], total, scale=1 / concurrency)
         with suppress(NoPriceError):
-            prices = PriceList.of(config)
+            prices = PriceList.from_config(config)
             usd = predict([_price_run(run, prices, teacher) for run in runs], total)
     return {
         "runs": total,
@@ -81,11 +81,11 @@ def estimate(config: Config, workdir: str | Path | None = None, pilot: int = 20)
 
 
 def _count_teacher_tokens(run: Trajectory) -> int:
-    return sum(usage.prompt_tokens + usage.completion_tokens for _, usage in usages(run))
+    return sum(usage.prompt_tokens + usage.completion_tokens for _, usage in step_usages(run))
 
 
 def _price_run(run: Trajectory, prices: PriceList, teacher: str) -> float:
-    return sum(prices.teacher_usd(teacher, usage) for _, usage in usages(run))
+    return sum(prices.teacher_usd(teacher, usage) for _, usage in step_usages(run))
 
 
 def _estimate_training(config: Config, runs: list[Trajectory], total: int) -> Json | None:

@@ -9,8 +9,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 from reactune.workflows.estimate.ranges import make_range
 from reactune_serve.base.json_values import Json
-from reactune_serve.model.loading import load, quiet
-from reactune_train.lora import placement
+from reactune_serve.model.loading import load, silence_transformers
+from reactune_train.lora import choose_device_and_dtype
 from reactune_train.settings import TrainSettings
 
 _SHARES_OF_PEAK_SPEED = (1.2, 0.5, 0.2)
@@ -36,9 +36,9 @@ def predict_training(settings: TrainSettings, tokens: float, tokens_per_run: flo
     `tokens` is the size of one epoch, and `tokens_per_run` that of its longest example. No weights
     are loaded.
     """
-    quiet()
+    silence_transformers()
     model_config = load(AutoConfig, settings.model)
-    device, dtype = placement(settings)
+    device, dtype = choose_device_and_dtype(settings)
     with torch.device("meta"):
         parameters = AutoModelForCausalLM.from_config(model_config).num_parameters()
 
@@ -61,7 +61,7 @@ def predict_training(settings: TrainSettings, tokens: float, tokens_per_run: flo
 
 def free_gpu_memory_gb(settings: TrainSettings) -> float | None:
     """Return the GPU's free memory, or None if training does not run on a CUDA device."""
-    device, _ = placement(settings)
+    device, _ = choose_device_and_dtype(settings)
     if device != "cuda":
         return None
     free_bytes, _ = torch.cuda.mem_get_info()

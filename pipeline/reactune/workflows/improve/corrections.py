@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from reactune.agent.escalation import meaning
+from reactune.agent.escalation import comparison_key
 from reactune.agent.loop import set_outcome
 from reactune.agent.policies import ModelPolicy
 from reactune.collection.runner import run_planned
@@ -85,9 +85,9 @@ def _run_takeovers(
     if not takeovers:
         return {}
     tasks_by_id = {task.id: task for task in tasks}
-    setup = fingerprint([name, agent.opening()])
+    setup = fingerprint([name, agent.base_request()])
     jobs = {f"{each.attempt.id}{BRANCH}{each.kind}-{setup}": each for each in takeovers}
-    origin = teacher_origin(config, agent, name)
+    origin = teacher_origin(config.teacher, agent, name, config.collect.concurrency)
 
     async def run_all() -> list[Trajectory]:
         async with teacher_endpoint(config.teacher, agent, tasks) as endpoint:
@@ -112,7 +112,7 @@ def _attach_student_reply(correction: Trajectory, attempt: Trajectory) -> None:
     The gateway stores an escalation in the same way, so both can give a preference pair.
     """
     for step, student_step in zip(correction.steps, attempt.steps, strict=False):
-        if student_step.malformed or meaning(step) != meaning(student_step):
+        if student_step.malformed or comparison_key(step) != comparison_key(student_step):
             assert step.exchange and student_step.exchange
             student_reply = student_step.exchange.reply
             step.exchange.escalation = {"reason": "wrong", "student_reply": student_reply}

@@ -6,7 +6,7 @@ from pathlib import Path
 from reactune.config.schema import Config
 from reactune.evaluation.metrics import escalation_reasons
 from reactune.importers.logs import import_logs
-from reactune.importers.sources import recorded_days
+from reactune.importers.sources import list_recorded_days
 from reactune.store.trajectories import read_trajectories
 from reactune.workflows.improve.lessons import Lesson, is_rehearsed, mask_mistakes
 from reactune_serve.gateway.contracts import PROMPT_CHANGED
@@ -15,7 +15,7 @@ from reactune_serve.gateway.settings import GatewaySettings
 
 def import_traffic(folders: Collection[Path], config: Config, output: Path) -> None:
     """Import the recordings in `folders` to `output`. If there are none, delete `output`."""
-    recordings = [folder for folder in folders if recorded_days(folder)]
+    recordings = [folder for folder in folders if list_recorded_days(folder)]
     if recordings:
         import_logs(recordings, output, config)
     else:

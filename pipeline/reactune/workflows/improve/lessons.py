@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from zlib import crc32
 
-from reactune.agent.escalation import setback, step_fault
+from reactune.agent.escalation import reason_before_reply, reason_for_step
 from reactune.core.trajectory import Step, Trajectory
 from reactune_serve.gateway.settings import GatewaySettings
 
@@ -28,7 +28,9 @@ def find_mistakes(run: Trajectory, gateway: GatewaySettings) -> dict[int, str]:
     for step_index, (turn_index, step) in enumerate(steps):
         if step.by != "student":
             continue
-        reason = step_fault(step, run.turns[:turn_index], settings) or setback([step], settings)
+        reason = reason_for_step(step, run.turns[:turn_index], settings) or reason_before_reply(
+            [step], settings
+        )
         if reason:
             mistakes[step_index] = _MISTAKE_BY_ESCALATION.get(reason, reason)
     return mistakes

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from reactune.agent.escalation import meaning
+from reactune.agent.escalation import comparison_key
 from reactune.config.data import RECORDED
 from reactune.config.schema import Config
 from reactune.core.json_values import dump
@@ -46,7 +46,7 @@ def _make_pairs(run: Trajectory, formatter: Formatter) -> Iterator[Json]:
         student_reply = (step.exchange.escalation or {}).get("student_reply")
         if not student_reply:
             continue
-        if meaning(dialect.parse(student_reply, None)) == meaning(step):
+        if comparison_key(dialect.parse(student_reply, None)) == comparison_key(step):
             continue  # A step can be right and still be escalated.
         if not (recorded or dialect.native):  # A text dialect makes one call at a time.
             step = step.model_copy(update={"calls": step.calls[:1]})

@@ -6,20 +6,20 @@ from itertools import cycle, islice
 from pathlib import Path
 
 from reactune.config.data import RECORDED
-from reactune.config.rounds import best_student, read_rounds, trained_on, write_round
+from reactune.config.rounds import read_rounds, restore_best_student, training_files, write_round
 from reactune.config.schema import Config
-from reactune.config.thresholds import calibrated
+from reactune.config.thresholds import with_calibrated_threshold
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
 from reactune.curation.labelling import can_label
-from reactune.curation.select import NothingLeftError, select
+from reactune.curation.select import NothingLeftError, curate_runs
 from reactune.evaluation.arms import can_ask_teacher, student_arm
 from reactune.evaluation.command import CommandTasks
 from reactune.evaluation.evaluator import Evaluator
 from reactune.evaluation.gate import decide, keeps_new_student
 from reactune.evaluation.held_out import choose_eval_mode, held_out_logs
 from reactune.evaluation.live import LiveTasks
-from reactune.evaluation.metrics import success
+from reactune.evaluation.metrics import summarise_outcomes
 from reactune.formatting.examples import format_runs
 from reactune.store.manifest import describe
 from reactune.store.tasks import Task, read_tasks
@@ -65,12 +65,12 @@ def improve_with(evaluator: Evaluator, total_rounds: int) -> list[Json]:
     records = read_rounds(work)
     while len(records) < total_rounds:
         number = len(records) + 1
-        record = _run_round(evaluator, number, best_student(work))
+        record = _run_round(evaluator, number, restore_best_student(work))
         if record is None:
             break
         write_round(work, number, record)
         records = read_rounds(work)
-    best_student(work)  # This also copies it to the work folder's model.
+    restore_best_student(work)  # This also copies it to the work folder's model.
     return records
 
 
@@ -104,10 +104,10 @@ def _run_round(evaluator: Evaluator, number: int, student: ModelFolder) -> Json 
     return {
         "weights": new_student.manifest.weights_hash,
         "kept": kept,
-        "attempts": success(attempts),
+        "attempts": summarise_outcomes(attempts),
         "lessons": lesson_counts,
-        "dev_before": success(runs_before),
-        "dev_after": success(runs_after),
+        "dev_before": summarise_outcomes(runs_before),
+        "dev_after": summarise_outcomes(runs_after),
         "gate": gate,
         "seconds": round(sum(model.manifest.training.seconds for model in models), 1),
         "training": [model.manifest.training.model_dump(mode="json") for model in models],
@@ -142,7 +142,7 @@ def _learn_from_tasks(
 
     eval_mode: LiveTasks
     if config.eval.command:
-        arm = student_arm(config, student, calibrated(config.gateway, student))
+        arm = student_arm(config, student, with_calibrated_threshold(config.gateway, student))
         eval_mode = CommandTasks(config, tasks, record=round_work.traffic)
     else:
         arm = student_arm(config, student)
@@ -168,7 +168,7 @@ def _learn_from_traffic(
     settings = config.improve
     if settings.traffic and not settings.traffic.is_dir():
         raise InputError(f"improve.traffic: {settings.traffic} is no folder. Check the path.")
-    trained_ids = {run.id for path in trained_on(work) for run in read_trajectories(path)}
+    trained_ids = {run.id for path in training_files(work) for run in read_trajectories(path)}
     # A resumed round keeps the traffic that it began with, or its training would start over.
     if not _is_resumed(round_work, student):
         gateway_folder = settings.traffic or config.gateway.record or work.traffic
@@ -192,7 +192,7 @@ def _curate_lessons(
     write_trajectories(round_work.runs, (lesson.run for lesson in lessons))
     try:
         held_out = held_out_logs(config, work)
-        funnel = select(
+        funnel = curate_runs(
             round_work.runs, round_work.curated, config, held_out, label=can_label(config)
         )
     except NothingLeftError as error:
@@ -221,7 +221,7 @@ def _train_further(config: Config, round_work: Workdir, student: ModelFolder) ->
         # No examples are held out for early stopping, because the round has its own gate.
         changes |= {"start_from": start.path, "dev_share": 0, "patience": None}
         recipe = config.train.model_copy(update=changes)
-        return launch.train(examples, output, recipe, agent, succeeds=True)
+        return launch.train(examples, output, recipe, agent, replaces_parent=True)
 
     learning_rate = settings.learning_rate or config.train.learning_rate / 2
     pairs = round_work.path / "pairs.jsonl"

@@ -11,7 +11,7 @@ from reactune_serve.base.errors import ReactuneError
 from reactune_serve.engines.embedded.api import create_app
 from reactune_serve.engines.embedded.model import load_model
 from reactune_serve.engines.embedded.scheduler import Scheduler
-from reactune_serve.model.loading import load, quiet
+from reactune_serve.model.loading import load, silence_transformers
 
 _SHUTDOWN_TIMEOUT_S = 2
 """How long replies in progress may go on after a signal to stop."""
@@ -32,7 +32,7 @@ def _parse_arguments() -> argparse.Namespace:
 def main() -> None:
     """Load the model that the command line names, and serve it until a signal arrives."""
     args = _parse_arguments()
-    quiet()
+    silence_transformers()
     try:
         tokenizer = load(AutoTokenizer, args.weights)
         model = load_model(args.weights, args.adapter)
