@@ -21,6 +21,7 @@ def find_order(order_id: str) -> dict[str, str]:
 
 
 def environment() -> Environment:
+    """Return the agent's tools. List each of your own functions here."""
     return Environment(tools=[find_order], reference=reference)
 
 
