@@ -39,7 +39,7 @@ def show(
         str | None, typer.Option(help="Count only records dropped or masked for this reason.")
     ] = None,
     run_id: Annotated[
-        str | None, typer.Option("--id", help="Count only records with this id.")
+        str | None, typer.Option("--id", help="Count only runs with this id, ours or your log's.")
     ] = None,
     config: ConfigFile = None,
     overrides: Overrides = None,

@@ -78,9 +78,17 @@ def render_record(record: StoredRecord, config: Config) -> Rendering:
 def _matches(value: object, reason: str | None, run_id: str | None) -> bool:
     if not isinstance(value, dict):
         return False
-    if run_id and value.get("id") != run_id:
+    if run_id and run_id not in (value.get("id"), _id_in_log(value)):
         return False
     return not reason or _has_reason(value, reason)
+
+
+def _id_in_log(value: Json) -> object:
+    """Return the id that an imported run, kept or dropped, had in the user's own log."""
+    match value.get("run", value):
+        case {"origin": {"id": logged_id}}:
+            return logged_id
+    return None
 
 
 def _has_reason(value: Json, reason: str) -> bool:

@@ -53,6 +53,7 @@ def run_text(run: Trajectory) -> Text:
     lines.append(_Line("Error", run.error, "red"))
     lines.append(_Line("Outcome", run.outcome, "dim"))
     lines.append(_Line("Judged by", run.judge, "dim"))
+    lines.append(_Line("Id in the log", run.origin.id, "dim"))
     return _join_lines(lines)
 
 

@@ -10,10 +10,10 @@ from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, get_args
 
 from reactune.agent.environment import load_environment
-from reactune.config.data import DataSettings
+from reactune.config.data import DataSettings, SkippableFilter
 from reactune.config.schema import Config
 from reactune.core.json_values import dump, fingerprint
 from reactune.core.trajectory import ToolSpec
@@ -258,6 +258,8 @@ def _explain_nothing_left(selection: _Selection, runs: Path, output: Path) -> st
     counts = ", ".join(f"{count} {reason}" for reason, count in dropped)
     main_reason, _ = dropped[0]
     fix = _FIXES.get(main_reason, _DEFAULT_FIX)
+    if main_reason in get_args(SkippableFilter):
+        fix = f"If these runs are sound, set curate.skip={main_reason}."
     return (
         f"{runs} has no successful run to train on ({counts}). {fix} "
         f"Every run is still there; read them with: reactune show {sidecar_path(output, 'rejects')}"

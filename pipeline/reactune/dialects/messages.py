@@ -69,7 +69,7 @@ def describe_error(error: Exception) -> str:
     """Return the message to show for one of the `RECORD_ERRORS`."""
     if isinstance(error, BadRecordError):
         return str(error)
-    return f"the record is not as its form has it ({error!r})"
+    return f"a field of the record is missing or has the wrong type ({error!r})"
 
 
 @dataclass
@@ -196,7 +196,7 @@ class _TranscriptBuilder:
         elif not from_user:
             self._add_result_without_call(step, text)
         elif not (self._dialect.stop and _OBSERVATION.match(text)):
-            # An observation after the answer is a harness's verdict, not a user's turn.
+            # An observation after the answer is the score from a test program, not a user's turn.
             self._add_user_turn(text)
 
     def _add_user_turn(self, text: str) -> None:

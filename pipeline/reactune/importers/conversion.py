@@ -20,7 +20,7 @@ from reactune.dialects.messages import (
 )
 from reactune.dialects.schemas import read_tools
 from reactune.dialects.transcript import split_transcripts
-from reactune.importers.forms import find_form
+from reactune.importers.forms import find_form, with_usual_keys
 from reactune.importers.hermes import strip_hermes_markup
 from reactune.importers.mapping import FieldPaths, apply_field_paths, list_keys
 from reactune.importers.rejects import Reject
@@ -59,7 +59,14 @@ def _read_runs(
         return
     if fields:
         record = apply_field_paths(record, fields)
-    for index, conversation in enumerate(_read_conversations(record)):
+    form = find_form(record)
+    if form is None:
+        raise BadRecordError(f"no known form has the keys {list_keys(record)}")
+    conversations = list(form.read_conversations(record))
+    if not conversations:
+        raise BadRecordError("the record holds no run of an agent")
+    record = with_usual_keys(record, form)
+    for index, conversation in enumerate(conversations):
         messages, prompt_tools = strip_hermes_markup(_add_system_prompt(conversation, record))
         tools = default_tools
         if schemas := record.get("tools") or record.get("functions") or prompt_tools:
@@ -98,16 +105,6 @@ def _as_object(value: Any) -> Json:
     if "from" in value[0]:
         return {"conversations": value}
     return {"messages": value}
-
-
-def _read_conversations(record: Json) -> list[list[Json]]:
-    form = find_form(record)
-    if form is None:
-        raise BadRecordError(f"no known form has the keys {list_keys(record)}")
-    conversations = list(form.read_conversations(record))
-    if not conversations:
-        raise BadRecordError("the record holds no run of an agent")
-    return conversations
 
 
 def _add_system_prompt(messages: list[Json], record: Json) -> list[Json]:

@@ -108,7 +108,8 @@ class TunedStudent:
             message_with_thought(message, self._thoughts, client.dialect, client.tools)
             for message in request["messages"]
         ]
-        if self._serve.constrain and prompt.inputs != "blob":
+        has_grammar = prompt.inputs != "blob"  # There is none for LangChain's structured chat.
+        if self._serve.constrain and has_grammar:
             request |= constraint(client.dialect, client.tools, bare_input=client.raw_inputs)
         turns = client.turns(messages)
         second_guesses = 0  # They are only needed where there is a failed call to repeat.

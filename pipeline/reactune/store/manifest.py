@@ -67,7 +67,7 @@ def run_if_stale(
     remove_orphans(output)
     manifest = _current_manifest(output)
     if manifest and manifest["recipe"] == recipe and not always:
-        note(f"{output} is up to date.")
+        note(f"{output} is up to date. Delete it to have it written again.")
     else:
         summary = make()
         manifest = {"version": 1, "recipe": recipe, "sha256": file_hash(output), "summary": summary}

@@ -25,7 +25,8 @@ class StoredPrompt(BaseModel):
     specs: list[Any] = []
     """The agent's tools, each as a trajectory stores it."""
     inputs: Literal["object", "text", "blob"] = "object"
-    """How a `react` call is written: as JSON, as raw text, or as a structured chat agent's blob."""
+    """How a `react` call is written. With `object` its input is JSON, and with `text` its input is
+    raw text. With `blob` the whole call is one JSON block, as in LangChain's structured chat."""
 
 
 class AgentProfile(BaseModel):

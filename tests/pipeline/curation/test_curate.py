@@ -78,3 +78,22 @@ def test_logs_are_split_by_question_whatever_their_order(tmp_path):
     test, dev = questions(runs)
     assert (len(test), len(dev), test & dev) == (3, 3, set())
     assert questions(runs[::-1]) == [test, dev]
+
+
+def test_a_filter_that_leaves_nothing_says_how_to_turn_it_off(tmp_path):
+    run = fruit_run()
+    run.steps[-1].answer = "4711"
+    runs = write_runs(tmp_path / "runs.jsonl", [run])
+    with pytest.raises(InputError, match=r"set curate\.skip=unsupported_answer\."):
+        curate(runs, tmp_path / "kept.jsonl")
+    config = load_config(None, ["curate.skip=unsupported_answer"])
+    assert curate(runs, tmp_path / "kept.jsonl", config)["kept"] == 1
+
+
+def test_a_deleted_output_is_written_again(tmp_path, capsys):
+    runs, kept = write_runs(tmp_path / "runs.jsonl", [fruit_run()]), tmp_path / "kept.jsonl"
+    assert curate(runs, kept) == curate(runs, kept)
+    assert "Delete it to have it written again" in capsys.readouterr().err
+    kept.unlink()
+    curate(runs, kept)
+    assert len(read_lines(kept)) == 1

@@ -8,7 +8,7 @@ from reactune import import_logs, read_trajectories
 from reactune.dialects.messages import BadRecordError
 from reactune.importers import forms, shapes
 from reactune.importers.traces import TRACE_FORMATS
-from support import read_lines, write_lines
+from support import cli, read_lines, write_lines
 
 
 def import_records(tmp_path, records):
@@ -58,3 +58,26 @@ def test_matches_takes_any_object(module):
     assert module.matches({}) is False
     for value in (None, 7, "text", [], [None], {"a": 1}):
         assert isinstance(module.matches(dict.fromkeys(keys, value)), bool)
+
+
+def test_a_form_names_its_own_keys_for_the_id_and_the_outcome(tmp_path, monkeypatch):
+    def read_conversations(record):
+        yield [{"role": "user", "content": record["q"]}, {"role": "assistant", "content": "Yes."}]
+
+    form = SimpleNamespace(
+        NAME="ticket",
+        KEYS={"id": "ticket", "outcome": "resolved"},
+        matches=lambda record: "ticket" in record,
+        read_conversations=read_conversations,
+    )
+    monkeypatch.setattr(forms, "FORMS", (form, *forms.FORMS))
+    labels = [{"resolved": True}, {"resolved": False}, {}]
+    records = [{"ticket": f"T-{n}", "q": f"Is {n} sent?"} | label for n, label in enumerate(labels)]
+    runs = import_records(tmp_path, records)
+    assert [(run.origin.id, run.outcome) for run in runs] == [
+        ("T-0", "success"),
+        ("T-1", "failure"),
+        ("T-2", "unverified"),
+    ]
+    shown = cli("show", tmp_path / "runs.jsonl", "--id", "T-1").stdout
+    assert "Is 1 sent?" in shown and "Id in the log: T-1" in shown

@@ -16,8 +16,12 @@ To add a form:
 2. Import it below and add it to `FORMS`. mypy then checks it against `Form`.
 
 A form only finds the messages. The caller, `conversion`, detects the dialect, parses the steps, and
-reads the record's `system`, `tools`, outcome and ids. If a log differs only in how one message is
-written, add a shape instead (see `shapes`).
+reads the record's `id`, `task_id`, `group`, `outcome`, `system` and `tools`. If the form has other
+keys for any of these, the module also says which:
+
+    KEYS = {"id": "ticket", "outcome": "resolved"}
+
+If a log differs only in how one message is written, add a shape instead (see `shapes`).
 
 JSON, JSONL, Parquet and datasets need nothing more. A CSV file is read only if it has a column
 named in `sources._LOG_COLUMNS`, and a plain text file only if `text_logs` can cut it into runs.
@@ -46,8 +50,9 @@ class Form(Protocol):
         """Yield each run of a matching record as a list of OpenAI chat messages.
 
         Each message has a `role` (system, user, assistant or tool) and a `content` that is text.
-        `shapes.to_chat_messages` makes these from any provider's messages. A run needs a user's
-        message and an assistant's. ReAct text may stay unparsed in one assistant message.
+        `shapes.to_chat_messages` makes these from any provider's messages, and
+        `shapes.make_tool_call` makes an item of `tool_calls`. A run needs a user's message and an
+        assistant's. ReAct text may stay unparsed in one assistant message.
 
         Raise `BadRecordError` with the reason if the record is broken. The record is then listed
         as a reject, and the import goes on.
@@ -71,3 +76,9 @@ def find_form(record: Json) -> Form | None:
         if form.matches(record):
             return form
     return None
+
+
+def with_usual_keys(record: Json, form: Form) -> Json:
+    """Return the record with each value that the form's `KEYS` names also under its usual key."""
+    own_keys: dict[str, str] = getattr(form, "KEYS", {})
+    return record | {usual: record[own] for usual, own in own_keys.items() if own in record}
