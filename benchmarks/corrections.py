@@ -1,7 +1,7 @@
-"""What a round of corrections buys over as many minutes of plain traces, and what DPO adds to it.
+"""Compares a round of corrections with an equally long training on plain teacher runs.
 
-It starts from a work folder of the tables example that has done a round. The teacher is the
-gold-following reference script, and every student is judged on dev.
+It also measures what DPO adds to the round. It needs a work folder of the tables example in which
+one round is done. The teacher is the reference script, and every student is evaluated on dev.
 """
 
 import argparse
@@ -24,15 +24,16 @@ CONFIG = Path(__file__).parents[1] / "configs" / "tables.yaml"
 
 
 def further(config: reactune.Config, work: Workdir, start: Path, **changes: object) -> None:
+    """Continue training the model in `start` on the examples of `work`."""
     recipe = config.train.model_copy(update={"start_from": start, "dev_share": 0} | changes)
     launch.train(work.examples, work.model, recipe, ModelFolder.open(start).manifest.agent)
 
 
 def plain_traces(config: reactune.Config, work: Workdir, output: Workdir) -> None:
-    """The teacher's runs of the tasks that follow the first student's, at the round's rate."""
+    """Train the first student on new teacher runs, with the round's time and learning rate."""
     first, corrected = (ModelFolder.open(work.round(n).model).manifest for n in (0, 1))
-    seconds_a_run = first.training["seconds"] / first.training["examples"]
-    count, seen = round(corrected.training["seconds"] / seconds_a_run), config.collect.limit
+    seconds_a_run = first.training.seconds / first.training.examples
+    count, seen = round(corrected.training.seconds / seconds_a_run), config.collect.limit
     more = config.model_copy(deep=True)
     more.collect.limit = (seen or 0) + count
     reactune.collect(more, output.collected)
@@ -45,12 +46,14 @@ def plain_traces(config: reactune.Config, work: Workdir, output: Workdir) -> Non
 
 
 def preference(config: reactune.Config, work: Workdir, output: Workdir) -> None:
+    """Train the round's student with DPO, on pairs made from the round's corrections."""
     write_pairs(work.round(1).curated, output.examples, config)
     rate = config.improve.preference_learning_rate
     further(config, output, work.round(1).model, method="dpo", learning_rate=rate)
 
 
 def main() -> None:
+    """Train the chosen variants, and print the figures of every student on dev."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workdir", type=Path)
     parser.add_argument("--only", nargs="+", choices=["plain", "dpo"], default=["plain", "dpo"])

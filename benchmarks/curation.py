@@ -1,7 +1,7 @@
 """Trains on tables runs of which 30% are corrupted, with and without curation.
 
-The clean runs are the gold-following reference teacher's. Both students get the same number of
-optimiser steps, and neither side may use the tasks' answers to find the faults.
+The clean runs come from the reference teacher. Both students get about the same number of optimiser
+steps. The tasks' answers are not used to find the faults.
 """
 
 import argparse
@@ -25,6 +25,7 @@ Runs = list[reactune.Trajectory]
 
 
 def corrupted(clean: Runs, kinds: Sequence[str], seed: int) -> Runs:
+    """Return a copy of the runs in which 30% have one fault each."""
     runs, random = [run.model_copy(deep=True) for run in clean], Random(seed)
     for run, kind in zip(random.sample(runs, round(CORRUPTED * len(runs))), cycle(kinds)):
         FAULTS[kind](run, random, clean)
@@ -32,7 +33,7 @@ def corrupted(clean: Runs, kinds: Sequence[str], seed: int) -> Runs:
 
 
 def student(config: reactune.Config, source: Path, work: Path, examples_seen: int) -> Runs:
-    """Trains one, prints its figures, and returns its runs on dev."""
+    """Train one student, print its figures, and return its runs on dev."""
     examples = work / "examples.jsonl"
     config.train.epochs = examples_seen / reactune.format_runs(source, examples, config)["examples"]
     training = reactune.train(examples, work / "model", config)
@@ -47,7 +48,8 @@ def student(config: reactune.Config, source: Path, work: Path, examples_seen: in
     return played
 
 
-def evaluator(config: reactune.Config, runs: Runs, work: Path) -> None:
+def compare_students(config: reactune.Config, runs: Runs, work: Path) -> None:
+    """Train one student on all the runs and one on the curated runs, and print the difference."""
     work.mkdir(parents=True, exist_ok=True)
     imported, curated = work / "imported.jsonl", work / "curated.jsonl"
     reactune.import_logs([write_log(work / "log.jsonl", runs)], imported)
@@ -59,6 +61,7 @@ def evaluator(config: reactune.Config, runs: Runs, work: Path) -> None:
 
 
 def main() -> None:
+    """Collect clean runs, and compare the two students for each seed."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=400)
     parser.add_argument("--questions", type=int, default=300)
@@ -78,7 +81,8 @@ def main() -> None:
     name = "mixed" if args.faults == KINDS else "+".join(args.faults)
     for seed in args.seeds:
         config.train.seed = seed
-        evaluator(config, corrupted(clean, args.faults, seed), args.workdir / f"{name}-{seed}")
+        runs = corrupted(clean, args.faults, seed)
+        compare_students(config, runs, args.workdir / f"{name}-{seed}")
 
 
 if __name__ == "__main__":

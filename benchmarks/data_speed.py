@@ -1,7 +1,7 @@
-"""Takes FireAct's runs, each made distinct by a number, through import, curate and format.
+"""Times the import, curate and format commands on copies of FireAct's runs.
 
-Each stage is the real command, so its start is in the time. Memory is the peak of the sum over the
-command and its workers.
+A number in the question makes each copy distinct. Each stage runs as the real command, so the time
+includes its start. Memory is the peak of the sum over the command and its workers.
 """
 
 import argparse
@@ -22,6 +22,7 @@ LOG = Path(__file__).parents[2] / "shared" / "data" / "logs" / "fireact" / "hotp
 
 
 def write_log(source: Path, path: Path, runs: int) -> None:
+    """Write a log of `runs` distinct records, by repeating and numbering those in `source`."""
     records = [json.loads(line) for line in source.read_bytes().splitlines()]
     with path.open("w", encoding="utf-8") as file:
         for number, record in zip(range(runs), cycle(records)):
@@ -31,6 +32,7 @@ def write_log(source: Path, path: Path, runs: int) -> None:
 
 
 def stage(*arguments: object) -> dict[str, Any]:
+    """Run one `reactune` command, and return its time, peak memory and counts."""
     command = [sys.executable, "-m", "reactune", *map(str, arguments), "--json"]
     started, peak = time.perf_counter(), 0
     with psutil.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
@@ -46,6 +48,7 @@ def stage(*arguments: object) -> dict[str, Any]:
 
 
 def measure(source: Path, runs: int, engine: str) -> dict[str, Any]:
+    """Send a log of `runs` records through the three stages, and return their figures."""
     with tempfile.TemporaryDirectory() as name:
         log, imported, kept, examples = (Path(name, f"{n}.jsonl") for n in "abcd")
         write_log(source, log, runs)
@@ -62,7 +65,7 @@ def measure(source: Path, runs: int, engine: str) -> dict[str, Any]:
 
 
 def refusals() -> dict[str, float]:
-    """Seconds to import one good record beside one that is over a limit."""
+    """Return the seconds that an import takes when one of its two records is over a limit."""
     good = json.dumps({"messages": [{"role": r, "content": "Hi"} for r in ("user", "assistant")]})
     bad = {"none": "{}", "100_mb": json.dumps({"messages": "x" * 100 * 2**20})}
     bad["nested_million"] = '{"messages": ' + "[" * 10**6 + "]" * 10**6 + "}"
@@ -77,6 +80,7 @@ def refusals() -> dict[str, float]:
 
 
 def main() -> None:
+    """Measure each size of log, and print the figures."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, nargs="+", default=[20_000, 200_000])
     parser.add_argument("--log", type=Path, default=LOG)

@@ -1,4 +1,4 @@
-"""How well a pilot predicts the tokens of a collection, by drawing pilots from a finished one."""
+"""Measures how well a pilot predicts a collection's tokens, by sampling from finished runs."""
 
 import argparse
 import json
@@ -10,6 +10,7 @@ from reactune.workflows.estimate.ranges import predict
 
 
 def main() -> None:
+    """Print the error of the predictions for each file of runs."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("runs", nargs="+", help="Files of a real model's runs.")
     parser.add_argument("--pilot", type=int, default=20)

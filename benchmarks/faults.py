@@ -11,16 +11,17 @@ from reactune.core.trajectory import Malformed
 from reactune.dialects.conversation import write_turns
 
 Fault = Callable[[Trajectory, Random, Sequence[Trajectory]], None]
-"""Changes the run. The third argument is other runs to borrow from."""
+"""A fault changes the run in place. Its third argument holds other runs to copy text from."""
 
 
 def loop(run: Trajectory, random: Random, _: Sequence[Trajectory]) -> None:
+    """Repeat one step that calls a tool, one to three more times."""
     at, step = _a_call(run, random)
     run.turns[at:at] = [step.model_copy(deep=True) for _ in range(random.randint(1, 3))]
 
 
 def invented_observation(run: Trajectory, random: Random, others: Sequence[Trajectory]) -> None:
-    """The reply runs on past its action. The real result follows all the same."""
+    """Add an invented result to a reply, after its action. The real result still follows."""
     at, step = _a_call(run, random)
     dialect, made_up = get_dialect(str(run.origin.dialect)), random.choice(others).calls[0]
     tail = f"Observation: {str(made_up.observation)[:200]}"
@@ -33,7 +34,7 @@ def invented_observation(run: Trajectory, random: Random, others: Sequence[Traje
 
 
 def broken_arguments(run: Trajectory, random: Random, _: Sequence[Trajectory]) -> None:
-    """A first try with a wrong type, a missing argument or one too many."""
+    """Insert a failed call that has a wrong type, a missing argument or an extra argument."""
     at, step = _a_call(run, random)
     wrong = step.model_copy(deep=True)
     call = wrong.calls[0]
@@ -50,6 +51,7 @@ def broken_arguments(run: Trajectory, random: Random, _: Sequence[Trajectory]) -
 
 
 def retired_tool(run: Trajectory, random: Random, _: Sequence[Trajectory]) -> None:
+    """Rename one tool in all its calls, so that they name a tool that no longer exists."""
     old = random.choice(["legacy_{}", "{}_v1", "query"])
     name = _a_call(run, random)[1].calls[0].tool
     for call in run.calls:
@@ -57,7 +59,7 @@ def retired_tool(run: Trajectory, random: Random, _: Sequence[Trajectory]) -> No
 
 
 def changed_tool(run: Trajectory, random: Random, _: Sequence[Trajectory]) -> None:
-    """The run is from when the tool's parameters had other names."""
+    """Rename the arguments of one tool, as if the run were older than the tool's schema."""
     name = _a_call(run, random)[1].calls[0].tool
     for call in run.calls:
         if call.tool == name:
@@ -66,19 +68,21 @@ def changed_tool(run: Trajectory, random: Random, _: Sequence[Trajectory]) -> No
 
 
 def unsupported_answer(run: Trajectory, random: Random, others: Sequence[Trajectory]) -> None:
-    """An answer that follows a result gives way to another run's."""
+    """Replace the last answer that follows a tool's result with another run's answer."""
     step = _answers(run)[-1]
     theirs = (s.answer for other in random.sample(others, len(others)) for s in _answers(other))
     step.answer = next(answer for answer in theirs if answer and _specific(answer, step.answer))
 
 
 def leaked_reward(run: Trajectory, random: Random, _: Sequence[Trajectory]) -> None:
+    """Add the reward or the right answer to one tool's result."""
     call, answer = _a_call(run, random)[1].calls[0], (run.answer or "done")[:80]
     leaks = ["Episode finished, reward = 1", f"Correct answer: {answer}", "(reward: 1.0)"]
     call.observation = f"{call.observation}\n{random.choice(leaks)}"
 
 
 def runaway_thought(run: Trajectory, random: Random, others: Sequence[Trajectory]) -> None:
+    """Replace one thought with a text that is very long or repeats itself."""
     step = _a_call(run, random)[1]
     rambling = " ".join(other.question for other in random.choices(others, k=80))
     circling = f"{step.thought} Wait, let me think about this again. " * random.randint(8, 30)
@@ -86,7 +90,7 @@ def runaway_thought(run: Trajectory, random: Random, others: Sequence[Trajectory
 
 
 def near_duplicate(run: Trajectory, random: Random, _: Sequence[Trajectory]) -> None:
-    """To be logged after its original."""
+    """Reword the question slightly. The caller must log this run after its original."""
     first = run.turns[0]
     assert not isinstance(first, Step)
     first.text = random.choice(["Please tell me: {}", "{} Thanks!", "请问，{}"]).format(first.text)
@@ -102,11 +106,12 @@ FAULTS: dict[str, Fault] = {
 
 
 def can_hold_any(run: Trajectory) -> bool:
+    """Return whether every kind of fault can be planted in the run."""
     return bool(_answers(run)) and any(call.arguments for call in run.calls)
 
 
 def write_log(path: Path, runs: Iterable[Trajectory]) -> Path:
-    """Every run claims success, and none states its tools."""
+    """Write the runs as a chat log in which every run claims success and none lists its tools."""
     with path.open("w", encoding="utf-8") as file:
         for run in runs:
             written = write_turns(get_dialect(str(run.origin.dialect)), run.turns, ())
@@ -129,7 +134,7 @@ def _answers(run: Trajectory) -> list[Step]:
 
 
 def _specific(answer: str, replaced: str | None) -> bool:
-    """A yes, a no or a courtesy claims nothing that a result could be checked for."""
+    """Return whether `answer` is new and can be checked, unlike a yes, a no or a polite phrase."""
     is_verdict = re.fullmatch(r"(?i)yes|no|[a-e]", answer)
     is_courtesy = len(answer) > 100 and not re.search(r"\d", answer)
     return answer != replaced and not is_verdict and not is_courtesy

@@ -1,4 +1,4 @@
-"""What the filters catch of planted faults, and what they flag in clean runs."""
+"""Counts the planted faults that the filters catch, and the clean runs that they flag."""
 
 import argparse
 import json
@@ -17,7 +17,7 @@ CLEAN = ("fireact/hotpotqa.jsonl", "fireact/multitask.jsonl", "tau-bench/gpt-4o-
 
 
 def flags(runs: Path, settings: list[str]) -> dict[str, str]:
-    """The first reason for each run that is dropped or has a masked step."""
+    """Curate the runs, and return the first reason for each one that is dropped or masked."""
     kept = runs.with_suffix(".kept")
     try:
         reactune.curate(runs, kept, reactune.load_config(None, settings))
@@ -31,6 +31,7 @@ def flags(runs: Path, settings: list[str]) -> dict[str, str]:
 
 
 def measure(log: Path, folder: Path, seed: int, count: int) -> dict[str, object]:
+    """Plant each kind of fault in up to `count` of a log's runs, and count what is caught."""
     reactune.import_logs([log], folder / "clean.jsonl")
     good = [r for r in reactune.read_trajectories(folder / "clean.jsonl") if r.outcome == "success"]
     flagged = flags(folder / "clean.jsonl", [])
@@ -53,6 +54,7 @@ def measure(log: Path, folder: Path, seed: int, count: int) -> dict[str, object]
 
 
 def main() -> None:
+    """Print the counts for each of the public logs."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--logs", type=Path, default=LOGS)
     parser.add_argument("--seed", type=int, default=0)

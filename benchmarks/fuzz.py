@@ -1,7 +1,8 @@
-"""Feeds our parsers and importers repeated fragments, and reports crashes and quadratic growth.
+"""Gives repeated fragments to our parsers and importers, to find crashes and quadratic growth.
 
-An input is a start, a unit repeated n times and an end. Where four times the size takes over nine
-times as long, twice over, it is printed and the exit status is 1.
+An input is a start, a unit that is repeated many times, and an end. It is made four times as large,
+twice. If it takes over nine times as long both times, or if it causes a crash, the input is printed
+and the exit status is 1.
 """
 
 import argparse
@@ -50,6 +51,7 @@ Target = Callable[[str], object]
 
 
 def targets(folder: Path) -> dict[str, Target]:
+    """Return the functions to test, by name. Each takes one text, and may write in `folder`."""
     config = reactune.load_config(None, ["curate.keep_unverified=true", "data.workers=1"])
 
     def file(name: str, text: str) -> Path:
@@ -101,6 +103,7 @@ def targets(folder: Path) -> dict[str, Target]:
 
 
 def seconds(target: Target, text: str) -> float:
+    """Return the processor time that the target takes. An `InputError` is not a crash."""
     started = time.process_time()
     signal.alarm(HANG_S)
     with contextlib.suppress(reactune.InputError), contextlib.redirect_stderr(io.StringIO()):
@@ -110,6 +113,8 @@ def seconds(target: Target, text: str) -> float:
 
 
 def fault(target: Target, start: str, unit: str, end: str) -> str | None:
+    """Describe the crash or the quadratic growth that this input causes, or return None."""
+
     def timed(size: int) -> float:
         return seconds(target, start + unit * (size // len(unit)) + end)
 
@@ -129,10 +134,12 @@ def fault(target: Target, start: str, unit: str, end: str) -> str | None:
 
 
 def hang(*_: object) -> None:
+    """Stop a target that has run for too long. This handles the alarm signal."""
     raise SystemExit(f"no end within {HANG_S} s")
 
 
 def main() -> int:
+    """Try random inputs until the time is up, and return the exit status."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=180)
     parser.add_argument("--seed", type=int, default=0)

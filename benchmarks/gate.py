@@ -1,7 +1,7 @@
-"""Simulates the gate: how often it passes a student that is worse by the margin, or an equal one.
+"""Simulates how often the gate passes an equal student, and one that is worse by the margin.
 
-Each trial starts with a pilot. If the gate says that this has too few tasks, a new evaluation is
-drawn with as many as it asks for.
+Each trial starts with a small evaluation, the pilot. A second evaluation then has as many tasks as
+the pilot asks for. Its verdict is the final one only if the pilot had too few tasks.
 """
 
 import argparse
@@ -13,12 +13,16 @@ from reactune.evaluation.paired import Pairs
 
 
 def draw(random: Random, tasks: int, gains: float, losses: float) -> Pairs:
+    """Simulate one evaluation, given the chances that only the student or the teacher is right."""
     counts = Counter(random.choices("gl=", [gains, losses, 1 - gains - losses], k=tasks))
     return Pairs(tasks, counts["g"], counts["l"])
 
 
 def simulate(margin: float, gains: float, pilot: int, trials: int, seed: int) -> dict[str, float]:
-    """`gains` is the share of tasks that only the student gets right."""
+    """Return the pass rates and the mean number of tasks needed.
+
+    `gains` is the share of tasks that only the student gets right.
+    """
     random, counts = Random(seed), Counter[str]()
     for _ in range(trials):
         for name, losses in (("equal", gains), ("worse", gains + margin)):
@@ -33,6 +37,7 @@ def simulate(margin: float, gains: float, pilot: int, trials: int, seed: int) ->
 
 
 def main() -> None:
+    """Print one row for each combination of margin, gains and pilot size."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=5000)
     parser.add_argument("--margins", type=float, nargs="+", default=[0.05])

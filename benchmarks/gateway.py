@@ -1,6 +1,7 @@
-"""What the gateway adds to a request, with recording on, beside a direct connection and LiteLLM.
+"""Compares the recording gateway's speed with a direct connection and with LiteLLM.
 
-The upstream is a stub that answers at once. It, the load and the proxy share this machine.
+The upstream is a stub that answers at once. The stub, the load generator and the proxy share this
+machine.
 """
 
 import argparse
@@ -40,6 +41,8 @@ USAGE = {"prompt_tokens": 500, "completion_tokens": 50, "total_tokens": 550}
 
 
 async def stub(request: web.Request) -> web.StreamResponse:
+    """Answer a chat request at once, or stream a reply for five seconds if it asks for that."""
+
     def event(delta: Json, ending: str | None) -> bytes:
         choices = [{"index": 0, "delta": delta, "finish_reason": ending}]
         chunk = HEAD | {"object": "chat.completion.chunk", "choices": choices}
@@ -60,12 +63,14 @@ async def stub(request: web.Request) -> web.StreamResponse:
 
 
 async def measure(url: str, pid: int, requests: int) -> Json:
+    """Return the latency, stream capacity, request rate and memory of the server at `url`."""
+
     def megabytes() -> float:
         family = psutil.Process(pid).children(recursive=True)
         return round(sum(process.memory_info().rss for process in family) / 2**20, 1)
 
     async def call(stream: bool = False) -> tuple[float, float]:
-        """The moments of the first and the last byte."""
+        """Send one request, and return the times of its first and last bytes."""
         body = {"model": "gpt-4o", "messages": MESSAGES, "stream": stream}
         async with http.post(f"{url}/chat/completions", json=body) as response:
             text = await response.content.readany()
@@ -110,6 +115,7 @@ async def measure(url: str, pid: int, requests: int) -> Json:
 
 @contextmanager
 def running(command: list[str], port: int) -> Iterator[tuple[str, int]]:
+    """Start a server, wait until it answers, and yield its base URL and process id."""
     env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR"}
     env["LITELLM_MASTER_KEY"] = KEY  # It does not start without one.
     with supervised([*command, "--port", str(port)], subprocess.DEVNULL, env) as process:
@@ -125,6 +131,7 @@ def running(command: list[str], port: int) -> Iterator[tuple[str, int]]:
 
 
 def main() -> None:
+    """Measure the stub and each proxy in front of it. With `--port`, run as the stub instead."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=100_000)
     parser.add_argument("--litellm", help="The litellm command, best from its own environment.")

@@ -1,4 +1,4 @@
-"""Kills `reactune run` at random points until it ends, and compares it with an unbroken run.
+"""Kills and restarts `reactune run`, and compares its result with that of an unbroken run.
 
 The project is that of `reactune init`, with a toy model, a round of corrections and a cascade.
 """
@@ -37,11 +37,12 @@ OUTPUTS = {
 
 
 def stage(work: Path) -> str | None:
+    """Return the first stage whose output is missing, or None if all are done."""
     return next((name for name, file in OUTPUTS.items() if not (work / file).exists()), None)
 
 
 def result(work: Path) -> object:
-    """All that does not depend on the clock."""
+    """Return the outputs of a work folder that do not depend on the clock."""
     models = sorted(work.glob("**/reactune.json"))
     arms = sorted(work.glob("eval/last/*.jsonl"))
     return [
@@ -57,6 +58,7 @@ def result(work: Path) -> object:
 
 
 def timed_stages(command: list[str], work: Path) -> Counter[str]:
+    """Run the command to its end, and return about how many seconds each stage took."""
     spent = Counter[str]()
     with subprocess.Popen([*command, str(work)], stdout=subprocess.DEVNULL) as process:
         while process.poll() is None:
@@ -68,7 +70,7 @@ def timed_stages(command: list[str], work: Path) -> Counter[str]:
 
 
 def broken_run(command: list[str], work: Path, spent: Counter[str], random: Random) -> list[str]:
-    """A kill is aimed at each stage, within the time that it takes. Returns those that it hit."""
+    """Try to kill the command at a random time in each stage, and return the stages hit."""
     hit, names = [], list(OUTPUTS)
     for aim in names:
         with (
@@ -92,6 +94,7 @@ def broken_run(command: list[str], work: Path, spent: Counter[str], random: Rand
 
 
 def main() -> int:
+    """Compare each killed run with the unbroken one, and return 1 if any differs."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)

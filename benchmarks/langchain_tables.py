@@ -1,6 +1,6 @@
-"""A LangChain AgentExecutor on the tables tasks: recorded, trained on, then served by the student.
+"""Records a LangChain agent on the tables tasks, trains a student, and runs the agent on it.
 
-The agent is given nothing but a base URL. Its teacher is the gold-following reference script.
+The only change to the `AgentExecutor` is its base URL. Its teacher is the reference script.
 """
 
 import argparse
@@ -45,6 +45,7 @@ Thought:{agent_scratchpad}"""
 
 
 def ask(base_url: str, environment: reactune.Environment, task: reactune.Task) -> str:
+    """Run the LangChain agent on one task, and return its answer."""
     list_columns, look_up = environment.tools
 
     def lookup(query: str) -> str:
@@ -65,6 +66,7 @@ def ask(base_url: str, environment: reactune.Environment, task: reactune.Task) -
 
 @contextmanager
 def reference_teacher(tasks: list[reactune.Task]) -> Iterator[str]:
+    """Serve a scripted teacher that follows each task's `gold`, and yield its base URL."""
     by_question = {task.question: task for task in tasks}
 
     class Handler(BaseHTTPRequestHandler):
@@ -97,6 +99,7 @@ def reference_teacher(tasks: list[reactune.Task]) -> Iterator[str]:
 
 
 def play(base_url: str, config: reactune.Config, tasks: list[reactune.Task], at_once: int) -> int:
+    """Run the agent on the tasks, and return how many it gets right."""
     environment, right = load_environment(config), 0
     with ThreadPoolExecutor(at_once) as pool, meter("agent", len(tasks)) as progress:
         answers = pool.map(lambda task: ask(base_url, environment, task), tasks)
@@ -107,6 +110,7 @@ def play(base_url: str, config: reactune.Config, tasks: list[reactune.Task], at_
 
 
 def main() -> None:
+    """Record the agent, train a student, and print how the agent does with that student."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=800)
     parser.add_argument("--split", choices=["dev", "test"], default="test")

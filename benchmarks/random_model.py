@@ -1,4 +1,4 @@
-"""A randomly initialised model of a real size, for timing where nothing can be downloaded."""
+"""Makes a model with random weights, for timing on a machine that cannot download one."""
 
 from importlib.resources import files
 from pathlib import Path
@@ -32,7 +32,7 @@ SIZES = {
 
 
 def save_random_model(size: str, texts: list[str], folder: Path) -> str:
-    """Its tokenizer is trained on `texts`, and its template is Qwen2.5's."""
+    """Save a model with a tokenizer trained on `texts` and Qwen2.5's template. Return its path."""
     core = ByteLevelBPETokenizer()
     special = ["<|im_end|>", "<|im_start|>"]
     core.train_from_iterator(texts, 4096, special_tokens=special, show_progress=False)

@@ -1,4 +1,4 @@
-"""Trains one student for each recipe on the same tables runs, and judges each on dev questions."""
+"""Trains one student for each recipe on the same tables runs, and evaluates each on dev."""
 
 import argparse
 import json
@@ -26,6 +26,7 @@ ARM_KEYS += ["prompt_tokens_per_task", "completion_tokens_per_task"]
 
 
 def main() -> None:
+    """Run every chosen recipe, and print one row of figures for each."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=300)
     parser.add_argument("--questions", type=int, default=100)

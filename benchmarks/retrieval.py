@@ -1,4 +1,7 @@
-"""The share of HotpotQA's supporting paragraphs in the top five, over all paragraphs pooled."""
+"""Measures the share of HotpotQA's supporting paragraphs that a search puts in its top five.
+
+The paragraphs of all questions are in one index.
+"""
 
 import argparse
 import json
@@ -13,6 +16,7 @@ DATA = Path(__file__).parents[2] / "shared" / "data" / "hotpotqa" / "train-500.j
 
 
 def main() -> None:
+    """Index the paragraphs, and print the recall for each weight of the embeddings."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DATA)
     parser.add_argument("--workdir", type=Path, default=Path("runs/retrieval"))

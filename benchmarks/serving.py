@@ -30,6 +30,7 @@ OPTIONS = {
 
 
 async def measure(server: Server, agent: Agent, tasks: list[reactune.Task], alone: int) -> Json:
+    """Run one task to warm up, then `alone` tasks one at a time, then the rest at once."""
     async with student_endpoint(server) as endpoint:
         student, (warm_up, *rest) = ModelPolicy(agent, endpoint, "student"), tasks
         await student.run(warm_up)
@@ -46,6 +47,7 @@ async def measure(server: Server, agent: Agent, tasks: list[reactune.Task], alon
 
 
 def main() -> None:
+    """Start a server for each chosen option, and print its times."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="A model folder of the tables example.")
     parser.add_argument("--alone", type=int, default=5)

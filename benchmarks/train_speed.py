@@ -46,31 +46,35 @@ Row = dict[str, Any]
 
 
 class Stopwatch(TrainerCallback):
-    """Sums the time of the optimiser steps, leaving out set-up and saving."""
+    """This callback sums the time of the optimiser steps, without set-up and saving."""
 
     seconds = 0.0
 
     def on_step_begin(self, *_: Any, **__: Any) -> None:
+        """Note when the step starts."""
         self._started = now()
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        """Add the step's time to the total."""
         self.seconds += now() - self._started
 
 
 def now() -> float:
+    """Return the time in seconds, after the GPU has finished its queued work."""
     if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter()
 
 
 def release_memory() -> None:
-    """glibc keeps gigabytes of one trainer's freed memory, which the next would add to."""
+    """Return freed memory to the system, so that it does not add to the next trainer's peak."""
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
 
 def timed(trainer: Any) -> dict[str, float]:
+    """Train, and return the seconds spent in optimiser steps and the first loss."""
     stopwatch = Stopwatch()
     trainer.add_callback(stopwatch)
     trainer.remove_callback(PrinterCallback)
@@ -80,6 +84,7 @@ def timed(trainer: Any) -> dict[str, float]:
 
 
 def run_stock(rows: list[Row], settings: TrainSettings, micro_batch: int, folder: Path) -> Row:
+    """Time TRL's `SFTTrainer` on the rows, with the given micro-batch size."""
     release_memory()
     device, dtype = choose_device_and_dtype(settings)
     args = SFTConfig(
@@ -113,6 +118,7 @@ def run_stock(rows: list[Row], settings: TrainSettings, micro_batch: int, folder
 
 
 def run_ours(rows: list[Row], settings: TrainSettings, folder: Path) -> Row:
+    """Time Reactune's trainer on the rows, and return its token counts and GFLOPS too."""
     release_memory()
     path = folder / "rows.jsonl"
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -135,7 +141,11 @@ def run_ours(rows: list[Row], settings: TrainSettings, folder: Path) -> Row:
 
 
 def needed_flops(model: Any, pack: Row) -> int:
-    """Frozen weights cost a product forward and one backward; trained ones a second backward."""
+    """Return the floating-point operations that training on one pack needs.
+
+    A frozen weight costs one product forward and one backward. A trained weight costs a second
+    product backward.
+    """
     config, output = model.config, model.get_output_embeddings()
     layers = (m for m in model.modules() if isinstance(m, torch.nn.Linear) and m is not output)
     per_token = sum(m.weight.numel() * (6 if m.weight.requires_grad else 4) for m in layers)
@@ -148,7 +158,7 @@ def needed_flops(model: Any, pack: Row) -> int:
 
 
 def matmul_gflops(settings: TrainSettings) -> float:
-    """The best of twenty large square products."""
+    """Return the machine's GFLOPS in the fastest of twenty large square matrix products."""
     device, dtype = choose_device_and_dtype(settings)
     size = 2048 if device == "cpu" else 8192
     matrix = torch.randn(size, size, device=device, dtype=dtype)
@@ -161,7 +171,7 @@ def matmul_gflops(settings: TrainSettings) -> float:
 
 
 def with_prompt_of(length: int, rows: list[Row], tokenizer: Any) -> list[Row]:
-    """The real system prompt, cut or filled with policy text to `length` tokens."""
+    """Return the rows with their system prompt cut, or filled with text, to `length` tokens."""
     text = rows[0]["messages"][0]["content"] + POLICY * length
     tokens = tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"][:length]
     system = {"role": "system", "content": tokenizer.decode(tokens)}
@@ -169,6 +179,7 @@ def with_prompt_of(length: int, rows: list[Row], tokenizer: Any) -> list[Row]:
 
 
 def compare(rows: list[Row], settings: TrainSettings, stock_tokens: int, folder: Path) -> Row:
+    """Warm up and time both trainers. The stock trainer gets its fastest micro-batch."""
     run_ours(rows[:2], settings, folder)
     ours = run_ours(rows, settings, folder)
     run_stock(rows[:1], settings, 1, folder)
@@ -182,6 +193,7 @@ def compare(rows: list[Row], settings: TrainSettings, stock_tokens: int, folder:
 
 
 def main() -> None:
+    """Compare the trainers at each prompt length, and print the speed-ups."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
     parser.add_argument("--config", default=ROOT / "configs" / "tables.yaml")
@@ -213,6 +225,9 @@ def main() -> None:
             runs[str(length)] = compare(sized, settings, args.stock_tokens, work.path)
             note(f"{length}: {runs[str(length)]}")
     peak = matmul_gflops(settings)
+    device_name = "cpu"
+    if choose_device_and_dtype(settings)[0] == "cuda":
+        device_name = torch.cuda.get_device_name()
     result = {
         "speedup": {
             k: round(r["stock"]["seconds"] / r["ours"]["seconds"], 2) for k, r in runs.items()
@@ -221,9 +236,7 @@ def main() -> None:
         "matmul_gflops": peak,
         "peak_memory_gb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9, 2),
         "model": args.random_model or settings.model,
-        "device": torch.cuda.get_device_name()
-        if choose_device_and_dtype(settings)[0] == "cuda"
-        else "cpu",
+        "device": device_name,
         "runs": runs,
     }
     print(json.dumps(result, indent=None if args.json else 2))

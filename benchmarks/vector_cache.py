@@ -1,7 +1,7 @@
-"""How often the vector cache answers a rewording, and how often it answers another question.
+"""Measures how often the vector cache answers a rewording, and how often it answers wrongly.
 
 Each set's questions are cached under one prompt. A hit is wrong if its task has another `gold`.
-Besides its rewordings, each question is asked with one of its values changed.
+Each question is asked in other words, and also with one of its values changed.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from reactune.llm.embeddings import embed
 
 ROOT = Path(__file__).parents[1]
 Asked = tuple[str, str]
-"""A question and its meaning."""
+"""This pairs a question with its meaning, which all its rewordings share."""
 
 # No real rewordings come with the tables, so a script makes them. The cache knows only some kinds.
 EDITS = [
@@ -39,7 +39,7 @@ EDITS = [
 
 
 def tables(split: str) -> tuple[list[Asked], list[Asked], list[Asked]]:
-    """The questions, their rewordings, and their look-alikes."""
+    """Return the tables questions, their rewordings, and similar ones with another meaning."""
     config = reactune.load_config(ROOT / "configs" / "tables.yaml")
     tasks, random = reactune.read_tasks(getattr(config.tasks, split)), Random(0)
     values: dict[str, list[str]] = {}
@@ -60,7 +60,7 @@ def tables(split: str) -> tuple[list[Asked], list[Asked], list[Asked]]:
 
 
 def stocks(split: str) -> tuple[list[Asked], list[Asked], list[Asked]]:
-    """A question's rewordings are the data's other ways to ask the same of its companies."""
+    """Return the same three lists for stocks. The data's other templates give the rewordings."""
     every, tasks = (reactune.read_tasks(ROOT / f"data/stocks/{n}.jsonl") for n in ("train", split))
 
     def pattern(task: reactune.Task) -> str:
@@ -93,6 +93,8 @@ def stocks(split: str) -> tuple[list[Asked], list[Asked], list[Asked]]:
 
 
 def measure(settings: CacheSettings, known: list[Asked], *queries: list[Asked]) -> Iterator[object]:
+    """Cache `known`, and yield the hits with and without `ignore`, then for a cosine alone."""
+
     def chat(text: str) -> dict[str, object]:
         return {"messages": [{"role": "user", "content": text}], "tools": []}
 
@@ -118,6 +120,7 @@ def measure(settings: CacheSettings, known: list[Asked], *queries: list[Asked]) 
 
 
 def main() -> None:
+    """Print the figures for the stocks questions and the tables questions."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", choices=["dev", "test"], default="test")
     split = parser.parse_args().split
