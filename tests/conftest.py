@@ -72,6 +72,11 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture(scope="session")
 def warm_start():
     """Spares the trainer and the embedded engine their imports. See startup/warm_start.py."""
+    import torch
+
+    if torch.cuda.is_available():  # A fork cannot use CUDA once its parent has looked for it.
+        yield
+        return
     with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         path = Path(folder, "socket")
         with supervised([sys.executable, "-m", "warm_start", str(path)], 2) as server:
@@ -79,12 +84,6 @@ def warm_start():
             assert server.poll() is None
             patch.setenv(WARM_START, str(path))
             yield
-
-
-@pytest.fixture
-def cold_start(warm_start, monkeypatch):
-    """For tests that watch the trainer's or the engine's own process, or limit what it may do."""
-    monkeypatch.delenv(WARM_START)
 
 
 @pytest.fixture

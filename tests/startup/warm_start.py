@@ -5,7 +5,7 @@ about fifty times. So one server imports them once, and forks for each start. Th
 product started hands its arguments, environment and streams to that fork. It then passes signals
 on, and exits with the fork's status. The fork runs the real program, unchanged.
 
-Tests of how these processes start and end use the `cold_start` fixture, which turns this off.
+A test that watches these processes, or limits them, starts them in `cold_environment()` instead.
 """
 
 import importlib
@@ -27,6 +27,11 @@ IMPORTS = (
     "transformers.models.llama.modeling_llama",
     "uvicorn",
 )
+
+
+def cold_environment():
+    """Return this process's environment, changed so that the programs start by themselves."""
+    return {name: value for name, value in os.environ.items() if name != VARIABLE}
 
 
 def hand_over():

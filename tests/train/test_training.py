@@ -20,6 +20,7 @@ from reactune_train.job import Job
 from reactune_train.lora import load_base
 from reactune_train.monitor import last_checkpoint
 from reactune_train.settings import TrainSettings
+from startup.warm_start import cold_environment
 from support import REACTUNE, cli, cli_json, fruit_run, refusal, wait_for, write_lines, write_runs
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA device")
@@ -92,7 +93,7 @@ def test_the_train_command_writes_a_whole_model_folder(examples, tiny_model):
     assert "is up to date" in cli(*command).stderr
 
 
-def test_a_killed_job_resumes_to_the_same_weights(examples, tiny_model, cold_start):
+def test_a_killed_job_resumes_to_the_same_weights(examples, tiny_model):
     recipe = {"model": tiny_model, "epochs": 20, "checkpoint_steps": 7, "device": "cpu"}
     output = examples.parent / "killed"
     command = [
@@ -102,7 +103,9 @@ def test_a_killed_job_resumes_to_the_same_weights(examples, tiny_model, cold_sta
         output,
         *(f"--set=train.{k}={v}" for k, v in recipe.items()),
     ]
-    with subprocess.Popen([*REACTUNE, *command], stderr=subprocess.PIPE) as process:
+    with subprocess.Popen(
+        [*REACTUNE, *command], stderr=subprocess.PIPE, env=cold_environment()
+    ) as process:
         wait_for(lambda: any(examples.parent.glob("killed-checkpoints/*/*/complete.json")))
         process.kill()
         process.stderr.read()  # It ends when the worker, which shares it, has gone too.
@@ -205,7 +208,7 @@ def test_show_marks_the_trained_text(examples, tiny_model):
 @pytest.mark.gpu
 @needs_gpu
 @pytest.mark.parametrize("quantize", [None, "4bit"])
-def test_training_on_a_gpu(examples, tiny_model, cold_start, quantize):
+def test_training_on_a_gpu(examples, tiny_model, quantize):
     if quantize:
         pytest.importorskip("bitsandbytes")
     settings = [

@@ -4,7 +4,7 @@ from reactune import load_config
 from reactune.core.trajectory import Origin
 from reactune.evaluation.cost import compute_costs, price_teacher_steps
 from reactune.llm.prices import PriceList
-from reactune.reporting.table import money
+from reactune.reporting.table import cost_rows
 from reactune_serve.protocols.usage import Usage
 from support import fruit_run
 
@@ -47,7 +47,7 @@ def test_cost_per_success_break_even_and_payback():
 
 @pytest.mark.parametrize(("volume", "days"), [(30000, "under 1"), (3100, "2.5"), (100, "never")])
 def test_payback_as_it_is_shown(volume, days):
-    rows = money({"cost": priced(f"cost.tasks_per_day={volume}")})
+    rows = cost_rows({"cost": priced(f"cost.tasks_per_day={volume}")})
     assert rows[-1][:3] == ["Payback, days", "", days]
 
 

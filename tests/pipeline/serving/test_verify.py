@@ -13,6 +13,7 @@ from reactune.serving.verify import require_identity
 from reactune_serve.engines.server import start_server
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import ModelFolder
+from startup.warm_start import cold_environment
 from support import REACTUNE, all_gone, cli, cli_json, fruit_run, refusal, write_runs
 
 EMBEDDED = ServeSettings(engine="embedded", port=0)
@@ -59,9 +60,9 @@ def test_a_base_model_under_the_tuned_name_is_caught(folder, tiny_model, tmp_pat
     assert "Cannot reach" in refusal("verify", folder.path, "--url", server.base_url)
 
 
-def test_serve_binds_to_loopback_and_ends_cleanly(folder, cold_start):
+def test_serve_binds_to_loopback_and_ends_cleanly(folder):
     command = [*REACTUNE, "serve", folder.path, "--port=0", "--json", "--set=serve.engine=embedded"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, env=cold_environment()) as process:
         ready = json.loads(process.stdout.readline())
         children = psutil.Process(process.pid).children(recursive=True)
         bound = {c.laddr.ip for p in children for c in p.net_connections() if c.status == "LISTEN"}

@@ -1,7 +1,6 @@
 """Kills, a full disk and damaged input. None may leave a wrong output or show a traceback."""
 
 import json
-import os
 import resource
 import signal
 import subprocess
@@ -18,7 +17,7 @@ from reactune_serve.base.atomic import atomic_folder
 from reactune_serve.base.locks import exclusive
 from reactune_serve.model.folder import ModelFolder
 from reactune_serve.model.manifest import Manifest
-from startup.warm_start import VARIABLE as WARM_START
+from startup.warm_start import cold_environment
 from support import REACTUNE, cli_json, fruit_run, refusal, wait_for, write_runs
 
 STAGES = ["import", "curate", "format"]
@@ -33,7 +32,7 @@ def runs(tmp_path, monkeypatch):
 def with_a_full_disk(*args):
     return subprocess.run(
         [*REACTUNE, *args],
-        env={key: value for key, value in os.environ.items() if key != WARM_START},
+        env=cold_environment(),
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000)),
         capture_output=True,
         text=True,
