@@ -14,9 +14,11 @@ test: lint
 	('HuggingFaceTB/SmolLM2-135M-Instruct', 'sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2')]"
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-# The tests that need no model. It runs no linter and downloads no model.
+# The tests that need no model and no Ray cluster. They often wait for a server,
+# so three workers fill two cores.
 quick: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --no-model --quiet --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --no-model -m "not cluster" --quiet \
+	--numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

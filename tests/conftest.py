@@ -1,5 +1,7 @@
+import gc
 import os
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,13 +14,16 @@ os.environ.pop("OPENAI_API_KEY", None)
 import pytest
 from hypothesis import settings
 
+import support
 from provider import Provider
 from reactune_serve.base.supervise import supervised
-from startup.warm_start import VARIABLE as WARM_START
+from startup.warm_start import COMMAND_SOCKET, MODEL_SOCKET
 from support import EMBEDDINGS, ROOT, STUDENT, TOOLS, wait_for, write_lines
 
 _paths = (str(ROOT / "tests" / "startup"), os.environ.get("PYTHONPATH"))
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, _paths))
+
+gc.set_threshold(100_000)  # As in startup/sitecustomize.py.
 
 settings.register_profile(
     "seeded", derandomize=True, max_examples=150, deadline=None, database=None
@@ -34,16 +39,21 @@ SLOWEST = [
     "faults",
     "frameworks",
     "verify",
-    "tools",
     "engines",
+    "modes",
+    "tools",
+    "public_logs",
+    "collect",
+    "cascade",
 ]
 # Every fixture that gives a model to train or serve depends on `warm_start`.
 MODEL_FIXTURES = {"warm_start", "embeddings"}
-# These import torch to be collected at all, and all of them test a model or its tokenizer.
+# These test the trainer or an engine, and import torch even to be collected.
 MODEL_PATHS = [
     "tests/train",
     "tests/serve/engines/test_contract.py",
     "tests/serve/engines/test_embedded.py",
+    "tests/serve/engines/test_streaming.py",
     "tests/serve/gateway/test_frameworks.py",
 ]
 
@@ -69,21 +79,36 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if item not in with_model]
 
 
+@contextmanager
+def warm_server(variable):
+    """Run a server of startup/warm_start.py, and yield the path of its socket."""
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "socket")
+        with supervised([sys.executable, "-m", "warm_start", variable, str(path)], 2) as server:
+            wait_for(lambda: path.exists() or server.poll() is not None)
+            assert server.poll() is None
+            yield str(path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_commands():
+    """Spares the commands that `support.cli` runs most of their imports."""
+    with warm_server(COMMAND_SOCKET) as path:
+        support.CLI_VARIABLES[COMMAND_SOCKET] = path
+        yield
+
+
 @pytest.fixture(scope="session")
 def warm_start():
-    """Spares the trainer and the embedded engine their imports. See startup/warm_start.py."""
+    """Spares the trainer and the embedded engine their imports."""
     import torch
 
     if torch.cuda.is_available():  # A fork cannot use CUDA once its parent has looked for it.
         yield
         return
-    with TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        path = Path(folder, "socket")
-        with supervised([sys.executable, "-m", "warm_start", str(path)], 2) as server:
-            wait_for(lambda: path.exists() or server.poll() is not None)
-            assert server.poll() is None
-            patch.setenv(WARM_START, str(path))
-            yield
+    with warm_server(MODEL_SOCKET) as path, pytest.MonkeyPatch.context() as patch:
+        patch.setenv(MODEL_SOCKET, path)
+        yield
 
 
 @pytest.fixture

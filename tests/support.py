@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import time
@@ -18,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 STUDENT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EMBEDDINGS = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 REACTUNE = [sys.executable, "-m", "reactune"]
+CLI_VARIABLES = {}  # What `cli` adds to the environment. conftest.py fills it.
 TOOLS = '''
 def price(name: str) -> float:
     """Get a fruit's price.
@@ -31,7 +33,12 @@ def price(name: str) -> float:
 
 def cli(*args, stdin=""):
     return subprocess.run(
-        [*REACTUNE, *map(str, args)], input=stdin, capture_output=True, text=True, timeout=600
+        [*REACTUNE, *map(str, args)],
+        input=stdin,
+        env=os.environ | CLI_VARIABLES,
+        capture_output=True,
+        text=True,
+        timeout=600,
     )
 
 

@@ -8,7 +8,7 @@ import os
 gc.set_threshold(100_000)
 atexit.register(gc.freeze)
 
-if "REACTUNE_TEST_WARM_START" in os.environ:
+if any(name.startswith("REACTUNE_TEST_WARM_") for name in os.environ):
     import warm_start
 
     warm_start.hand_over()

@@ -7,8 +7,6 @@ to another reference, which would move the place where a deep or recursive schem
 
 from typing import Any
 
-import jsonref
-
 from reactune_serve.base.json_values import Json
 
 _MAX_DEPTH = 4
@@ -54,6 +52,7 @@ class _OutsideFileError(ValueError):
 
 def _follow(reference: str, document: Json) -> Json:
     """Return the object that `reference` points to, as it is written in `document`."""
+    import jsonref  # It imports requests, which would slow the start of every command.
 
     def load_own_file_only(uri: str) -> _UnexpandedDocument:
         # jsonref's default loader would open any URL or file.

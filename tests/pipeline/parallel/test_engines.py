@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from support import write_lines
 
 STAGES = """
@@ -28,17 +30,29 @@ def record(number):
     return {"messages": messages, "reward": 1} if number % 100 else {"broken": number}
 
 
-def test_every_engine_gives_the_same_files(tmp_path):
-    log = write_lines(tmp_path / "log.jsonl", map(record, range(1500)))
+def written_files(log, name, *settings):
+    command = [sys.executable, "-c", STAGES, log, log.with_name(name), *settings]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+    assert all(f"'{why}'" in result.stdout for why in ("odd", "duplicate", "near_duplicate"))
+    assert len(result.stdout.splitlines()) == 1
+    return {path.name: path.read_bytes() for path in log.with_name(name).iterdir()}
 
-    def files(name, *settings):
-        command = [sys.executable, "-c", STAGES, log, tmp_path / name, *settings]
-        result = subprocess.run(command, capture_output=True, text=True, timeout=300)
-        assert result.returncode == 0, result.stderr
-        assert all(f"'{why}'" in result.stdout for why in ("odd", "duplicate", "near_duplicate"))
-        assert len(result.stdout.splitlines()) == 1
-        return {path.name: path.read_bytes() for path in (tmp_path / name).iterdir()}
 
-    alone = files("alone", "data.workers=1")
-    assert files("pool", "data.workers=2") == alone
-    assert files("ray", "data.engine=ray") == alone
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    return write_lines(tmp_path_factory.mktemp("engines") / "log.jsonl", map(record, range(1500)))
+
+
+@pytest.fixture(scope="module")
+def alone(log):
+    return written_files(log, "alone", "data.workers=1")
+
+
+def test_several_processes_write_the_same_files_as_one(log, alone):
+    assert written_files(log, "pool", "data.workers=2") == alone
+
+
+@pytest.mark.cluster
+def test_ray_writes_the_same_files_as_one_process(log, alone):
+    assert written_files(log, "ray", "data.engine=ray") == alone

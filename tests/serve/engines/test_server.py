@@ -14,11 +14,12 @@ from reactune_serve.model.control_tokens import escape, unescape
 from reactune_serve.model.folder import ModelFolder
 from reactune_serve.model.manifest import Manifest
 from support import REACTUNE, all_gone, refusal, wait_for
-from tiny import real_template
 
 
 @pytest.fixture
 def model(tmp_path, tiny_model):
+    from tiny import real_template  # It imports torch, which the other tests here do not need.
+
     folder = tmp_path / "模型 folder"
     folder.mkdir()
     manifest = Manifest(base_model=tiny_model, weights_hash="ab" * 32, rank=48)
