@@ -10,6 +10,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["LANGSMITH_TRACING"] = os.environ["LANGCHAIN_TRACING_V2"] = "false"
 os.environ.pop("OPENAI_API_KEY", None)
+os.environ.pop("SSL_CERT_FILE", None)  # Each HTTP client would take 50 ms to load it.
 
 import pytest
 from hypothesis import settings
