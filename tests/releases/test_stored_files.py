@@ -89,10 +89,20 @@ def test_a_model_folder_still_knows_its_agent():
 
 
 def test_the_evaluation_and_its_rounds_give_the_same_report():
-    stored, report = read_json(WORK / "report.json"), reactune.write_report(load())
+    stored, report = (
+        read_json(WORK / "report.json"),
+        reactune.write_report(load("gate.min_student_share=0")),
+    )
     del stored["cost"], stored["verdict"]  # They follow today's list prices.
+    for arm, gate in stored["gates"].items():  # An explanation may gain sentences.
+        assert report["gates"][arm]["why"].startswith(gate.pop("why"))
     assert_holds(report, stored)
     assert len(report["rounds"]) == 1
+
+
+def test_a_stored_cascade_that_the_teacher_served_gets_no_verdict():
+    gate = reactune.write_report(load())["gates"]["cascade"]
+    assert (gate["verdict"], gate["student_share"]["steps"]) == ("withheld", 0)
 
 
 def test_a_recording_and_the_gateways_state():

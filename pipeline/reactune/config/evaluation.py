@@ -66,6 +66,9 @@ class GateSettings(Section):
     max_idle: float = Field(default=0.2, ge=0, le=1)
     """The gate gives no verdict if an agent that does nothing passes more than this share of the
     tasks, because the checker is then too lenient."""
+    min_student_share: float = Field(default=0.2, ge=0, le=1)
+    """The gate gives no verdict on a cascade in which the student took less than this share of the
+    steps, because the teacher would then pass the gate in the student's place."""
 
 
 class CalibrateSettings(Section):

@@ -1,23 +1,37 @@
-"""Names the cause of a failed run: format, tool, arguments, loop or answer."""
+"""Names the cause of a failed run: format, tool, arguments, loop, answer or teacher."""
 
 from collections import Counter
 from collections.abc import Sequence
 
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.logged import call_key
+from reactune.evaluation.metrics import escalation_reasons
 
 CAUSES = ("format", "tool", "arguments", "loop", "answer")
+TEACHER_TOOK_A_STEP = "teacher"
+"""The cause for a run in which the student should have worked alone, and did not."""
 
 _CAUSE_BY_MALFORMATION = {"unknown_tool": "tool", "invalid_arguments": "arguments"}
 _STOPPED_BY_A_LIMIT = ("max_steps", "timeout", "budget", "context")
 
 
-def count_causes(runs: Sequence[Trajectory], teacher_runs: Sequence[Trajectory]) -> dict[str, int]:
-    """Count the failed runs by cause, with the teacher's successful runs as references."""
+def count_causes(
+    runs: Sequence[Trajectory], teacher_runs: Sequence[Trajectory], *, alone: bool
+) -> dict[str, int]:
+    """Count the failed runs by cause, with the teacher's successful runs as references.
+
+    `alone` says that the arm's model was meant to take every step.
+    """
     references = {run.task_id: run for run in teacher_runs if run.outcome == "success"}
-    failed = [run for run in runs if run.outcome == "failure"]
-    counts = Counter(find_cause(run, references.get(run.task_id)) for run in failed)
-    return {name: counts[name] for name in CAUSES}
+    counts = Counter(dict.fromkeys(CAUSES, 0))
+    for run in runs:
+        if run.outcome != "failure":
+            continue
+        if alone and escalation_reasons(run):
+            counts[TEACHER_TOOK_A_STEP] += 1
+        else:
+            counts[find_cause(run, references.get(run.task_id))] += 1
+    return dict(counts)
 
 
 def find_cause(run: Trajectory, reference: Trajectory | None) -> str:

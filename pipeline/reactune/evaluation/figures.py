@@ -14,7 +14,9 @@ from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import STUDENTS
 from reactune.evaluation.cost import compute_costs
 from reactune.evaluation.gate import RunsByArm, compare, gate_student, overall_verdict
+from reactune.evaluation.shares import saved_cost_share
 from reactune.evaluation.stage import LOG
+from reactune.llm.prices import PriceList
 from reactune.store.manifest import read_summary
 from reactune.store.trajectories import read_trajectories
 from reactune_serve.base.errors import InputError
@@ -46,7 +48,12 @@ def compute_report(config: Config, work: Workdir) -> tuple[Json, RunsByArm]:
     report["differences"] = {
         name: {other: compare(runs[name], runs[other]) for other in others} for name in students
     }
-    report["gates"] = {name: gate_student(name, report, runs, config.gate) for name in students}
+    prices = PriceList.from_config(config)
+    teacher_model = arms.get("teacher", {}).get("model")
+    report["gates"] = {}
+    for name in students:
+        cost_share = saved_cost_share(prices, runs[name], runs.get("teacher", ()), teacher_model)
+        report["gates"][name] = gate_student(name, report, runs, config.gate, cost_share)
     report["cost"] = None
     if ran_tasks:
         training_seconds = (report["training"] or {}).get("seconds", 0)

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from reactune.config.evaluation import GateSettings
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.paired import Pairs
+from reactune.evaluation.shares import describe_share, student_share
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.contracts import PROMPT_CHANGED
 
@@ -21,14 +22,25 @@ _SCORED_OUTCOMES = ("success", "failure")
 _VERDICTS_BEST_FIRST = ("pass", "too_few_tasks", "fail", "withheld")
 
 
-def gate_student(name: str, report: Json, runs: RunsByArm, settings: GateSettings) -> Json:
+def gate_student(
+    name: str,
+    report: Json,
+    runs: RunsByArm,
+    settings: GateSettings,
+    cost_share: float | None = None,
+) -> Json:
     """Return the verdict on the student arm `name`, compared with the arm `settings.against`.
 
-    It reads the `arms`, `idle`, `split` and `calibration` of `report`.
+    It reads the `arms`, `idle`, `split` and `calibration` of `report`. The verdict also says how
+    much of the work the student did itself. `cost_share` is its share of the teacher's cost.
     """
     objection = _find_objection(name, report, settings)
     reference = runs.get(settings.against, ())
-    return decide(runs[name], reference, settings, settings.against, objection)
+    verdict = decide(runs[name], reference, settings, settings.against, objection)
+    share = student_share(report["arms"][name], cost_share)
+    if report["idle"] is not None:  # On logs, no step can go to the teacher.
+        verdict["why"] += f" {describe_share(share)}"
+    return verdict | {"student_share": share}
 
 
 def _find_objection(name: str, report: Json, settings: GateSettings) -> str | None:
@@ -55,6 +67,12 @@ def _find_objection(name: str, report: Json, settings: GateSettings) -> str | No
         return (
             f"The gateway gave {bypassed} of {arm['steps']} steps to the teacher, as "
             f"{commonest_reason}. Train the student on this agent's recording."
+        )
+    own_steps = arm["steps"] - arm["escalated_steps"]
+    if own_steps < settings.min_student_share * arm["steps"]:
+        return (
+            "The teacher did nearly all the work, so this says little about the student. "
+            "Remove the reasons that follow, or lower gate.min_student_share."
         )
     if name == "cascade" and report["split"] == "dev" and report["calibration"]:
         return "The cascade was calibrated on these tasks. Set eval.split=test."

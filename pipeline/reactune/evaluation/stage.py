@@ -17,6 +17,7 @@ from reactune.evaluation.evaluator import EvalMode, Evaluator
 from reactune.evaluation.held_out import choose_eval_mode
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.metrics import summarise
+from reactune.evaluation.shares import without_teachers_successes
 from reactune.store.tasks import Task
 from reactune.store.trajectories import write_trajectories
 from reactune_serve.base.atomic import write_text
@@ -59,9 +60,13 @@ def evaluate_with(evaluator: Evaluator) -> Json:
         runs[LOG] = eval_mode.logged_runs()
 
     arms: Json = {}
+    arms_without_teacher: set[str] = set()
     for name in _choose_arms(config, eval_mode):
         arm = build_arm(name, config, work)
         if arm_runs := _get_runs(evaluator, arm, eval_mode):
+            if not arm.uses_teacher:
+                arms_without_teacher.add(name)
+                arm_runs = without_teachers_successes(arm_runs)
             runs[name] = arm_runs
             figures = _summarise_arm(arm, arm_runs, config.teacher, config.serve.prefix_caching)
             arms[name] = figures | eval_mode.score(arm_runs)
@@ -73,7 +78,9 @@ def evaluate_with(evaluator: Evaluator) -> Json:
     references = runs.get("teacher") or runs.get(LOG, [])
     for arm_name, figures in arms.items():
         first_samples = [run for run in runs[arm_name] if not run.sample]
-        figures["failures"] = count_causes(first_samples, references)
+        figures["failures"] = count_causes(
+            first_samples, references, alone=arm_name in arms_without_teacher
+        )
     result = {
         "version": 1,
         "mode": eval_mode.mode,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from reactune.evaluation.causes import CAUSES
+from reactune.evaluation.causes import CAUSES, TEACHER_TOOK_A_STEP
 from reactune.reporting.numbers import UNKNOWN, format_significant, format_usd, share
 from reactune_serve.base.json_values import Json
 
@@ -74,6 +74,9 @@ def _add_success_rows(table: _Table) -> None:
 def _add_failure_rows(table: _Table, has_cascade: bool) -> None:
     for cause in CAUSES:
         table.add_cells(f"Failed: {cause}", [str(arm["failures"][cause]) for arm in table.arms])
+    helped = [arm["failures"].get(TEACHER_TOOK_A_STEP, 0) for arm in table.arms]
+    if any(helped):
+        table.add_cells("Failed: needed the teacher", [str(count) for count in helped])
     table.add_share_of_steps("Malformed steps", "format_errors")
     if has_cascade or table.any_arm_has("escalated_steps"):
         table.add_share_of_steps("Steps escalated", "escalated_steps")

@@ -47,11 +47,7 @@ def _describe_quality(report: Json, name: str) -> str:
     why: str = report["gates"][name]["why"]
     if arm["success_rate"] is None or report["idle"] is None:
         return why
-    quality = f"{arm['success_rate']:.0%} right"
-    escalated_share = arm["escalated_steps"] / max(arm["steps"], 1)
-    if escalated_share or name == "cascade":
-        quality += f", with {escalated_share:.0%} of steps from the teacher"
-    return f"{quality}. {why}"
+    return f"{arm['success_rate']:.0%} right. {why}"
 
 
 def _describe_price(cost: Json, name: str) -> str:

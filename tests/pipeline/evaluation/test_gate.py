@@ -69,8 +69,8 @@ def passing_report():
     return {"arms": arms, "idle": idle, "split": "test", "calibration": None}
 
 
-def escalating(reason):
-    return {"steps": 200, "escalated_steps": 11, "escalations": {reason: 11}}
+def escalating(reason, steps=11):
+    return {"steps": 200, "escalated_steps": steps, "escalations": {reason: steps}}
 
 
 @pytest.mark.parametrize(
@@ -84,6 +84,9 @@ def escalating(reason):
         ("tuned", {}, {"tuned": escalating("risky_tool")}, "gave 11 of 200 steps"),
         ("cascade", {}, {"cascade": escalating("risky_tool")}, "That rules out"),
         ("cascade", {}, {"cascade": escalating(PROMPT_CHANGED)}, "gave 11 of 200 steps"),
+        ("cascade", {}, {"cascade": escalating("response_format", 200)}, "200 for response_format"),
+        ("cascade", {}, {"cascade": escalating("low_confidence", 161)}, "nearly all the work"),
+        ("cascade", {}, {"cascade": escalating("low_confidence", 160)}, "That rules out"),
         ("cascade", {"split": "dev", "calibration": {"tasks": 100}}, {}, "calibrated on these"),
         ("tuned", {"split": "dev", "calibration": {"tasks": 100}}, {}, "That rules out"),
     ],

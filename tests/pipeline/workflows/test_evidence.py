@@ -66,6 +66,8 @@ def trained(tmp_path_factory, tiny_model):
             "train": {"model": tiny_model, "learning_rate": 0.01, "epochs": 150},
             "serve": {"engine": "embedded"},
             "eval": {"arms": ["teacher", "tuned", "cascade"], "samples": 2},
+            # This student's cascade is right only because the teacher takes every step.
+            "gate": {"min_student_share": 0},
             "calibrate": {"target": 1, "thresholds": [-5, 0]},
             "cost": {"machine_usd_per_hour": 1, "tasks_per_day": 10},
             "improve": {"tasks": 4, "own_share": 1, "learning_rate": 0.01},
@@ -106,6 +108,19 @@ def test_the_gate_has_an_exit_code_and_distrusts_a_checker_that_passes_anything(
     assert verdict["verdict"] == "withheld" and "does nothing passes 4 of 4" in verdict["why"]
 
 
+def test_a_cascade_in_which_the_teacher_does_everything_is_not_promoted(load):
+    config = load("gate.margin=0.5", "gate.min_student_share=0.2", "gateway.port=0")
+    assert config.gate.min_student_share == reactune.Config().gate.min_student_share
+    verdict = reactune.gate(config, arm="cascade")
+    assert (verdict["verdict"], verdict["student_share"]["steps"]) == ("withheld", 0)
+    assert "took 0% of the steps, and none of the teacher's cost" in verdict["why"]
+    with reactune.gateway(config) as gateway:
+        for mode in (None, "cascade", "canary"):
+            with pytest.raises(reactune.ReactuneError, match="Not promoted"):
+                reactune.promote(config, mode=mode, url=gateway.base_url)
+        assert reactune.switch(url=gateway.base_url)["mode"] == "teacher"
+
+
 def test_two_arms_that_get_nothing_right_are_no_pass(load):
     Path("strict.py").write_text("def check(answer, task): return False")
     verdict = reactune.gate(load("gate.margin=0.5", "checker.name=strict.py:check"))
@@ -139,7 +154,11 @@ def test_a_users_own_agent_is_run_as_a_command(load):
     Path("prompt.json").write_text(json.dumps({"role": "system", "content": "Another prompt."}))
     config.gate.max_errors = 0.5
     reactune.evaluate(config, fresh=True)
-    assert "to the teacher, as prompt_changed" in reactune.gate(config, arm="tuned")["why"]
+    verdict = reactune.gate(config, arm="tuned")
+    assert "to the teacher, as prompt_changed" in verdict["why"]
+    assert verdict["student_share"] == {"steps": 0, "cost": 0, "reasons": {"prompt_changed": 6}}
+    tuned = reactune.write_report(config)["arms"]["tuned"]
+    assert (tuned["successes"], tuned["failures"]["teacher"]) == (0, 3)
     assert "not a program" in refusal("eval", "-c", "fruit.yaml", "--command", "./missing")
 
 
