@@ -8,8 +8,9 @@ from reactune.llm.cache import ReplyCache
 from reactune.llm.client import Endpoint
 from reactune.llm.retries import OnRetry
 from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.chat import CHAT
 from reactune_serve.protocols.replies import Reply
-from reactune_serve.protocols.requests import CHAT, as_chat
+from reactune_serve.protocols.requests import as_chat
 from reactune_serve.protocols.usage import Usage
 
 

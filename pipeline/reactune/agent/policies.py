@@ -21,9 +21,9 @@ from reactune_serve.gateway.cascade import (
     Cascade,
     EscalationError,
 )
+from reactune_serve.protocols.chat import CHAT
 from reactune_serve.protocols.next_best import LOGPROB_FIELDS, second_guess
 from reactune_serve.protocols.replies import Reply
-from reactune_serve.protocols.requests import CHAT
 from reactune_serve.protocols.usage import total_usage
 
 

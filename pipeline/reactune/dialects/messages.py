@@ -10,7 +10,7 @@ from reactune.core.words import normalized
 from reactune.dialects import DIALECTS, Dialect
 from reactune.dialects.base import Tools, join_lines, message_text
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.requests import MAX_CALLS
+from reactune_serve.protocols.plain_chat import MAX_CALLS
 
 MAX_MESSAGES = 2000
 """The most messages in a request or a run. Each step is compared with all the earlier ones."""

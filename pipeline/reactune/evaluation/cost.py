@@ -81,6 +81,14 @@ def price_teacher_steps(
     return total
 
 
+def teacher_usd_per_task(prices: PriceList, runs: Sequence[Trajectory], model: str | None) -> float:
+    """Return the teacher's mean cost for a completed run, or raise `NoPriceError`."""
+    completed = [run for run in runs if run.outcome is not None]
+    if not completed:
+        raise NoPriceError("no task was played")
+    return price_teacher_steps(prices, completed, model) / len(completed)
+
+
 def _choose_baseline(arms: Mapping[str, Json]) -> str | None:
     """Return the arm that a student would replace. A scripted teacher has no cost to save."""
     for name in ("teacher", "large"):
@@ -105,13 +113,10 @@ def _price_arm(
     runs: Sequence[Trajectory],
     teacher_model: str | None,
 ) -> Json:
-    completed = [run for run in runs if run.outcome is not None]
-    if not completed:
-        return _unknown_cost("no task was played")
-    if arm["basis"] == "scripted":
+    if arm["basis"] == "scripted" and any(run.outcome is not None for run in runs):
         return _unknown_cost(_SCRIPT_HAS_NO_PRICE)
     try:
-        teacher_usd = price_teacher_steps(prices, completed, teacher_model) / len(completed)
+        teacher_usd = teacher_usd_per_task(prices, runs, teacher_model)
     except NoPriceError as error:
         return _unknown_cost(str(error))
     machine_usd = 0.0

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from reactune.core.trajectory import Trajectory
-from reactune.evaluation.cost import price_teacher_steps
+from reactune.evaluation.cost import teacher_usd_per_task
 from reactune.evaluation.metrics import escalation_reasons, ratio
 from reactune.llm.prices import NoPriceError, PriceList
 from reactune_serve.base.json_values import Json
@@ -37,18 +37,11 @@ def saved_cost_share(
     `runs` than alone. It is None if the teacher did not run, or has no price.
     """
     try:
-        usd_alone = _teacher_usd_per_run(prices, teacher_runs, teacher_model)
-        usd_with_student = _teacher_usd_per_run(prices, runs, teacher_model)
+        usd_alone = teacher_usd_per_task(prices, teacher_runs, teacher_model)
+        usd_with_student = teacher_usd_per_task(prices, runs, teacher_model)
     except NoPriceError:
         return None
     return ratio(usd_alone - usd_with_student, usd_alone, digits=4)
-
-
-def _teacher_usd_per_run(prices: PriceList, runs: Sequence[Trajectory], model: str | None) -> float:
-    completed = [run for run in runs if run.outcome is not None]
-    if not completed:
-        raise NoPriceError("no task was played")
-    return price_teacher_steps(prices, completed, model) / len(completed)
 
 
 def student_share(arm: Json, cost_share: float | None) -> Json:

@@ -9,7 +9,8 @@ from reactune.dialects.conversation import preamble, write_turns
 from reactune.dialects.thoughts import shorten_thought
 from reactune.prompts.prompt import Prompt
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.requests import CHAT, as_chat
+from reactune_serve.protocols.chat import CHAT
+from reactune_serve.protocols.requests import as_chat
 
 
 def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings, opening: Json) -> Json:

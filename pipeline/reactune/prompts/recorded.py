@@ -12,7 +12,8 @@ from reactune.prompts.call_ids import with_numbered_calls
 from reactune.prompts.prompt import Prompt, count_leading_system
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.control_tokens import escape
-from reactune_serve.protocols.requests import CHAT, as_chat
+from reactune_serve.protocols.chat import CHAT
+from reactune_serve.protocols.requests import as_chat
 
 
 def recorded_steps(run: Trajectory) -> Iterator[tuple[Step, Json, Json]]:

@@ -12,8 +12,9 @@ from reactune_serve.base.secrets import SHORTEST_KEY
 from reactune_serve.gateway.access import presented_keys
 from reactune_serve.gateway.contracts import Cache
 from reactune_serve.gateway.exchange import Exchange
+from reactune_serve.protocols.plain_chat import NotChatError
 from reactune_serve.protocols.replies import Reply
-from reactune_serve.protocols.requests import NotChatError, as_chat, teacher_only_field
+from reactune_serve.protocols.requests import as_chat, teacher_only_field
 
 _CHAT_FIELDS = ("messages", "prompt", "input", "instructions", "tools")
 _DELIVERY_FIELDS = ("stream", "stream_options")

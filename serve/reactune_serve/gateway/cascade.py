@@ -11,10 +11,9 @@ from reactune_serve.base.json_values import Json, loads
 from reactune_serve.gateway.contracts import PROMPT_CHANGED, Student, StudentRequest
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.protocols.next_best import LOGPROB_FIELDS, second_guess
-from reactune_serve.protocols.plain_chat import UNREADABLE_REQUEST
+from reactune_serve.protocols.plain_chat import UNREADABLE_REQUEST, NotChatError
 from reactune_serve.protocols.replies import Reply
 from reactune_serve.protocols.requests import (
-    NotChatError,
     as_chat,
     output_format,
     teacher_only_field,

@@ -1,31 +1,13 @@
 """Reads a request of any protocol as plain chat, and says whether a student could serve it."""
 
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.chat import CHAT
-from reactune_serve.protocols.completions import COMPLETIONS
 from reactune_serve.protocols.plain_chat import (
-    MAX_CALLS,
     UNREADABLE_REQUEST,
     NotChatError,
     plain_message,
     plain_tool,
 )
-from reactune_serve.protocols.responses import RESPONSES, input_items, with_history
 from reactune_serve.protocols.table import PROTOCOLS
-
-__all__ = [
-    "CHAT",
-    "COMPLETIONS",
-    "MAX_CALLS",
-    "RESPONSES",
-    "NotChatError",
-    "as_chat",
-    "input_items",
-    "output_format",
-    "teacher_only_field",
-    "token_limit",
-    "with_history",
-]
 
 _TEACHER_ONLY_FIELDS = (
     "previous_response_id",

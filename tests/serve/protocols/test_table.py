@@ -7,9 +7,13 @@ import sys
 import pytest
 
 from reactune_serve.gateway.events import encode_events
+from reactune_serve.protocols.chat import CHAT
+from reactune_serve.protocols.completions import COMPLETIONS
 from reactune_serve.protocols.interface import OutgoingReply, StreamEvent
+from reactune_serve.protocols.plain_chat import NotChatError
 from reactune_serve.protocols.replies import read_reply
-from reactune_serve.protocols.requests import CHAT, COMPLETIONS, RESPONSES, NotChatError, as_chat
+from reactune_serve.protocols.requests import as_chat
+from reactune_serve.protocols.responses import RESPONSES
 from reactune_serve.protocols.table import PROTOCOLS
 from reactune_serve.protocols.usage import Usage
 

@@ -7,7 +7,7 @@ from reactune.core.trajectory import Trajectory
 from reactune.dialects.schemas import SchemaGuesser
 from reactune.importers.rebuilding.records import RecordedExchange
 from reactune.importers.shapes import to_chat_messages
-from reactune_serve.protocols.requests import input_items
+from reactune_serve.protocols.responses import input_items
 
 
 def restore_history(run: Trajectory, last_exchange: RecordedExchange) -> None:

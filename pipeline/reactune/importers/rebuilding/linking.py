@@ -23,7 +23,8 @@ from reactune.importers.rebuilding.records import RecordedExchange
 from reactune.prompts.clients import dialect_of, with_native_calls
 from reactune.prompts.scratchpads import without_open_label
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.requests import CHAT, as_chat
+from reactune_serve.protocols.chat import CHAT
+from reactune_serve.protocols.requests import as_chat
 
 _MAX_TAIL_LINES = 12
 _MAX_MISSES = 64

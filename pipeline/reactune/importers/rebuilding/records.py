@@ -13,16 +13,12 @@ from reactune.importers.rejects import Reject
 from reactune.store.entries import TOO_DEEP
 from reactune_serve.base.json_values import Json, loads, too_deep
 from reactune_serve.base.versioned import check_version
+from reactune_serve.protocols.chat import CHAT
+from reactune_serve.protocols.completions import COMPLETIONS
+from reactune_serve.protocols.plain_chat import NotChatError
 from reactune_serve.protocols.replies import Reply, read_reply
-from reactune_serve.protocols.requests import (
-    CHAT,
-    COMPLETIONS,
-    RESPONSES,
-    NotChatError,
-    as_chat,
-    input_items,
-    with_history,
-)
+from reactune_serve.protocols.requests import as_chat
+from reactune_serve.protocols.responses import RESPONSES, input_items, with_history
 
 Location = tuple[str, int]
 """The file and the line of a record."""

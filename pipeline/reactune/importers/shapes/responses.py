@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from reactune.dialects.messages import TOO_MANY_CALLS, BadRecordError
 from reactune.importers.shapes.common import extract_text, make_assistant_message, make_tool_call
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.requests import MAX_CALLS
+from reactune_serve.protocols.plain_chat import MAX_CALLS
 
 _CALL_MARK = "joins_previous"
 """Marks a call, which belongs to the assistant message before it."""

@@ -17,7 +17,8 @@ from reactune.store.trajectories import read_trajectories
 from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.control_tokens import escape
-from reactune_serve.protocols.requests import CHAT, as_chat
+from reactune_serve.protocols.chat import CHAT
+from reactune_serve.protocols.requests import as_chat
 
 
 def write_pairs(curated: Path, output: Path, config: Config) -> int:
