@@ -22,7 +22,7 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.engines.settings import ServeSettings
-from reactune_serve.gateway.contracts import ReplyCheck, Student
+from reactune_serve.gateway.contracts import PROMPT_CHANGED, ReplyCheck, Student
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.model.folder import ModelFolder
 from reactune_serve.protocols.replies import Reply
@@ -97,7 +97,7 @@ class TunedStudent:
         Returns None if the student does not know the request's prompt or tools.
         """
         match = self._match_prompt(chat)
-        if not match:
+        if not match or "schema" in chat.get("rules", {}).get("response_format", {}):
             return None
         prompt, messages = match
         request = student_request(chat, prompt if self._trained_without_prompt else None)
@@ -118,6 +118,12 @@ class TunedStudent:
         return StudentStep(
             self.name, request, prompt, client, turns, self._settings, second_guesses
         )
+
+    def explain_refusal(self, chat: Json) -> Json:
+        """Return the reason why `prepare` gave None."""
+        if "schema" in chat.get("rules", {}).get("response_format", {}):
+            return {"reason": "response_format"}
+        return {"reason": PROMPT_CHANGED}
 
     def _match_prompt(self, chat: Json) -> tuple[Prompt, list[Json]] | None:
         """Return the request's prompt and the messages without it, if the student accepts it."""
@@ -158,6 +164,11 @@ class StudentStep:
     _turns: list[UserTurn | Step]
     _settings: GatewaySettings
     second_guesses: int
+
+    @property
+    def call_type(self) -> str:
+        """Return the name of the request's call type."""
+        return "agent"
 
     @cached_property
     def run_key(self) -> str:

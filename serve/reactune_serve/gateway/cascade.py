@@ -14,7 +14,7 @@ from reactune_serve.protocols.next_best import LOGPROB_FIELDS, second_guess
 from reactune_serve.protocols.plain_chat import UNREADABLE_REQUEST, NotChatError
 from reactune_serve.protocols.replies import Reply
 from reactune_serve.protocols.requests import (
-    as_chat,
+    as_chat_with_rules,
     output_format,
     teacher_only_field,
     token_limit,
@@ -70,13 +70,18 @@ class Cascade:
         """Find the first student that knows the request's prompt, and rewrite it for that one."""
         try:
             field = teacher_only_field(path, body)
-            if not field and (prepared := self._first_match(as_chat(path, body))):
-                return prepared
+            if field:
+                refusal: Json = {"reason": field}
+            else:
+                chat = as_chat_with_rules(path, body)
+                if prepared := self._first_match(chat):
+                    return prepared
+                refusal = self._explain_refusal(chat)
         except NotChatError as error:
             raise EscalationError(str(error)) from None
         except Exception as error:  # However odd a request is, the teacher may understand it.
             raise EscalationError(UNREADABLE_REQUEST, detail=type(error).__name__) from None
-        raise EscalationError(field or PROMPT_CHANGED)
+        raise EscalationError(**refusal)
 
     async def answer(self, prepared: StudentRequest, body: Json, ask: Ask) -> Attempt:
         """Return the student's reply if it may go to the client, and escalate otherwise."""
@@ -113,6 +118,12 @@ class Cascade:
             if prepared := student.prepare(chat):
                 return prepared
         return None
+
+    def _explain_refusal(self, chat: Json) -> Json:
+        """Say why no student takes a request. One that knows its call type explains it best."""
+        refusals = [student.explain_refusal(chat) for student in self.students]
+        refusals.append({"reason": PROMPT_CHANGED})
+        return min(refusals, key=lambda refusal: refusal["reason"] == PROMPT_CHANGED)
 
     def _sampling_fields(self, model: str, body: Json) -> Json:
         """Combine the gateway's settings and the client's into the fields that a student gets."""

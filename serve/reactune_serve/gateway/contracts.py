@@ -11,6 +11,8 @@ from reactune_serve.protocols.usage import Usage
 
 PROMPT_CHANGED = "prompt_changed"
 """The reason to escalate a request that no student was trained for."""
+TEACHERS_CALL_TYPE = "teachers_call_type"
+"""The reason to escalate a known call type that no student learnt, or that is routed past them."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +37,16 @@ class StudentRequest(Protocol):
         """The name under which that student is served."""
 
     @property
+    def call_type(self) -> str:
+        """The name of the request's call type."""
+
+    @property
     def request(self) -> Json:
         """The `messages`, `tools` and any constraint, without the prompt that training dropped."""
 
     @property
     def run_key(self) -> str:
-        """A key that is the same for every step of a run."""
+        """A hash of the call type, its slots and the first user turn. Runs may share one."""
 
     @property
     def early_escalation(self) -> str | None:
@@ -65,7 +71,13 @@ class Student(Protocol):
         """The name under which the student is served."""
 
     def prepare(self, chat: Json) -> StudentRequest | None:
-        """Rewrite a request for this student. Returns None if its prompt or tools are unknown."""
+        """Rewrite a request for this student. Returns None if its prompt or tools are unknown.
+
+        `chat` is the result of `as_chat_with_rules`.
+        """
+
+    def explain_refusal(self, chat: Json) -> Json:
+        """Return the `reason` why `prepare` gave None, with `call_type` and `detail` if known."""
 
 
 class StudentLoader(Protocol):

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.reply_rules import read_openai_rules
 from reactune_serve.protocols.usage import Usage, read_usage
 
 
@@ -84,6 +85,10 @@ class WireProtocol(ABC):
         yield from body.get("tools") or ()
         for function in body.get("functions") or ():
             yield {"function": function}
+
+    def read_rules(self, body: Json) -> Json:
+        """Return what a request demands of its reply, in the form that `reply_rules` describes."""
+        return read_openai_rules(body)
 
     def teacher_only_feature(self, body: Json) -> str | None:
         """Name a feature of this protocol that the request uses and no student has, if any."""

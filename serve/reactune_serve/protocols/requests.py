@@ -23,7 +23,7 @@ _TEACHER_ONLY_FIELDS = (
     "suffix",
 )
 _TOKEN_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
-_STUDENT_OUTPUT_FORMATS = ("text", "json_object")
+_STUDENT_OUTPUT_FORMATS = ("text", "json_object", "json_schema")
 
 
 def as_chat(path: str, body: Json) -> Json:
@@ -40,6 +40,15 @@ def as_chat(path: str, body: Json) -> Json:
     if not messages:
         raise NotChatError(UNREADABLE_REQUEST)
     return {"messages": messages, "tools": tools}
+
+
+def as_chat_with_rules(path: str, body: Json) -> Json:
+    """Return the result of `as_chat` with one more key, `rules`, which `reply_rules` describes."""
+    chat = as_chat(path, body)
+    try:
+        return chat | {"rules": PROTOCOLS[path].read_rules(body)}
+    except (LookupError, TypeError, ValueError, AttributeError):
+        raise NotChatError(UNREADABLE_REQUEST) from None
 
 
 def teacher_only_field(path: str, body: Json) -> str | None:
