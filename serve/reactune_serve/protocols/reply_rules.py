@@ -37,5 +37,6 @@ def _read_response_format(body: Json) -> Json | None:
     if kind == "text":
         return None
     if kind == "json_schema":
-        return {"type": kind, "schema": wanted.get("json_schema", wanted).get("schema") or {}}
+        definition = wanted.get("json_schema") or wanted
+        return {"type": kind, "schema": definition.get("schema") or {}}
     return {"type": kind}
