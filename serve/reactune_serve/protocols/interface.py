@@ -90,6 +90,10 @@ class WireProtocol(ABC):
         """Return what a request demands of its reply, in the form that `reply_rules` describes."""
         return read_openai_rules(body)
 
+    def read_stop(self, body: Json) -> list[str] | str | None:
+        """Return the texts at which the reply must stop, as a chat request's `stop` holds them."""
+        return body.get("stop")
+
     def teacher_only_feature(self, body: Json) -> str | None:
         """Name a feature of this protocol that the request uses and no student has, if any."""
         return None
