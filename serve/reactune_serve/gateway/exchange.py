@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 from typing import Literal
+from urllib.parse import quote
 
 from starlette.types import Send
 
@@ -37,6 +38,8 @@ class Exchange:
     served_by: Literal["teacher", "student", "cache"] = "teacher"
     student: str | None = None
     """The name of the student that was tried, even if the teacher then answered."""
+    call_type: str | None = None
+    """The name of the request's call type, if a student knows it."""
     confidence: float | None = None
     escalation: Json | None = None
     status: int | None = None
@@ -54,6 +57,8 @@ class Exchange:
         headers = [*headers, (b"x-reactune-served-by", self.served_by.encode())]
         if self.escalation:
             headers.append((b"x-reactune-escalation", self.escalation["reason"].encode()))
+        if self.call_type:
+            headers.append((b"x-reactune-call-type", quote(self.call_type).encode()))
         await self.send({"type": "http.response.start", "status": self.status, "headers": headers})
 
     async def send_chunk(self, chunk: bytes, *, last: bool = False) -> None:
@@ -75,6 +80,7 @@ class Exchange:
             "session": self.session,
             "served_by": self.served_by,
             "student": self.student,
+            "call_type": self.call_type,
             "confidence": self.confidence if self.served_by == "student" else None,
             "escalation": self.escalation,
         }

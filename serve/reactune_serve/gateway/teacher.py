@@ -17,6 +17,8 @@ from reactune_serve.protocols.table import PROTOCOLS
 
 Close = Callable[[Exchange, Ending], None]
 """Records an exchange, given how it ended. It is called before the last chunk is sent."""
+Intercept = Callable[[bytes], bool]
+"""Gets the teacher's refusal of an invalid request. True means that the caller will try again."""
 
 KEY_HEADERS = ("authorization", "api-key", "x-api-key")
 """The headers in which a client may send its API key."""
@@ -27,6 +29,7 @@ _CONNECTION_HEADERS = {
     *("transfer-encoding", "content-length", "accept-encoding", "content-encoding"),
     *("proxy-authorization", "proxy-authenticate"),
 }
+_INVALID_REQUEST_STATUSES = (400, 422)
 _CONNECTION_ERRORS = (aiohttp.ClientError, TimeoutError)
 
 # A JSON string escapes quotation marks and line breaks, so a reply's own text cannot match these.
@@ -54,13 +57,21 @@ class Teacher:
         self._http = http
         self._proxy = _proxy_for(self.base_url)
 
-    async def relay(self, exchange: Exchange, body: bytes, close: Close) -> None:
-        """Send `body` to the teacher, and its reply to the client. A failure is a 502 or 504."""
+    async def relay(
+        self, exchange: Exchange, body: bytes, close: Close, intercept: Intercept | None = None
+    ) -> None:
+        """Send `body` to the teacher, and its reply to the client. A failure is a 502 or 504.
+
+        If `intercept` takes the reply, nothing is sent and the exchange stays open.
+        """
         try:
             async with self._request(exchange, body) as reply:
+                is_invalid = reply.status in _INVALID_REQUEST_STATUSES
+                if intercept and is_invalid and intercept(await reply.read()):
+                    return
                 exchange.status = reply.status
                 headers = _headers_for_client(reply)
-                if reply.content_type == EVENT_STREAM:
+                if reply.content_type == EVENT_STREAM and not is_invalid:
                     await self._relay_stream(exchange, reply, headers, close)
                     return
                 exchange.response += await reply.read()
