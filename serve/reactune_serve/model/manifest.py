@@ -68,6 +68,8 @@ class TrainingSummary(BaseModel):
     """The number of examples from `train.general_data` that were mixed in."""
     dropped: dict[str, int] = {}
     """The examples that were left out or cut, counted by reason."""
+    longest_tokens: int | None = None
+    """The tokens of the longest prompt and its reply. A server's default length follows it."""
     seconds: float = 0
     """How long the training took."""
     tokens: int = 0
