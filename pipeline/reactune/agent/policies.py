@@ -21,6 +21,7 @@ from reactune_serve.gateway.cascade import (
     Cascade,
     EscalationError,
 )
+from reactune_serve.gateway.contracts import TEACHERS_CALL_TYPE
 from reactune_serve.protocols.chat import CHAT
 from reactune_serve.protocols.next_best import LOGPROB_FIELDS, second_guess
 from reactune_serve.protocols.replies import Reply
@@ -160,7 +161,10 @@ class CascadePolicy:
                 raise EscalationError(STUDENT_DOWN, detail=str(error)) from None
             return replies[-1]
 
-        attempt = await self.cascade.answer(self.cascade.prepare(CHAT, body), body, ask)
+        prepared = self.cascade.prepare(CHAT, body)
+        if self.cascade.settings.call_types.get(prepared.call_type) == "teacher":
+            raise EscalationError(TEACHERS_CALL_TYPE, call_type=prepared.call_type)
+        attempt = await self.cascade.answer(prepared, body, ask)
         return self.student.to_step(attempt.reply, replies, run, started)
 
 

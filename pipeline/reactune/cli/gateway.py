@@ -11,6 +11,7 @@ import typer
 import reactune
 from reactune.cli.options import AsJson, ConfigFile, Overrides, WorkFolder, with_flags
 from reactune.cli.printing import print_json
+from reactune_serve.base.errors import InputError
 
 _MODE_HELP = "Who answers: teacher, shadow, canary, cascade or student."
 Share = Annotated[
@@ -27,6 +28,14 @@ Replicas = Annotated[
     list[str] | None,
     typer.Option(
         "--replica", help="The base URL of a server that runs the student. It can be repeated."
+    ),
+]
+CallTypes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--call-type",
+        metavar="NAME=MODE",
+        help="Give one call type its own mode, or none with NAME=default. It can be repeated.",
     ),
 ]
 
@@ -75,6 +84,7 @@ def switch(
     share: Share = None,
     models: Models = None,
     replicas: Replicas = None,
+    call_types: CallTypes = None,
     back: Annotated[bool, typer.Option("--back", help="Undo the last switch.")] = False,
     url: GatewayUrl = None,
     config: ConfigFile = None,
@@ -82,14 +92,22 @@ def switch(
     as_json: AsJson = False,
 ) -> None:
     """Change which model answers at a running gateway. With no argument, print which one does."""
+    settings = reactune.load_config(config, overrides or ())
+    modes = None
+    if call_types:
+        modes = _parse_call_types(call_types)
+        if not models:  # New models start with no call type's mode.
+            modes = reactune.switch(url=url, config=settings)["call_types"] | modes
+        modes = {name: value for name, value in modes.items() if value != "default"}
     route = reactune.switch(
         mode,
         share=share,
         models=models or (),
         replicas=replicas or None,
+        call_types=modes,
         back=back,
         url=url,
-        config=reactune.load_config(config, overrides or ()),
+        config=settings,
     )
     _print_route(route, as_json)
 
@@ -138,11 +156,28 @@ def _as_json_list(values: Sequence[object] | None) -> str | None:
     return json.dumps([str(value) for value in values], ensure_ascii=False)
 
 
+def _parse_call_types(flags: Sequence[str]) -> dict[str, str]:
+    modes = {}
+    for flag in flags:
+        name, _, mode = flag.rpartition("=")
+        if not name:
+            raise InputError(f"Write --call-type {flag} as NAME=MODE, such as title=teacher.")
+        modes[name] = mode
+    return modes
+
+
 def _print_route(route: dict[str, Any], as_json: bool) -> None:
     if as_json:
         print_json(route)
         return
-    mode = f"Mode: {route['mode']}"
-    if route["mode"] == "canary":
-        mode += f" for {route['share']:.0%} of runs"
-    print(", ".join([mode, *route["students"]]))
+    mode = _describe_mode(route["mode"], route["share"])
+    print(", ".join([f"Mode: {mode}", *route["students"]]))
+    if route["mode"] != "teacher":
+        for name, own_mode in route.get("call_types", {}).items():
+            print(f"  {name}: {_describe_mode(own_mode, route['share'])}")
+
+
+def _describe_mode(mode: str, share: float) -> str:
+    if mode == "canary":
+        return f"canary for {share:.0%} of runs"
+    return mode

@@ -81,6 +81,7 @@ def _configured_route(settings: GatewaySettings, work: Workdir) -> state.Route:
         share=settings.share,
         models=tuple(path.absolute() for path in models),
         replicas=tuple(settings.replicas),
+        call_types=settings.call_types,
     )
 
 

@@ -91,6 +91,11 @@ class TunedStudent:
         # The longest is tried first, because one prompt may be the start of another.
         self._prompts = sorted(prompts, key=lambda prompt: -len(prompt.key()))
 
+    @property
+    def call_types(self) -> Sequence[str]:
+        """Return the names of the call types that the student knows."""
+        return ["agent"]
+
     def prepare(self, chat: Json) -> "StudentStep | None":
         """Rewrite a client's request as the student saw such requests in training.
 

@@ -1,6 +1,6 @@
 """Reads and changes the route of a gateway that is running."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from pathlib import Path
 
@@ -24,6 +24,7 @@ def switch(
     share: float | None = None,
     models: Sequence[str | Path] = (),
     replicas: Sequence[str] | None = None,
+    call_types: Mapping[str, str] | None = None,
     back: bool = False,
     url: str | None = None,
     config: Config | None = None,
@@ -32,13 +33,18 @@ def switch(
 
     `back` undoes the last switch instead. With neither, the route is only read. If the route has no
     replicas, as after `replicas=[]`, the gateway starts the student's server itself.
+
+    `call_types` gives some call types a mode of their own. It replaces all earlier ones, so `{}`
+    removes them. New `models` also remove them.
     """
     settings = (config or Config()).gateway
     base_url = url or base_url_of(settings.host, settings.port)
     root_url = base_url.rstrip("/").removesuffix("/v1")
     paths = [str(Path(model).absolute()) for model in models]
     arguments = {"mode": mode, "share": share, "models": paths or None, "replicas": replicas}
-    changes = {name: value for name, value in arguments.items() if value is not None}
+    changes: Json = {name: value for name, value in arguments.items() if value is not None}
+    if call_types is not None:
+        changes["call_types"] = dict(call_types)
     if back and changes:
         raise InputError("Give either --back or what to switch to.")
     if back:

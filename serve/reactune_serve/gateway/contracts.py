@@ -70,6 +70,10 @@ class Student(Protocol):
     def name(self) -> str:
         """The name under which the student is served."""
 
+    @property
+    def call_types(self) -> Sequence[str]:
+        """The names of the call types that the student knows."""
+
     def prepare(self, chat: Json) -> StudentRequest | None:
         """Rewrite a request for this student. Returns None if its prompt or tools are unknown.
 

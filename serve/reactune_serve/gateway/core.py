@@ -3,7 +3,6 @@
 import asyncio
 import time
 from contextlib import suppress
-from functools import partial
 
 import aiohttp
 import orjson
@@ -16,21 +15,21 @@ from reactune_serve.gateway.caching import CacheLookup
 from reactune_serve.gateway.cascade import (
     STUDENT_DOWN,
     STUDENT_SLOW,
-    Ask,
     Attempt,
-    Cascade,
     EscalationError,
 )
-from reactune_serve.gateway.contracts import Cache, Price, StudentRequest
+from reactune_serve.gateway.contracts import Cache, Price
 from reactune_serve.gateway.events import EVENT_STREAM, encode_events
 from reactune_serve.gateway.exchange import Ending, Exchange
 from reactune_serve.gateway.history import ResponseHistory
 from reactune_serve.gateway.metrics import Metrics
+from reactune_serve.gateway.plan import Plan, make_plan
 from reactune_serve.gateway.recording import Recorder
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.replicas import Replicas
-from reactune_serve.gateway.router import ActiveRoute, Router
+from reactune_serve.gateway.router import Router
 from reactune_serve.gateway.settings import GatewaySettings
+from reactune_serve.gateway.shadows import Shadows
 from reactune_serve.gateway.spending import Ledger
 from reactune_serve.gateway.teacher import Teacher
 from reactune_serve.protocols.interface import OutgoingReply
@@ -40,7 +39,6 @@ from reactune_serve.protocols.table import PROTOCOLS
 from reactune_serve.protocols.tokens import estimate_tokens
 from reactune_serve.protocols.usage import Usage
 
-_MAX_SHADOWS = 64
 _ALERT_TIMEOUT_S = 10
 
 
@@ -60,7 +58,7 @@ class Gateway:
         self.router = router
         self.teacher = teacher
         self.metrics = Metrics()
-        self.background = BackgroundTasks()
+        self._background = BackgroundTasks()
         recording_folder = router.folder if settings.recording else None
         self.recorder = Recorder(recording_folder, self.metrics.recording_faults.inc)
         self.ledger = Ledger(settings, router.state.spend, price, self._alert)
@@ -69,28 +67,35 @@ class Gateway:
         self._http = http
         self._cache = CacheLookup(cache, teacher.base_url) if cache else None
         self._replicas = Replicas(http, read_key(STUDENT_KEY_ENV), settings.student_timeout_s)
+        self._shadows = Shadows(self._replicas, self.metrics, self.recorder)
         self._history = ResponseHistory()
 
     async def handle(self, exchange: Exchange) -> None:
         """Answer the client, or raise `RefusalError` before anything is sent."""
-        active = self.router.active  # A switch must not change the route of an open request.
+        if not exchange.is_model_call:
+            await self._relay(exchange)
+            return
+        plan = make_plan(exchange, self.router.active, self.settings)
+        exchange.call_type = plan.call_type
         try:
-            await self._answer(exchange, active)
+            reply = await self._from_cache(exchange) or await self._from_student(exchange, plan)
+            if reply:
+                await self._send(exchange, reply)
+            else:
+                await self._relay(exchange)
         except asyncio.CancelledError:
-            if exchange.is_model_call and not exchange.ended:
+            if not exchange.ended:
                 self._close(exchange, "client_hung_up")
             raise
         finally:
-            self._follow_up(exchange, active)
+            self._follow_up(exchange, plan)
 
-    async def _answer(self, exchange: Exchange, active: ActiveRoute) -> None:
-        reply = None
-        if exchange.is_model_call:
-            reply = await self._from_cache(exchange) or await self._from_student(exchange, active)
-        if reply:
-            await self._send(exchange, reply)
-        else:
-            await self._relay(exchange)
+    async def finish(self) -> None:
+        """Give the work that no client waits for `shutdown_s` seconds to end."""
+        timeout_s = self.settings.shutdown_s
+        await asyncio.gather(
+            self._background.finish(timeout_s), self._shadows.tasks.finish(timeout_s)
+        )
 
     async def _from_cache(self, exchange: Exchange) -> OutgoingReply | None:
         if self._cache is None:
@@ -101,28 +106,23 @@ class Gateway:
         exchange.served_by = "cache"
         return OutgoingReply(message, Usage(prompt_tokens=0, completion_tokens=0))
 
-    async def _from_student(self, exchange: Exchange, active: ActiveRoute) -> OutgoingReply | None:
-        if active.route.mode in ("teacher", "shadow"):
+    async def _from_student(self, exchange: Exchange, plan: Plan) -> OutgoingReply | None:
+        """Return the student's reply, or None if the teacher is to answer."""
+        if not plan.offers_to_student:
             return None
-        attempt = await self._run_cascade(exchange, active)
+        attempt = await self._run_cascade(exchange, plan)
         if attempt is None:
             return None
         usage = attempt.reply.usage or _estimate_usage(exchange.body, attempt.reply)
         return OutgoingReply(attempt.message, usage, attempt.reply.cut_off)
 
-    async def _run_cascade(self, exchange: Exchange, active: ActiveRoute) -> Attempt | None:
-        """Return the student's reply, or None if the teacher is to answer."""
-        mode = active.route.mode
-        cascade = Cascade(active.students, self.settings, checks_steps=mode != "student")
+    async def _run_cascade(self, exchange: Exchange, plan: Plan) -> Attempt | None:
         try:
-            prepared = cascade.prepare(exchange.path, exchange.body)
-            run_key = _run_key(exchange, prepared)
-            if mode == "canary" and not active.in_canary(run_key):
-                return None
+            prepared = plan.student_request()
             exchange.student, exchange.served_by = prepared.model, "student"
-            attempt = await cascade.answer(prepared, exchange.body, self._ask_for(active, run_key))
+            attempt = await plan.cascade.answer(prepared, exchange.body, plan.ask(self._replicas))
         except EscalationError as escalation:
-            if mode == "student" and escalation.reason in (STUDENT_DOWN, STUDENT_SLOW):
+            if plan.mode == "student" and escalation.reason in (STUDENT_DOWN, STUDENT_SLOW):
                 raise RefusalError(503, escalation.reason, escalation.record["detail"]) from None
             exchange.escalation = escalation.record
         except Exception as error:  # Using a student must not make any request fail, however odd.
@@ -133,10 +133,6 @@ class Gateway:
         exchange.served_by = "teacher"
         self.metrics.escalations.labels(exchange.escalation["reason"]).inc()
         return None
-
-    def _ask_for(self, active: ActiveRoute, run_key: str) -> Ask:
-        """Return the function that sends this run's requests to a replica."""
-        return partial(self._replicas.ask, active.urls, run_key)
 
     async def _send(self, exchange: Exchange, reply: OutgoingReply) -> None:
         """Write a reply in the client's protocol, record it, and then send it."""
@@ -171,27 +167,28 @@ class Gateway:
             raise
 
     def _close(self, exchange: Exchange, ending: Ending) -> None:
-        """Mark the exchange as ended, and record it if it used a protocol's route."""
+        """Mark the exchange as ended, and record it if it is a model call."""
         exchange.ended = ending
-        if exchange.path in PROTOCOLS:
+        if exchange.is_model_call:
             self.recorder.write("exchange", exchange.to_record(), exchange.secret_keys)
 
-    def _follow_up(self, exchange: Exchange, active: ActiveRoute) -> None:
+    def _follow_up(self, exchange: Exchange, plan: Plan) -> None:
         """Count, cache and shadow an exchange. The client has its reply, so it does not wait."""
-        if not exchange.ended or exchange.path not in PROTOCOLS:
+        if not exchange.ended:
             return
         seconds = time.perf_counter() - exchange.started
         self.metrics.count_exchange(exchange.served_by, exchange.ended, seconds)
+        self.metrics.call_types.labels(plan.call_type or "unknown", exchange.served_by).inc()
         if exchange.ended == "error":
             return
         reply = read_reply(exchange.response.decode(errors="replace"))
         self._count_usage(exchange, reply)
-        if reply is None or exchange.ended != "complete" or not exchange.is_model_call:
+        if reply is None or exchange.ended != "complete":
             return
         if self._cache and exchange.served_by == "teacher":
-            self.background.start(self._cache.put(exchange, reply))
-        if active.route.mode == "shadow":
-            self._start_shadow(exchange, active, reply)
+            self._background.start(self._cache.put(exchange, reply))
+        if plan.mode == "shadow":
+            self._shadows.start(exchange, plan, reply)
 
     def _count_usage(self, exchange: Exchange, reply: Reply | None) -> None:
         """Count the tokens of an exchange, and charge for them if the teacher answered."""
@@ -206,46 +203,13 @@ class Gateway:
             cost = self.ledger.charge(str(exchange.body.get("model")), usage, estimated=estimated)
             self.metrics.count_cost(cost, estimated=estimated)
 
-    def _start_shadow(self, exchange: Exchange, active: ActiveRoute, teacher_reply: Reply) -> None:
-        if len(self.background) >= _MAX_SHADOWS:
-            self.metrics.shadow.labels("student_busy").inc()
-        else:
-            self.background.start(self._shadow(exchange, active, teacher_reply))
-
-    async def _shadow(self, exchange: Exchange, active: ActiveRoute, teacher_reply: Reply) -> None:
-        """Run the student on a request that the teacher has answered, and record how it did."""
-        try:
-            comparison = await self._compare_student(exchange, active, teacher_reply)
-        except EscalationError as escalation:
-            comparison = {"result": escalation.reason}
-        except Exception:
-            comparison = {"result": UNREADABLE_REQUEST}
-        self.metrics.shadow.labels(comparison["result"]).inc()
-        record = {"response_id": teacher_reply.id, "student": exchange.student} | comparison
-        self.recorder.write("shadow", record, exchange.secret_keys)
-
-    async def _compare_student(
-        self, exchange: Exchange, active: ActiveRoute, teacher_reply: Reply
-    ) -> Json:
-        cascade = Cascade(active.students, self.settings)
-        prepared = cascade.prepare(exchange.path, exchange.body)
-        exchange.student = prepared.model
-        ask = self._ask_for(active, _run_key(exchange, prepared))
-        attempt = await cascade.attempt(prepared, exchange.body, ask)
-        agrees = prepared.agrees(attempt.message, teacher_reply.message)
-        return {
-            "result": "agreed" if agrees else "differed",
-            "would_escalate": prepared.early_escalation or attempt.fault or attempt.violated_field,
-            "student_reply": attempt.message,
-        }
-
     def _alert(self, text: str) -> None:
         """Print a spend alert, keep it for the live page, and post it to `alert_url`."""
         note(f"gateway: {text}")
         self.last_alert = text
         self.metrics.alerts.inc()
         if self.settings.alert_url:
-            self.background.start(self._post_alert(self.settings.alert_url, text))
+            self._background.start(self._post_alert(self.settings.alert_url, text))
 
     async def _post_alert(self, url: str, text: str) -> None:
         with suppress(aiohttp.ClientError, TimeoutError):
@@ -256,11 +220,6 @@ class Gateway:
                 if response.ok:
                     return
         note("gateway: the alert did not reach gateway.alert_url.")
-
-
-def _run_key(exchange: Exchange, prepared: StudentRequest) -> str:
-    """Return a key that is the same for every step of a run. A client's session comes first."""
-    return exchange.session or prepared.run_key
 
 
 def _estimate_usage(body: Json, reply: Reply | None) -> Usage:

@@ -26,6 +26,9 @@ class Metrics:
             return Gauge(f"reactune_{name}", text, labels, registry=self.registry)
 
         self.requests = counter("requests", "Exchanges.", "served_by", "ended")
+        self.call_types = counter(
+            "call_type_requests", "Exchanges by call type.", "call_type", "served_by"
+        )
         self.refusals = counter("refusals", "Requests that the gateway refused.", "code")
         self.tokens = counter("tokens", "Tokens.", "served_by", "kind", "basis")
         self.cost = counter("cost_usd", "Spend on the teacher.", "basis")

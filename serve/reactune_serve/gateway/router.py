@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -50,13 +51,21 @@ class Router:
         self.active = self._open(state.routes[-1])
 
     async def switch(self, changes: Json) -> None:
-        """Apply `changes` to the active route. Open requests finish on the old route."""
+        """Apply `changes` to the active route. Open requests finish on the old route.
+
+        The modes of call types were chosen for the old models, so new `models` reset them.
+        """
+        if "models" in changes:
+            changes = {"call_types": {}} | changes
         async with self._switch_lock:
             route = Route.model_validate(self.active.route.model_dump() | changes)
             route = await asyncio.to_thread(self._pin_models, route)
+            if route.mode == "teacher" and changes.get("call_types"):
+                await asyncio.to_thread(self._check_unused_call_types, route)
             # A folder may have been trained again, so naming it always opens it again.
             names_students = "models" in changes or "replicas" in changes
             if self.active.students and route.mode != "teacher" and not names_students:
+                _require_known_call_types(route, self.active.students)
                 self.active = replace(self.active, route=route)
             else:
                 self.active = await asyncio.to_thread(self._open, route, must_be_up=True)
@@ -105,4 +114,16 @@ class Router:
             raise InputError(f"The {route.mode} mode needs a student. Give --model MODEL_FOLDER.")
         urls = route.replicas or (self._host.serve(route.models, self.active.urls),)
         students = self._load_students(route.models, urls, must_be_up=must_be_up)
+        _require_known_call_types(route, students)
         return ActiveRoute(route, students, urls)
+
+    def _check_unused_call_types(self, route: Route) -> None:
+        """Check the names in a `teacher` route, which does not open its students."""
+        _require_known_call_types(route, self._load_students(route.models, (), must_be_up=False))
+
+
+def _require_known_call_types(route: Route, students: Sequence[Student]) -> None:
+    known = {name for student in students for name in student.call_types}
+    if unknown := sorted(route.call_types.keys() - known):
+        names = ", ".join(sorted(known)) or "none"
+        raise InputError(f"No student knows the call type {unknown[0]!r}. They know: {names}.")

@@ -105,7 +105,7 @@ async def _serve(setup: Setup, listener: socket.socket, stopping: threading.Even
             server.should_exit = await asyncio.to_thread(stopping.wait, _SAVE_EVERY_S)
             if server.should_exit:
                 await asyncio.wait([serving])
-                await gateway.background.finish(settings.shutdown_s)
+                await gateway.finish()
             await setup.router.save()
         gateway.recorder.close()
         serving.result()

@@ -41,6 +41,8 @@ class GatewaySettings(BaseModel):
     """Who answers: `teacher`, `shadow`, `canary`, `cascade` or `student`."""
     share: float = Field(default=0.1, ge=0, le=1)
     """The share of runs that go to the student in `canary` mode."""
+    call_types: dict[str, Mode] = {}
+    """Another mode for some call types, by name. It has no effect while `mode` is `teacher`."""
     models: Annotated[list[Path], _ONE_OR_MANY] = []
     """The students' model folders. A request goes to the first student that knows its prompt."""
     replicas: Annotated[list[BaseUrl], _ONE_OR_MANY] = []

@@ -26,6 +26,14 @@ class Route(BaseModel):
     """The students' model folders."""
     replicas: tuple[BaseUrl, ...] = ()
     """The servers that run the students. If there are none, the gateway starts one."""
+    call_types: dict[str, Mode] = {}
+    """The modes that replace `mode` for some call types, by name."""
+
+    def mode_for(self, call_type: str | None) -> Mode:
+        """Return the mode of a call type. The route's own `teacher` mode applies to every type."""
+        if self.mode == "teacher" or call_type is None:
+            return self.mode
+        return self.call_types.get(call_type, self.mode)
 
 
 class Spend(BaseModel):

@@ -263,6 +263,46 @@ def test_a_canary_gets_whole_runs(serving, student):
     assert {sides("Fig?", **{"X-Reactune-Session": str(n)}) for n in range(20)} == set(runs)
 
 
+def test_a_call_type_has_a_mode_of_its_own(serving, student):
+    http = serving("cascade", "share=0")
+    name = http.post(CHAT, json=classic()).headers["x-reactune-call-type"]
+    student.reply = lambda _: "I wonder."
+
+    def outcome_in(mode, own_mode):
+        cli_json("switch", mode, "--call-type", f"{name}={own_mode}", "--url", http.v1)
+        return outcome(http.post(CHAT, json=classic()))
+
+    assert outcome_in("student", "teacher") == "teachers_call_type"
+    assert outcome_in("shadow", "student") == "student"
+    assert outcome_in("student", "cascade") == "does_not_parse"
+    assert outcome_in("student", "canary") == "teacher"
+    assert outcome_in("shadow", "teacher") == "teacher"
+    assert outcome_in("student", "shadow") == "teacher"
+    wait_for(lambda: recorded("shadow"))
+    assert outcome_in("student", "default") == "student"
+    assert outcome_in("teacher", "student") == "teacher"
+    assert [record["call_type"] for record in recorded("shadow")] == [name]
+    assert [record.get("call_type") for record in recorded()] == [name] * 8 + [None]
+    counts = {name: {"student": 3, "teacher": 5}, "unknown": {"teacher": 1}}
+    assert http.get("/stats").json()["call_type_requests"] == counts
+
+
+def test_the_modes_of_call_types_are_checked_kept_and_reset(serving, start):
+    http = serving("cascade")
+    name = http.post(CHAT, json=classic()).headers["x-reactune-call-type"]
+    for mode in ("cascade", "teacher"):
+        message = refusal("switch", mode, "--call-type", "titel=student", "--url", http.v1)
+        assert ("'titel'" in message, name in message) == (True, True)
+    assert "NAME=MODE" in refusal("switch", "--call-type", name, "--url", http.v1)
+    assert "shadow" in refusal("switch", "--call-type", f"{name}=pupil", "--url", http.v1)
+    reactune.switch(call_types={name: "teacher"}, url=http.v1)
+    start.stop()
+    url = serving("cascade").v1
+    assert reactune.switch("student", url=url)["call_types"] == {name: "teacher"}
+    assert reactune.switch(models=["model"], url=url)["call_types"] == {}
+    assert reactune.switch(back=True, url=url)["call_types"] == {name: "teacher"}
+
+
 def test_switching_and_going_back_need_no_restart_and_outlive_one(serving, start, student):
     http = serving("teacher")
     assert "no earlier route" in refusal("switch", "--back", "--url", http.v1)

@@ -1,0 +1,68 @@
+"""Finds the call type of a request, and the mode that the route gives it."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+from reactune_serve.base.json_values import Json
+from reactune_serve.gateway.cascade import Ask, Cascade, EscalationError
+from reactune_serve.gateway.contracts import PROMPT_CHANGED, TEACHERS_CALL_TYPE, StudentRequest
+from reactune_serve.gateway.exchange import Exchange
+from reactune_serve.gateway.replicas import Replicas
+from reactune_serve.gateway.router import ActiveRoute
+from reactune_serve.gateway.settings import GatewaySettings, Mode
+
+
+@dataclass
+class Plan:
+    """How one request is to be answered. A later switch does not change it."""
+
+    active: ActiveRoute
+    cascade: Cascade
+    mode: Mode = "teacher"
+    """The mode of the request's call type."""
+    call_type: str | None = None
+    prepared: StudentRequest | None = None
+    refusal: Json | None = None
+    """The record of the escalation, if no student may be asked."""
+    conversation: str = ""
+    """A key that is the same for every step of the request's conversation."""
+
+    @property
+    def offers_to_student(self) -> bool:
+        """Whether a student is to answer, so that an answer from the teacher is an escalation."""
+        if self.mode == "teacher":
+            return self.active.route.mode not in ("teacher", "shadow")
+        if self.mode == "canary" and self.prepared:
+            return self.active.in_canary(self.conversation)
+        return self.mode != "shadow"
+
+    def student_request(self) -> StudentRequest:
+        """Return the request for the student. Raises `EscalationError` if there is none."""
+        if self.prepared is None:
+            raise EscalationError(**(self.refusal or {"reason": PROMPT_CHANGED}))
+        return self.prepared
+
+    def ask(self, replicas: Replicas) -> Ask:
+        """Return the function that sends this conversation's requests to a replica."""
+        return partial(replicas.ask, self.active.urls, self.conversation)
+
+
+def make_plan(exchange: Exchange, active: ActiveRoute, settings: GatewaySettings) -> Plan:
+    """Match a model call against the students of a route."""
+    plan = Plan(active, Cascade(active.students, settings))
+    if active.route.mode == "teacher":
+        return plan
+    try:
+        plan.prepared = plan.cascade.prepare(exchange.path, exchange.body)
+        plan.call_type = plan.prepared.call_type
+        plan.conversation = exchange.session or plan.prepared.run_key
+    except EscalationError as escalation:
+        plan.refusal = escalation.record
+        plan.call_type = escalation.record.get("call_type")
+    plan.mode = active.route.mode_for(plan.call_type)
+    if plan.mode == "teacher":
+        plan.prepared = None
+        plan.refusal = {"reason": TEACHERS_CALL_TYPE, "call_type": plan.call_type}
+    elif plan.mode == "student":
+        plan.cascade = replace(plan.cascade, checks_steps=False)
+    return plan
