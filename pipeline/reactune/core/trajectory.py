@@ -1,11 +1,12 @@
 """The types that hold one run of an agent, whatever dialect it was written in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import to_json
 
+from reactune.core.conversations import conversation_key
 from reactune.core.delta import apply_delta
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.usage import Usage, total_usage
@@ -114,6 +115,8 @@ class Step(Record):
     """True when the model also wrote a tool's result itself. That text was removed."""
     masked: str | None = None
     """Why the student is not trained on this step. The step stays in the run as context."""
+    vote: Outcome | None = None
+    """What a user's latest vote says of this one reply."""
     by: Role | None = None
     model: str | None = None
     """The model that wrote the step, if the run's origin does not name it."""
@@ -137,6 +140,8 @@ class UserTurn(Record):
     text: str
     context: str = ""
     """Passages that the model was shown before the user's text."""
+    history: list["Turn"] = Field(default_factory=list)
+    """The turns that a task puts before its question. They are context, and no part of the run."""
 
 
 Turn = Annotated[UserTurn | Step, Field(discriminator="kind")]
@@ -210,8 +215,13 @@ class Trajectory(Record):
 
     @property
     def user_texts(self) -> list[str]:
-        """Return the text of each user turn, in order."""
-        return [turn.text for turn in self.turns if turn.kind == "user"]
+        """Return the text of each user turn in order, with those of a task's history."""
+        return [turn.text for turn in with_history(self.turns) if turn.kind == "user"]
+
+    @property
+    def conversation_key(self) -> str:
+        """Return the identity of the conversation. It is equal where users asked the same."""
+        return conversation_key(self.user_texts)
 
     @property
     def question(self) -> str:
@@ -248,9 +258,26 @@ class Trajectory(Record):
     def to_line(self) -> str:
         """Return the stored form: one line of JSON, without fields that have their default."""
         fields = self.model_dump(exclude_defaults=True)
-        turns = zip(self.turns, fields["turns"], strict=True)
-        fields["turns"] = [{"kind": turn.kind, **stored} for turn, stored in turns]
+        fields["turns"] = _with_kinds(self.turns, fields["turns"])
         return to_json({"version": self.version, **fields}).decode()
+
+
+def _with_kinds(turns: Sequence[UserTurn | Step], stored_turns: list[Json]) -> list[Json]:
+    """Give each stored turn its `kind`, which was left out because it is a default."""
+    result = []
+    for turn, stored in zip(turns, stored_turns, strict=True):
+        if turn.kind == "user" and turn.history:
+            stored["history"] = _with_kinds(turn.history, stored["history"])
+        result.append({"kind": turn.kind, **stored})
+    return result
+
+
+def with_history(turns: Iterable[UserTurn | Step]) -> Iterator[UserTurn | Step]:
+    """Yield the turns as a model sees them: a task's history comes before its question."""
+    for turn in turns:
+        if turn.kind == "user":
+            yield from turn.history
+        yield turn
 
 
 def breaks_schema(step: Step) -> bool:

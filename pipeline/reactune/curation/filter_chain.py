@@ -16,6 +16,7 @@ from reactune.config.schema import SettingSource
 from reactune.core.json_values import dump
 from reactune.core.trajectory import Step, ToolSpec, Trajectory
 from reactune.curation.filters import Filter, enabled_filters
+from reactune.curation.filters.basics import keep_up_voted_part
 from reactune.curation.filters.leaks import HeldOut
 from reactune.curation.signatures import RunSignature, signature_of
 from reactune.redaction import Redactor
@@ -80,6 +81,7 @@ class FilterChain:
         self, run: Trajectory, built_ins: list[Filter], user_filters: list[Filter], location: str
     ) -> Rejection | None:
         """Apply the filters in order until one drops the run. Return None if none does."""
+        keep_up_voted_part(run, self.settings.keep_unverified)
         required_steps = self._required_steps(run)
         filters = [*built_ins, *user_filters]
         for rank, run_filter in enumerate(filters):

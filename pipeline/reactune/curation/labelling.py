@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 
 from reactune.agent.environment import load_environment
 from reactune.agent.loop import set_outcome
 from reactune.config.agent import CheckerSettings, TaskSettings
 from reactune.config.schema import Config
+from reactune.core.conversations import conversation_key, question_key
 from reactune.core.trajectory import Outcome, Trajectory
 from reactune.curation.judge import judge_runs
-from reactune.store.tasks import Task, question_key, read_tasks
+from reactune.store.tasks import Task, read_tasks, task_of
 from reactune.store.trajectories import read_trajectories, write_trajectories
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
@@ -22,6 +24,7 @@ _COUNT_NAMES: dict[Outcome | None, str] = {
     "unverified": "unverified",
     None: "errors",
 }
+_RUNS_TO_INSPECT = 100
 
 
 def label(runs: str | Path, output: str | Path, config: Config) -> Json:
@@ -67,26 +70,42 @@ def label_runs(runs: Iterable[Trajectory], config: Config, folder: Path) -> Iter
 def _check_runs(runs: Iterable[Trajectory], config: Config) -> Iterator[Trajectory]:
     """Link each run to its task, and score it with the checker if it is unverified."""
     environment = load_environment(config)
-    tasks_by_question = _read_tasks_by_question(config.tasks)
+    tasks_by_key = _read_tasks_by_conversation(config.tasks)
     has_user_checker = _is_user_checker(config.checker)
-    for run in runs:
+    runs = iter(runs)
+    first_runs = list(islice(runs, _RUNS_TO_INSPECT))
+    agent_has_tools = any(run.tools for run in first_runs)
+    for run in chain(first_runs, runs):
+        if agent_has_tools and _offers_no_tools(run):
+            # A side call, such as one for a title, may quote a question but does not answer it.
+            yield run
+            continue
         # A run that Reactune's own loop made and checked is linked to its task already.
         if run.origin.kind not in ("model", "reference") or run.outcome == "unverified":
-            candidates = tasks_by_question.get(question_key(run.question), [])
+            candidates = tasks_by_key.get(run.conversation_key, [])
             task = _link_to_task(run, candidates, has_user_checker)
             if task is not None and run.outcome == "unverified":
                 set_outcome(run, task, environment)
         yield run
 
 
+def _offers_no_tools(run: Trajectory) -> bool:
+    """Return whether the recorded requests of a run are plain chat, with no tools."""
+    return run.origin.kind == "recording" and run.origin.dialect == "tools" and not run.tools
+
+
 def _link_to_task(run: Trajectory, candidates: list[Task], has_user_checker: bool) -> Task | None:
     """Return the task to check `run` against, and give the run that task's id and group.
 
-    `candidates` are the tasks with the run's question. If their answers differ, there is no way
-    to tell which one the run belongs to. A user's own checker can work without a stored task.
+    `candidates` are the tasks with the run's conversation. If their answers differ, there is no
+    way to tell which one the run belongs to. A user's own checker can work without a stored task.
     """
     if not candidates and has_user_checker:
-        return Task(run.id, run.question)
+        return task_of(run)
+    # Tasks that differ only in small talk, such as a last "yes" or "no", have the same key.
+    turns = list(map(question_key, run.user_texts))
+    same_turns = [task for task in candidates if list(map(question_key, task.user_texts)) == turns]
+    candidates = same_turns or candidates
     if len({task.answer for task in candidates}) != 1:
         return None
     task = candidates[0]
@@ -95,12 +114,12 @@ def _link_to_task(run: Trajectory, candidates: list[Task], has_user_checker: boo
     return task
 
 
-def _read_tasks_by_question(settings: TaskSettings) -> dict[str, list[Task]]:
+def _read_tasks_by_conversation(settings: TaskSettings) -> dict[str, list[Task]]:
     tasks: dict[str, list[Task]] = {}
     for path in (settings.train, settings.dev, settings.test):
         if path:
             for task in read_tasks(path):
-                tasks.setdefault(question_key(task.question), []).append(task)
+                tasks.setdefault(conversation_key(task.user_texts), []).append(task)
     return tasks
 
 

@@ -41,6 +41,8 @@ REJECTION = re.compile(
     re.IGNORECASE,
 )
 """Matches what a framework sends in place of a result when it cannot use a reply."""
+_RETRY_REQUEST = "Fix the errors and try again."
+"""pydantic-ai ends with this when a tool fails, and when it does not accept an answer."""
 FINISHING_TOOLS = ("final_answer", "final_result", "TaskCompleteTool")
 """The tools through which some frameworks give their answer."""
 
@@ -140,7 +142,22 @@ def outcome_of(label: object) -> Outcome:
 
 def is_error(observation: str) -> bool:
     """Return whether a result is a tool's error, or a framework's rejection of the reply."""
+    if observation.rstrip().endswith(_RETRY_REQUEST):
+        return True
     return bool(ERROR.match(observation) or REJECTION.match(observation))
+
+
+def rejects_answer(message: Json, dialect: Dialect) -> bool:
+    """Return whether the message after an answer says that the program did not accept it.
+
+    In plain chat a person writes that message, and may well start with "Invalid action".
+    """
+    text = message_text(message)
+    if _OBSERVATION.match(text) or text.rstrip().endswith(_RETRY_REQUEST):
+        return True
+    if dialect.native and message["role"] == "user" and not text.startswith("Error:"):
+        return False
+    return bool(REJECTION.match(text))
 
 
 def finishing_call_to_answer(step: Step) -> Step:
@@ -191,13 +208,23 @@ class _TranscriptBuilder:
             self.transcript.outcome = outcome_of(verdict[1])
         elif pending_calls and not (from_user and self._dialect.native):
             self._add_result(message, text, pending_calls)
-        elif step.malformed:
+        elif step.malformed and (not from_user or self._is_feedback(text, step.malformed)):
             step.malformed.feedback = join_lines(step.malformed.feedback, text)
         elif not from_user:
             self._add_result_without_call(step, text)
         elif not (self._dialect.stop and _OBSERVATION.match(text)):
             # An observation after the answer is the score from a test program, not a user's turn.
             self._add_user_turn(text)
+
+    def _is_feedback(self, text: str, malformed: Malformed) -> bool:
+        """Return whether a user message after a malformed reply is the program's, not a person's.
+
+        A text dialect always answers such a reply. With native calls, a person may see an empty or
+        cut reply and write on.
+        """
+        if malformed.feedback is None and not self._dialect.native:
+            return True
+        return is_error(text) or bool(_OBSERVATION.match(text))
 
     def _add_user_turn(self, text: str) -> None:
         self.transcript.turns.append(UserTurn(text=text))
@@ -213,14 +240,16 @@ class _TranscriptBuilder:
         call.failed = bool(message.get("is_error")) or is_error(text)
 
     def _add_result_without_call(self, step: Step, text: str) -> None:
+        if self._had_native_calls and step.answer is not None:
+            return  # This is the result of a finishing tool.
         if not step.answer:
             raise BadRecordError(_RESULT_WITHOUT_CALL)
-        if self._had_native_calls:  # This is the result of a finishing tool.
-            return
         # What was read as an answer was an attempt at a call, in a wrong format.
         detail = "A result followed a reply that held no call."
         malformed = Malformed(cause="no_action", detail=detail, text=step.answer, feedback=text)
-        self._open_step = Step(malformed=malformed)
+        self._open_step = step.model_copy(
+            update={"answer": None, "thought": "", "malformed": malformed}
+        )
         self.transcript.turns[-1] = self._open_step
 
 

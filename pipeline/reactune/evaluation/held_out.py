@@ -16,7 +16,7 @@ from reactune.evaluation.steps import LoggedSteps
 from reactune.importers.recordings import holds_exchanges
 from reactune.importers.sources import find_sources
 from reactune.store.manifest import file_hash
-from reactune.store.tasks import Task, read_tasks
+from reactune.store.tasks import Task, read_tasks, task_of
 from reactune.store.trajectories import read_trajectories
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.progress import note
@@ -47,11 +47,11 @@ def _evaluates_on_logs(config: Config) -> bool:
 
 
 def held_out_logs(config: Config, work: Workdir) -> list[Task]:
-    """Return the questions of the logs that must stay out of training."""
+    """Return the conversations of the logs that must stay out of training."""
     if held_out_tasks(config):
         return []
     splits = hold_out_logged_runs(work.runs, config.logs.held_out, config.curate.keep_unverified)
-    return [Task(run.id, run.question, group=run.group) for run in chain(*splits.values())]
+    return [task_of(run) for run in chain(*splits.values())]
 
 
 def is_recording(logs: LogSettings, dialect: str | None) -> bool:
@@ -84,7 +84,7 @@ def choose_eval_mode(
 
     splits = hold_out_logged_runs(work.runs, config.logs.held_out, config.curate.keep_unverified)
     runs = splits[split][:limit]
-    _refuse_overlap(HeldOut(Task(run.id, run.question) for run in runs), work.runs, work)
+    _refuse_overlap(HeldOut(map(task_of, runs)), work.runs, work)
     recorded = is_recording(config.logs, config.format.dialect)
     if config.eval.mode == "replay":
         return Replay(runs, recorded)
@@ -108,7 +108,8 @@ def _refuse_overlap(held_out: HeldOut, source: Path, work: Workdir) -> None:
         for run in read_trajectories(path):
             if held_out.overlap(run):
                 fix = "reactune run" if path == work.curated else "a new --workdir"
+                asked = " / ".join(run.user_texts)
                 raise InputError(
                     f"{source} has a question or group that is trained on in {path}: "
-                    f"{run.question[:80]!r}. Use other tasks, or train again with {fix}."
+                    f"{asked[:80]!r}. Use other tasks, or train again with {fix}."
                 )

@@ -23,7 +23,7 @@ from reactune.importers.forms import FORMS
 from reactune.importers.outcomes import OutcomeTable
 from reactune.importers.rebuilding.rebuild import rebuild_runs
 from reactune.importers.recordings import holds_exchanges, read_exchange_records
-from reactune.importers.rejects import Reject
+from reactune.importers.rejects import UNMATCHED_REPLY, UNMATCHED_SESSION, Reject
 from reactune.importers.sources import LogSource, find_sources
 from reactune.importers.traces import TRACE_FORMATS
 from reactune.parallel import map_batches
@@ -98,6 +98,8 @@ class _RejectWriter:
         cause = self._redactor.redact_text(reject.cause.encode(errors="replace").decode())
         fault = f"{reject.file}:{reject.line}: {cause}"
         self.first_faults.setdefault(reject.file, fault)
+        if reject.cause in (UNMATCHED_REPLY, UNMATCHED_SESSION):
+            self._counts["unmatched_labels"] += 1
         if reject.unused:
             self._counts["unused_replies"] += 1
         else:

@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from reactune.core.trajectory import Outcome, Trajectory, UserTurn
+from reactune.core.conversations import question_key
+from reactune.core.trajectory import Outcome, Step, Trajectory, UserTurn
 from reactune.dialects.messages import outcome_of
+from reactune.importers.votes import apply_votes
 from reactune.store.sheets import read_sheet
-from reactune.store.tasks import question_key
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 
@@ -51,6 +52,7 @@ class OutcomeTable:
 
     def apply(self, run: Trajectory) -> None:
         """Give the run its row's outcome and group, and the row's question if it has none."""
+        self._apply_votes(run)
         key = next((key for key in _list_run_keys(run) if key in self._rows), None)
         if key is None:
             return
@@ -62,15 +64,32 @@ class OutcomeTable:
         if first_turn and not first_turn.text:
             first_turn.text = row.cells.get("question", "")
 
+    def _apply_votes(self, run: Trajectory) -> None:
+        """Apply each row that names one of the run's replies as a vote on that reply."""
+        votes: dict[int, Outcome] = {}
+        for index, step in enumerate(run.steps):
+            key = ("id", _response_id(step))
+            row = self._rows.get(key)
+            if row and key != ("id", run.origin.id):
+                self._matched.add(key)
+                run.group = row.cells.get("group") or run.group
+                if row.outcome:
+                    votes[index] = row.outcome
+        apply_votes(run, votes)
+
     def list_unmatched_lines(self) -> list[int]:
         """Return the line numbers of the rows that have been applied to no run."""
         return [row.line for key, row in self._rows.items() if key not in self._matched]
 
 
+def _response_id(step: Step) -> str:
+    return (step.exchange and step.exchange.response_id) or ""
+
+
 def _list_run_keys(run: Trajectory) -> list[_RunKey]:
     """Return every key by which a row could name the run, the most specific first."""
-    response_ids = [step.exchange.response_id for step in run.steps if step.exchange]
-    ids = [value for value in (run.origin.id, run.id, *response_ids) if value]
+    last_reply_ids = map(_response_id, run.steps[-1:])
+    ids = [value for value in (run.origin.id, run.id, *last_reply_ids) if value]
     task_id, line = str(run.task_id), str(run.origin.line)
     return [
         *(("id", value) for value in ids),
@@ -78,7 +97,7 @@ def _list_run_keys(run: Trajectory) -> list[_RunKey]:
         ("task_id", task_id, ""),
         ("line", line, run.origin.file or run.origin.name),
         ("line", line, ""),
-        ("question", question_key(run.question)),
+        ("question", run.conversation_key),
     ]
 
 

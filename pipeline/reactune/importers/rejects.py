@@ -14,3 +14,7 @@ class Reject:
     """True if nothing is wrong with the record, but its client never used the reply in it."""
     item: int = 0
     """How many records stand before this one on its line."""
+
+
+UNMATCHED_REPLY = "the reply that it labels is not in this log"
+UNMATCHED_SESSION = "the session that it labels is not in this log"

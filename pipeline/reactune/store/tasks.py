@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from reactune.core.conversations import question_key as question_key
 from reactune.core.json_values import as_text, fingerprint
-from reactune.core.words import normalized
+from reactune.core.trajectory import Trajectory
 from reactune.store import sheets
 from reactune.store.records import read_records
 from reactune.store.text import suffix_of
@@ -20,7 +21,7 @@ _PATH_WITH_RANGE = re.compile(r"(?P<path>.+)#(?P<start>\d{0,9}):(?P<stop>\d{0,9}
 
 @dataclass(frozen=True)
 class Task:
-    """A question for the agent. Models see only `question`; tools and checkers may read more."""
+    """A question for the agent. Models see only `history` and `question`."""
 
     id: str
     question: str
@@ -31,6 +32,14 @@ class Task:
     """What a reference teacher needs to solve the task."""
     data: Json = field(default_factory=dict)
     """The record's other fields."""
+    history: list[Json] = field(default_factory=list)
+    """The chat messages before the question. Each `content` is a string."""
+
+    @property
+    def user_texts(self) -> list[str]:
+        """Return all that the user has said: the turns in the history, and then the question."""
+        earlier = [message["content"] for message in self.history if message["role"] == "user"]
+        return [*earlier, self.question]
 
 
 def read_tasks(path: str | Path) -> list[Task]:
@@ -59,10 +68,11 @@ def read_tasks(path: str | Path) -> list[Task]:
     return tasks
 
 
-def question_key(question: str) -> str:
-    """Return a key that ignores a question's case, character width, spacing and end punctuation."""
-    folded = normalized("NFKC", question).casefold().strip().removeprefix("question:")
-    return "".join(folded.split()).rstrip("?!.。")
+def task_of(run: Trajectory) -> Task:
+    """Return a task with the identity of a run: its last user turn, after the earlier ones."""
+    *earlier, question = run.user_texts or [""]
+    history = [{"role": "user", "content": text} for text in earlier]
+    return Task(run.id, question, group=run.group, history=history)
 
 
 def _split_range(path: str | Path) -> tuple[Path, slice]:

@@ -245,7 +245,7 @@ def test_labels_by_response_by_session_and_by_checker(rebuilt, tmp_path):
         return classic(CALL, "3", "Final Answer: 3", question=question, **fields)
 
     records = [*run_of("a"), *run_of("b", session="s"), *run_of("c"), *run_of("d"), *run_of("e")]
-    records += [feedback("failure", response_id="a-1"), feedback("success", response_id="a-0")]
+    records += [feedback("failure", response_id="a-1"), feedback("success", response_id="a-1")]
     runs = rebuilt([*records, feedback("failure", session="s")])
     assert [run.outcome for run in runs] == ["success", "failure", *["unverified"] * 3]
     answers = {"b": "3", "c": "3", "d": "4"}

@@ -12,6 +12,23 @@ def outcome(run: Trajectory, keep_unverified: bool) -> str | None:
     return run.outcome
 
 
+def keep_up_voted_part(run: Trajectory, keep_unverified: bool) -> None:
+    """Let a conversation that did not end well be trained on up to its last up-voted reply.
+
+    The later steps are masked, since that vote says nothing about them. A run that a label or a
+    checker has failed as a whole is left as it is.
+    """
+    steps = run.steps
+    up_voted = [index for index, step in enumerate(steps) if step.vote == "success"]
+    if not up_voted or outcome(run, keep_unverified) is None:
+        return
+    only_its_end_failed = steps[-1].vote == "failure" or run.answer is None
+    if run.outcome == "unverified" or only_its_end_failed:
+        for step in steps[up_voted[-1] + 1 :]:
+            step.mask("after_last_up_vote")
+        run.outcome = "success"
+
+
 def ambiguous(run: Trajectory) -> str | None:
     """Drop a run that could not be rebuilt from its recording with certainty."""
     if run.ambiguous:
@@ -21,7 +38,7 @@ def ambiguous(run: Trajectory) -> str | None:
 
 def incomplete(run: Trajectory) -> str | None:
     """Drop a run that has no question, or a call without a result before its last step."""
-    if not run.question.strip():
+    if not any(text.strip() for text in run.user_texts):
         return "no_question"
     if any(call.observation is None for step in run.steps[:-1] for call in step.calls):
         return "missing_observation"

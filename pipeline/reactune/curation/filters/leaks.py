@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from reactune.core.conversations import contained_keys, conversation_key
 from reactune.core.trajectory import Trajectory
-from reactune.store.tasks import Task, question_key
+from reactune.store.tasks import Task
 
 # A reward, a statement that the answer was right or wrong, or the right answer itself.
 _REWARD = re.compile(
@@ -32,18 +33,25 @@ _REWARD_HINTS = (
 
 
 class HeldOut:
-    """The questions and groups of the held-out tasks, which no training run may share."""
+    """The conversations and groups of the held-out tasks, which no training run may share."""
 
     def __init__(self, tasks: Iterable[Task]) -> None:
         tasks = list(tasks)
-        self.questions = {question_key(task.question) for task in tasks}
+        self.questions = {conversation_key(task.user_texts) for task in tasks}
         self.groups = {task.group for task in tasks if task.group}
+        self._contained = {key for task in tasks for key in contained_keys(task.user_texts)}
 
     def overlap(self, run: Trajectory) -> str | None:
-        """Drop a run that has the question or the group of a held-out task."""
+        """Drop a run that has a held-out task's group, contains that task, or is contained in it.
+
+        Two longer conversations that only share a turn, such as "Where is my order?", are
+        different tasks.
+        """
         if not self.questions:
             return None
-        if run.group in self.groups or question_key(run.question) in self.questions:
+        if run.group in self.groups or run.conversation_key in self._contained:
+            return "test_overlap"
+        if not self.questions.isdisjoint(contained_keys(run.user_texts)):
             return "test_overlap"
         return None
 

@@ -6,22 +6,28 @@ arguments and results of the calls.
 A *bare value* is a short answer that is not a sentence. It must be found in the evidence. In a
 sentence, only the specific parts must be found: numbers, dates, codes and names. A number may also
 be rounded, counted, or calculated from two others.
+
+An answer in JSON is judged by its values. Several values are judged as a sentence is, because some
+of them may be flags or categories that the reply format defines.
 """
 
 import re
+from collections.abc import Iterator
 from itertools import combinations_with_replacement
+from typing import Any
 
 from reactune.agent.checkers import numbers
 from reactune.core.json_values import dump
-from reactune.core.trajectory import Step, Trajectory
+from reactune.core.trajectory import Step, Trajectory, with_history
 from reactune.core.words import fold, has_chinese, terms
+from reactune_serve.base.json_values import loads
 
 # Yes, no, done, or the letter of an option. No tool result needs to contain such an answer.
 _CHOICE = re.compile(
     r"\W*(?:(?:yes|no|true|false|both|neither|none|same|ok(?:ay)?|done|success\w*|unknown)\b"
     r"|[a-j](?:\W*$|[.)])|是|否|不|对|好|已|没|都)"
 )
-_SENTENCE_PUNCTUATION = re.compile(r"[.!?:](?:\s|$)|[。！？，：]")
+_SENTENCE_PUNCTUATION = re.compile(r"[.!?:][\"'”’)*]{0,2}(?:\s|$)|[。！？，：]")
 # A capitalised word inside a sentence, other than a month or a weekday.
 _NAME = re.compile(
     r"(?<=[a-z,] )(?!Jan|Feb|Mar[c ]|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec|\w{3,6}day)[A-Z]\w{2,}"
@@ -57,15 +63,17 @@ _MAX_NAMES = 100
 def unsupported_answer(run: Trajectory) -> None:
     """Mask each answer that follows a tool call and states something that the evidence lacks."""
     texts: list[str] = []
+    question = ""
     follows_call = False
-    for turn in run.turns:
+    for turn in with_history(run.turns):
         if not isinstance(turn, Step):
             texts += [turn.context, turn.text]
+            question = turn.text
             follows_call = False
             continue
         if turn.answer and follows_call:
             evidence_texts = [run.instructions, *texts[-_MAX_EVIDENCE_TEXTS:]]
-            if not _is_supported(turn, evidence_texts, run.question):
+            if not _is_supported(turn, evidence_texts, f"{run.question}\n{question}"):
                 turn.mask("unsupported_answer")
         follows_call = bool(turn.calls)
         for call in turn.calls:
@@ -78,14 +86,38 @@ def _decode_json_escapes(result: str) -> str:
     return _JSON_ESCAPE.sub(lambda match: chr(int(match[1], 16)), result)
 
 
+def _read_answer(answer: str) -> tuple[str, bool]:
+    """Return the text that an answer states, and whether it is a JSON object of several values."""
+    body = answer.strip().removeprefix("```json").strip("`\n ")
+    try:
+        parsed = loads(body) if body.startswith(("{", "[")) else None
+        values = list(_list_values(parsed))
+    except (ValueError, RecursionError):
+        parsed = None
+    if parsed is None:
+        return _JSON_KEY.sub("", answer).strip(), False
+    stated = [str(value) for value in values if not isinstance(value, bool | None)]
+    return "\n".join(stated), "{" in body and len(values) > 1
+
+
+def _list_values(value: Any) -> Iterator[object]:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from _list_values(item)
+    else:
+        yield value
+
+
 def _is_supported(step: Step, evidence_texts: list[str], question: str) -> bool:
-    answer = _JSON_KEY.sub("", step.answer or "").strip()
+    answer, has_several_values = _read_answer(step.answer or "")
     evidence = fold("\n".join(evidence_texts))
     if _appears_whole(fold(answer), evidence):
         return True
 
     answer_terms = terms(answer)
-    is_bare = _is_bare_value(answer, answer_terms)
+    is_bare = not has_several_values and _is_bare_value(answer, answer_terms)
     if is_bare and _CHOICE.match(fold(answer)):
         return True
 

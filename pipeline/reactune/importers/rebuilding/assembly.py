@@ -18,6 +18,7 @@ from reactune.importers.rebuilding.framing import FramingFinder
 from reactune.importers.rebuilding.graph import Link, Node
 from reactune.importers.rebuilding.histories import restore_history
 from reactune.importers.rebuilding.records import Labels, RecordedExchange, is_gateway_record
+from reactune.importers.votes import apply_votes
 from reactune.prompts.clients import Client, dialect_of, results_of, shows_short_answer
 from reactune.prompts.listed_tools import listed_tools
 from reactune.prompts.prompt import Prompt
@@ -61,6 +62,7 @@ def build_trajectory(
         tools=[tool for tool in client.tools if tool.name not in FINISHING_TOOLS],
         turns=turns,
         framing=framing,
+        started=_as_finite_number(first.record.get("at")),
         origin=_make_origin(first, client.dialect.name),
     )
     if trusts_history:
@@ -167,9 +169,9 @@ def _read_step(
         flags.add("unrecorded_step")
     if exchange.reply.choices > 1 and not link:
         flags.add("which_choice_was_used")
-    _copy_recorded_details(step, exchange)
+    _copy_recorded_details(first_turn, exchange)
     if link and link.is_rejection:
-        step.masked = "rejected_by_client"
+        first_turn.masked = "rejected_by_client"
     return first_turn, later_turns
 
 
@@ -190,7 +192,7 @@ def _call_succeeded(link: Link | None) -> bool:
 
 
 def _prepare_following(reply: Json, step: Step, link: Link, flags: set[str]) -> list[Json]:
-    """Return the messages after a reply, with joined results split and no result for an answer."""
+    """Return the messages after a reply, with joined results split and no rejection."""
     following = link.following
     native_calls = reply.get("tool_calls")
     if native_calls and following and following[0]["role"] == "user":
@@ -199,12 +201,8 @@ def _prepare_following(reply: Json, step: Step, link: Link, flags: set[str]) -> 
         if step.calls and not results:
             flags.add("joined_results")
         following = [*results, *following[1:]]
-    if step.answer is None:
-        return following
-    if link.is_rejection:
-        return []
-    if native_calls:  # The answer was given through a finishing tool, whose result means nothing.
-        return [message for message in following if message["role"] != "tool"]
+    if step.answer is not None and link.is_rejection:
+        return [message for message in following[1:] if message["role"] != "tool"]
     return following
 
 
@@ -242,14 +240,25 @@ def _make_stored_exchange(exchange: RecordedExchange, previous_request: Json) ->
 
 
 def _set_outcome(run: Trajectory, exchanges: Sequence[RecordedExchange], labels: Labels) -> None:
-    """Give the run its latest label. Without one, a run that has no answer is a failure."""
+    """Give each reply its vote, and the run its latest label.
+
+    Of the votes, only one on the last reply labels the run. Without a label, a run that has no
+    answer is a failure.
+    """
+    recorded = [index for index, step in enumerate(run.steps) if step.exchange]
+    votes = {
+        index: labels.votes[exchange.number].outcome
+        for index, exchange in zip(recorded, exchanges, strict=True)
+        if exchange.number in labels.votes
+    }
+    apply_votes(run, votes)
     if run.answer is None:
         run.outcome = "failure"
     else:
         run.stopped = "answer"
         run.outcome = "unverified"
     session = str(exchanges[0].record.get("session") or "")
-    candidates = [labels.by_session.get(session)]
+    candidates = [labels.by_session.get(session), labels.votes.get(exchanges[-1].number)]
     candidates += [labels.by_exchange.get(exchange.number) for exchange in exchanges]
     if run_labels := [label for label in candidates if label]:
         run.outcome = max(run_labels).outcome

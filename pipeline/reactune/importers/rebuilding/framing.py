@@ -22,6 +22,8 @@ class _PromptEvidence:
     """What all the runs that start with one prompt show about it."""
 
     question_hashes: set[int] = field(default_factory=set)
+    starts_without_turns: bool = False
+    """True if a run with this prompt starts with no earlier reply, and so with no examples."""
     closings: dict[int, Link] = field(default_factory=dict)
     """One link for each different way in which the requests end."""
     guesser: SchemaGuesser = field(default_factory=SchemaGuesser)
@@ -59,6 +61,8 @@ class FramingFinder:
         """Note the places where the prompt of a run's first request may end."""
         messages = chat["messages"]
         splits = [self._add_split(chat, count_leading_system(messages))]
+        if all(message["role"] != "assistant" for message in messages):
+            splits[0].evidence.starts_without_turns = True
         if [message["role"] for message in messages[-2:]] == ["assistant", "user"]:
             # The earlier turns are examples, and part of the prompt, if other runs have them too.
             splits.append(self._add_split(chat, len(messages) - 1))
@@ -111,6 +115,8 @@ class FramingFinder:
 
     def _choose_split(self, root: Node) -> _PromptSplit:
         without_examples, *with_examples = self._splits[root]
+        if without_examples.evidence.starts_without_turns:
+            return without_examples
         for split in with_examples:
             if split.evidence.has_several_questions:
                 return split

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 from reactune.core.trajectory import Step, ToolSpec
+from reactune.dialects import Dialect
 from reactune.dialects.labels import sections
-from reactune.dialects.messages import REJECTION, detect_dialect
+from reactune.dialects.messages import REJECTION, detect_dialect, rejects_answer
 from reactune.importers.rebuilding.records import Location
 from reactune.prompts.scratchpads import break_after_empty_thought
 from reactune_serve.base.json_values import Json
@@ -50,6 +52,17 @@ class ComparableMessage:
         return bool(REJECTION.match(extract_result(self.message["content"])))
 
 
+class Setup(NamedTuple):
+    """The setup of a request is its API path, model, system messages and tools."""
+
+    key: int
+    loose_key: int
+    """A hash that leaves out the digits, since some clients write the time into their prompt."""
+    system_key: int
+    """A hash of the system messages alone, without their digits."""
+    has_tools: bool
+
+
 @dataclass(eq=False)
 class IdenticalExchanges:
     """This groups the exchanges with the same request and the same reply.
@@ -57,14 +70,16 @@ class IdenticalExchanges:
     Nothing can tell them apart, so a later request is linked to the group and not to one of them.
     """
 
-    setup_key: int
-    """A hash of the request's API path, model, system messages and tools."""
+    setup: Setup
+    dialect: Dialect
     reply: Json
     step: Step
     """The reply, parsed."""
     members: list["Node"] = field(default_factory=list)
     children: list["Node"] = field(default_factory=list)
     """The exchanges whose requests continue this reply."""
+    child_requests: set[int] = field(default_factory=set)
+    """The `request_key` of each child."""
 
     @cached_property
     def comparable_reply(self) -> ComparableMessage:
@@ -92,10 +107,9 @@ class Link:
 
         An observation after an answer counts too: the client did not take it for an answer.
         """
-        text = self._get_following_text()
-        if REJECTION.match(text):
-            return True
-        return self.parent.step.answer is not None and text.startswith("Observation")
+        if self.parent.step.answer is not None and self.following:
+            return rejects_answer(self.following[0], self.parent.dialect)
+        return bool(REJECTION.match(self._get_following_text()))
 
     def hides_a_step(self, tools: Sequence[ToolSpec]) -> bool:
         """Return whether the result holds a call of one of `tools` and that call's result.

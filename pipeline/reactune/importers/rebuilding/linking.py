@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate
 
-from reactune.importers.rebuilding.graph import IdenticalExchanges, Link, Node
+from reactune.importers.rebuilding.graph import IdenticalExchanges, Link, Node, Setup
 from reactune.importers.rebuilding.matching import Insertion, link_best_candidate
 from reactune.importers.rebuilding.records import RecordedExchange
 from reactune.prompts.clients import dialect_of, with_native_calls
@@ -26,6 +26,7 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.chat import CHAT
 from reactune_serve.protocols.requests import as_chat
 
+_DIGITS = re.compile(r"\d+")
 _MAX_TAIL_LINES = 12
 _MAX_MISSES = 64
 """The search stops after this many earlier requests that fit but whose replies do not."""
@@ -99,15 +100,15 @@ class Linker:
         Add the exchanges in the order of their replies, so that a parent is always known.
         """
         request = _HashedRequest(exchange.chat["messages"], str(exchange.record.get("session")))
-        setup_key = _hash_setup(exchange)
-        link = self._find_link(request, setup_key)
+        setup = _hash_setup(exchange)
+        request_key = hash((setup.key, request.whole_hash))
+        link = self._find_link(request, setup, request_key)
         (reply,) = as_chat(CHAT, {"messages": [exchange.reply.message]})["messages"]
-        request_key = hash((setup_key, request.whole_hash))
         group_key = hash((request_key, json.dumps(reply)))
         group = self._groups.get(group_key)
         if group is None:
-            step = dialect_of([reply], exchange.chat).parse(reply, None)
-            group = IdenticalExchanges(setup_key, reply, step)
+            dialect = dialect_of([reply], exchange.chat)
+            group = IdenticalExchanges(setup, dialect, reply, dialect.parse(reply, None))
             self._groups[group_key] = group
             for key in request.list_keys(len(request.lines)):
                 self._index.setdefault(key, []).append(group)
@@ -116,9 +117,10 @@ class Linker:
         group.members.append(node)
         if link:
             link.parent.children.append(node)
+            link.parent.child_requests.add(request_key)
         return node
 
-    def _find_link(self, request: _HashedRequest, setup_key: int) -> Link | None:
+    def _find_link(self, request: _HashedRequest, setup: Setup, request_key: int) -> Link | None:
         """Look for an earlier request inside this one, the longest first."""
         misses = 0
         for line_count in reversed(range(2, len(request.lines))):
@@ -127,7 +129,7 @@ class Linker:
                 if not candidates:
                     continue
                 insertion = request.cut_insertion(line_count - tail_length, tail_length)
-                if link := link_best_candidate(candidates, insertion, setup_key):
+                if link := link_best_candidate(candidates, insertion, setup, request_key):
                     return link
                 misses += 1
                 if misses == _MAX_MISSES:
@@ -135,12 +137,18 @@ class Linker:
         return None
 
 
-def _hash_setup(exchange: RecordedExchange) -> int:
+def _hash_setup(exchange: RecordedExchange) -> Setup:
     """Hash the parts of a request that its lines leave out."""
     chat = exchange.chat
     system = [message["content"] for message in chat["messages"] if message["role"] == "system"]
-    setup = [exchange.api_path, exchange.request.get("model"), system, chat["tools"]]
-    return hash(json.dumps(setup))
+    route_and_tools = json.dumps([exchange.api_path, exchange.request.get("model"), chat["tools"]])
+    system_key = hash(tuple(_DIGITS.sub("", text) for text in system))
+    return Setup(
+        key=hash((route_and_tools, *system)),
+        loose_key=hash((route_and_tools, system_key)),
+        system_key=system_key,
+        has_tools=bool(chat["tools"]),
+    )
 
 
 def _extend_hash(hash_so_far: int, line: _Line) -> int:

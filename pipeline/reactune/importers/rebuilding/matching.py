@@ -16,6 +16,7 @@ from reactune.importers.rebuilding.graph import (
     ComparableMessage,
     IdenticalExchanges,
     Link,
+    Setup,
     extract_result,
 )
 from reactune.prompts.scratchpads import without_open_label
@@ -51,21 +52,24 @@ class _Score(NamedTuple):
     """How well a candidate fits. Scores are compared field by field, in this order."""
 
     match: _Match
-    same_setup: bool
+    similar_setup: bool
     reply_length: int
+    is_available: bool
+    """False if all who got the reply have continued it with other requests."""
+    same_setup: bool
     has_free_member: bool
     """True if more clients got the reply than have continued it."""
 
 
 def link_best_candidate(
-    candidates: list[IdenticalExchanges], insertion: Insertion, setup_key: int
+    candidates: list[IdenticalExchanges], insertion: Insertion, setup: Setup, request_key: int
 ) -> Link | None:
     """Return a link to the candidate whose reply the insertion repeats, or None if none fits.
 
-    `candidates` is in the order of time, and the latest wins a tie. `setup_key` is that of the new
-    request.
+    `candidates` is in the order of time, and the latest wins a tie. `setup` and `request_key` are
+    those of the new request.
     """
-    scored = _score_candidates(candidates, insertion, setup_key)
+    scored = _score_candidates(candidates, insertion, setup, request_key)
     if not scored:
         return None
     best_score, parent = max(scored, key=lambda pair: pair[0])
@@ -84,25 +88,41 @@ def link_best_candidate(
 
 
 def _score_candidates(
-    candidates: list[IdenticalExchanges], insertion: Insertion, setup_key: int
+    candidates: list[IdenticalExchanges], insertion: Insertion, setup: Setup, request_key: int
 ) -> list[tuple[_Score, IdenticalExchanges]]:
     """Return the candidates that match at all, the latest first."""
     inserted = ComparableMessage(insertion.messages[0])
     scored = []
     for candidate in islice(reversed(candidates), _MAX_CANDIDATES):
+        if _is_side_call(setup, candidate.setup, insertion):
+            continue
         match = _compare(candidate, inserted, insertion.extends_message)
         if not match:
             continue
         score = _Score(
             match,
-            same_setup=candidate.setup_key == setup_key,
+            similar_setup=candidate.setup.loose_key == setup.loose_key,
             reply_length=len(candidate.reply["content"]),
+            is_available=len(candidate.child_requests) < len(candidate.members)
+            or request_key in candidate.child_requests,
+            same_setup=candidate.setup == setup,
             has_free_member=len(candidate.children) < len(candidate.members),
         )
         scored.append((score, candidate))
-        if match == _Match.SAME_CALL_IDS and score.same_setup and score.has_free_member:
+        is_exact = match == _Match.SAME_CALL_IDS or candidate.reply == inserted.message
+        if is_exact and score.same_setup and score.has_free_member:
             break  # This is as sure as a match can be.
     return scored
+
+
+def _is_side_call(setup: Setup, earlier: Setup, insertion: Insertion) -> bool:
+    """Return whether a request shows an agent's conversation to another prompt, as for a title.
+
+    A handoff changes the prompt too, but it has tools or follows the result of a call.
+    """
+    if setup.has_tools or not earlier.has_tools or setup.system_key == earlier.system_key:
+        return False
+    return bool(insertion.messages[-1]["role"] != "tool")
 
 
 def _compare(

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from reactune.core.trajectory import Outcome
 from reactune.dialects.messages import MAX_MESSAGES, RECORD_ERRORS, TOO_MANY_MESSAGES, outcome_of
-from reactune.importers.rejects import Reject
+from reactune.importers.rejects import UNMATCHED_REPLY, UNMATCHED_SESSION, Reject
 from reactune.store.entries import TOO_DEEP
 from reactune_serve.base.json_values import Json, loads, too_deep
 from reactune_serve.base.versioned import check_version
@@ -19,6 +19,7 @@ from reactune_serve.protocols.plain_chat import NotChatError
 from reactune_serve.protocols.replies import Reply, read_reply
 from reactune_serve.protocols.requests import as_chat
 from reactune_serve.protocols.responses import RESPONSES, input_items, with_history
+from reactune_serve.protocols.table import PROTOCOLS
 
 Location = tuple[str, int]
 """The file and the line of a record."""
@@ -40,7 +41,7 @@ class RecordedExchange:
     """The position of its record in the recording, which is the same on every reading."""
     location: Location
     api_path: str
-    """The route that was called: chat, completions or responses."""
+    """The route that was called, as a key of `PROTOCOLS`."""
     request: Json
     """The request as it was sent, with any history that it left on the server written out."""
     chat: Json
@@ -58,10 +59,13 @@ class Label(NamedTuple):
 
 @dataclass
 class Labels:
-    """This holds the latest label of each exchange, by its number, and of each session."""
+    """This holds the latest labels. Exchanges are named by their number."""
 
     by_exchange: dict[int, Label] = field(default_factory=dict)
+    """The outcome of a whole run that a log gives with one of its exchanges."""
     by_session: dict[str, Label] = field(default_factory=dict)
+    votes: dict[int, Label] = field(default_factory=dict)
+    """Feedback on the reply of one exchange."""
 
 
 def is_gateway_record(record: Json) -> bool:
@@ -101,6 +105,8 @@ class ExchangeReader:
         self._histories: dict[str, list[Json]] = {}
         self._latest_number_by_id: dict[str | None, int] = {}
         """Some servers use a response id more than once. Feedback is for its latest use."""
+        self._sessions: set[str] = set()
+        self._session_labels: list[tuple[str, Location]] = []
 
     def read(
         self, records: Iterable[LocatedRecord | Reject]
@@ -111,6 +117,9 @@ class ExchangeReader:
                 yield item
             elif result := self._read_record(number, *item):
                 yield result
+        for session, location in self._session_labels:
+            if session not in self._sessions:
+                yield Reject(*location, UNMATCHED_SESSION)
 
     def _read_record(
         self, number: int, location: Location, record: Any
@@ -137,12 +146,14 @@ class ExchangeReader:
     def _read_feedback(self, number: int, location: Location, record: Json) -> Reject | None:
         label = Label(number, outcome_of(record.get("outcome")))
         if not record.get("response_id"):
-            self.labels.by_session[str(record.get("session"))] = label
+            session = str(record.get("session"))
+            self.labels.by_session[session] = label
+            self._session_labels.append((session, location))
             return None
         exchange_number = self._latest_number_by_id.get(str(record["response_id"]))
         if exchange_number is None:
-            return Reject(*location, "the reply that it labels is not in this log")
-        self.labels.by_exchange[exchange_number] = label
+            return Reject(*location, UNMATCHED_REPLY)
+        self.labels.votes[exchange_number] = label
         return None
 
     def _read_exchange(
@@ -154,7 +165,7 @@ class ExchangeReader:
         reply = _read_recorded_reply(record)
         if reply is None:
             return Reject(*location, _explain_missing_reply(record), unused=True)
-        api_path = _detect_api_path(request)
+        api_path = _find_api_path(record, request)
         if previous_id := request.get("previous_response_id"):
             if previous_id not in self._histories:
                 cause = f"its history is on the server: {previous_id} is not in this log"
@@ -175,6 +186,8 @@ class ExchangeReader:
         """Keep an exchange's own label, and what later records may refer to."""
         number, reply = exchange.number, exchange.reply
         self._latest_number_by_id[reply.id] = number
+        if session := exchange.record.get("session"):
+            self._sessions.add(str(session))
         if exchange.record.get("outcome") is not None:
             self.labels.by_exchange[number] = Label(number, outcome_of(exchange.record["outcome"]))
         if reply.id in self._referenced_ids:
@@ -196,7 +209,11 @@ def _explain_missing_reply(record: Json) -> str:
     return "upstream_error"
 
 
-def _detect_api_path(request: Json) -> str:
+def _find_api_path(record: Json, request: Json) -> str:
+    """Return the route that the record names, or else the one that the request's fields suggest."""
+    path = record.get("path")
+    if isinstance(path, str) and path in PROTOCOLS:
+        return path
     if "messages" in request:
         return CHAT
     if "input" in request:

@@ -53,6 +53,6 @@ def mask_mistakes(run: Trajectory, gateway: GatewaySettings) -> Trajectory:
 def is_rehearsed(run: Trajectory, share: float) -> bool:
     """Return whether this flawless run is in the `share` of them that is trained on again.
 
-    A hash of the question decides, so the choice is the same every time.
+    A hash of the user's turns decides, so the choice is the same every time.
     """
-    return crc32(run.question.encode()) < share * _CRC32_VALUES
+    return crc32("\n".join(run.user_texts).encode()) < share * _CRC32_VALUES
