@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import provider_anthropic
 from support import read_lines, solve
 
 
@@ -50,6 +51,9 @@ class Provider(ThreadingHTTPServer):
     """Answers from `script` first, then with `reply(body)`.
 
     That is a text, a message, a `Raw`, or a status with its JSON body and any headers.
+
+    A request to Anthropic's `/messages` reaches `reply` as a chat request, and the text or message
+    is sent back in Anthropic's form. Under Azure's `/openai/`, replies name `deployed_model`.
     """
 
     request_queue_size = 256
@@ -61,6 +65,7 @@ class Provider(ThreadingHTTPServer):
         self.usage = {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens}
         self.usage["total_tokens"] = prompt_tokens + completion_tokens
         self.logprob = -0.01
+        self.deployed_model = "gpt-4o-2024-08-06"
         self.gate = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -72,6 +77,34 @@ class Provider(ThreadingHTTPServer):
     def handle_error(self, request, client_address):
         if not isinstance(sys.exception(), ConnectionError):  # Clients hang up on purpose.
             super().handle_error(request, client_address)
+
+    def answer(self, path, body):
+        path = path.partition("?")[0]
+        if path.endswith("/count_tokens") and not self.script:
+            return as_json(200, {"input_tokens": self.usage["prompt_tokens"]})
+        is_anthropic = path.endswith("/messages")
+        if self.script:
+            reply = self.script.pop(0)
+        else:
+            reply = self.reply(provider_anthropic.as_chat(body) if is_anthropic else body)
+        if isinstance(reply, Raw):
+            return reply
+        if isinstance(reply, tuple):
+            return as_json(*reply)
+        message = {"role": "assistant", "content": reply} if isinstance(reply, str) else reply
+        if is_anthropic:
+            whole = provider_anthropic.write(body, message, self.usage)
+            return (
+                Raw(provider_anthropic.stream(whole)) if body.get("stream") else as_json(200, whole)
+            )
+        if "/openai/" not in path:
+            return self.wire(body, message)
+        raw = self.wire(body | {"model": self.deployed_model}, message)
+        if body.get("stream"):
+            verdicts = [{"prompt_index": 0, "content_filter_results": {}}]
+            blank = {"id": "", "object": "", "created": 0, "model": "", "choices": []}
+            raw.chunks.insert(0, event(**blank, prompt_filter_results=verdicts))
+        return raw
 
     def wire(self, body, reply):
         if isinstance(reply, tuple):
@@ -115,8 +148,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = json.loads(raw)
         server.raw.append((self.path, self.headers, raw))
         server.requests.append(body)
-        reply = server.script.pop(0) if server.script else server.reply(body)
-        self._send(reply if isinstance(reply, Raw) else server.wire(body, reply))
+        self._send(server.answer(self.path, body))
 
     def _send(self, reply):
         self.send_response(reply.status)

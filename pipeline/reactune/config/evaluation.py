@@ -90,9 +90,10 @@ class CostSettings(Section):
     training_usd_per_hour: float | None = Field(default=None, ge=0)
     """The price of the machine on which you train, in US dollars per hour. If unset, it is
     `cost.machine_usd_per_hour`."""
-    teacher_usd: list[NonNegativeFloat] | None = Field(default=None, min_length=2, max_length=3)
-    """The teacher's prices in US dollars per million tokens, as `[prompt, reply]` or `[prompt,
-    reply, cached]`. If unset, the model's list price is used."""
+    teacher_usd: list[NonNegativeFloat] | None = Field(default=None, min_length=2, max_length=4)
+    """The teacher's prices in US dollars per million tokens, as `[prompt, reply]`, `[prompt,
+    reply, cached]` or `[prompt, reply, cached, cache_write]`. If unset, the model's list price is
+    used."""
     priced_as: str | None = None
     """The teacher's name in the price list. Set it if the model has a different name at its
     endpoint."""

@@ -46,6 +46,8 @@ class PriceList:
             input_tokens=usage.prompt_tokens,
             output_tokens=usage.completion_tokens,
             cache_read_tokens=usage.cached_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            cache_write_1h_tokens=usage.hour_cache_write_tokens,
         )
         if model == self.teacher_model:
             model = self.settings.priced_as or model
@@ -57,9 +59,9 @@ class PriceList:
 
 
 def _at_own_prices(per_million: list[float], usage: Usage) -> float:
-    """Apply prices for a million prompt, reply and, optionally, cached prompt tokens."""
-    prompt_price, reply_price, *optional = per_million
-    cached_price = optional[0] if optional else prompt_price
-    uncached_tokens = usage.prompt_tokens - usage.cached_tokens
-    prompt_cost = uncached_tokens * prompt_price + usage.cached_tokens * cached_price
-    return (prompt_cost + usage.completion_tokens * reply_price) / 1e6
+    """Apply the prices of a million tokens: prompt, reply and, optionally, cache read and write."""
+    prompt_price, reply_price, *cache_prices = per_million
+    read_price, write_price, *_ = [*cache_prices, prompt_price, prompt_price]
+    other_tokens = usage.prompt_tokens - usage.cached_tokens - usage.cache_write_tokens
+    cache_cost = usage.cached_tokens * read_price + usage.cache_write_tokens * write_price
+    return (other_tokens * prompt_price + cache_cost + usage.completion_tokens * reply_price) / 1e6

@@ -1,7 +1,6 @@
 """Decides who may use the gateway."""
 
 import hmac
-import re
 from dataclasses import dataclass
 
 from starlette.datastructures import Headers
@@ -9,12 +8,9 @@ from starlette.datastructures import Headers
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.secrets import read_key, remember
 from reactune_serve.base.urls import is_loopback, is_loopback_url
+from reactune_serve.gateway.credentials import KEY_HEADERS, find_keys, without_scheme
 from reactune_serve.gateway.refusals import RefusalError
 from reactune_serve.gateway.settings import GatewaySettings
-from reactune_serve.gateway.teacher import KEY_HEADERS
-
-_BEARER_PREFIX = "bearer "
-_PLACEHOLDER_KEY = re.compile(r"(?!sk-)[A-Za-z_-]{0,15}")
 
 
 @dataclass(frozen=True)
@@ -66,21 +62,12 @@ class Access:
 
 def presented_keys(headers: Headers) -> list[str]:
     """Return the key in each header that may hold one. A missing header gives an empty string."""
-    return [_without_bearer(headers.get(name, "").strip()) for name in KEY_HEADERS]
+    return [without_scheme(headers.get(name, "")) for name in KEY_HEADERS]
 
 
 def secret_keys(headers: Headers) -> list[str]:
-    """Return the request's keys that must be hidden in a recording.
-
-    A placeholder such as "anything" is left out, because hiding it would damage ordinary text.
-    """
-    return [key for key in presented_keys(headers) if not _PLACEHOLDER_KEY.fullmatch(key)]
-
-
-def _without_bearer(value: str) -> str:
-    if value.lower().startswith(_BEARER_PREFIX):
-        return value[len(_BEARER_PREFIX) :].strip()
-    return value
+    """Return the keys in a request's headers that must be hidden in a recording."""
+    return find_keys(headers.items())
 
 
 def _require_key(headers: Headers, accepted_keys: list[str]) -> None:

@@ -13,9 +13,9 @@ from reactune_serve.base.errors import ReactuneError
 from reactune_serve.gateway.access import Access
 from reactune_serve.gateway.core import Gateway
 from reactune_serve.gateway.operator_api import OperatorApi
+from reactune_serve.gateway.paths import read_target
 from reactune_serve.gateway.proxy import Proxy
 from reactune_serve.gateway.refusals import RefusalError
-from reactune_serve.protocols.table import PROTOCOLS
 
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; "
@@ -28,18 +28,15 @@ def create_app(gateway: Gateway, access: Access) -> Starlette:
     """Build the application that serves `gateway` to the callers that `access` admits."""
     operator, proxy = OperatorApi(gateway, access), Proxy(gateway, access)
 
-    async def refuse(_: Request, error: Exception) -> Response:
+    async def refuse(request: Request, error: Exception) -> Response:
         refusal = _as_refusal(error)
         gateway.metrics.refusals.labels(refusal.code).inc()
-        return refusal.response()
+        return refusal.response(read_target(request.scope["path"], request.headers))
 
-    # These serve clients whose base URL does not end in /v1.
-    short_routes = [Route(path.removeprefix("/v1"), proxy) for path in (*PROTOCOLS, "/v1/models")]
     routes = [
         Route("/v1/feedback", operator.feedback, methods=["POST"]),
         Route("/v1/{path:path}", proxy),
-        Route("/sessions/{session}/v1/{path:path}", proxy),
-        *short_routes,
+        Route("/sessions/{session}/{path:path}", proxy),
         Route("/feedback", operator.feedback, methods=["POST"]),
         Route("/health", _health),
         Route("/", _page),
@@ -48,7 +45,9 @@ def create_app(gateway: Gateway, access: Access) -> Starlette:
         Route("/admin/route", operator.route, methods=["GET", "POST"]),
         Route("/admin/rollback", operator.roll_back, methods=["POST"]),
     ]
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys(_HANDLED_ERRORS, refuse))
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(_HANDLED_ERRORS, refuse))
+    app.router.default = proxy  # It finds the paths of other providers, and refuses the rest.
+    return app
 
 
 async def _health(_: Request) -> Response:

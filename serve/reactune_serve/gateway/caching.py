@@ -1,12 +1,12 @@
 """Decides which requests the cache may answer, and what must be equal for a request to match."""
 
 import asyncio
-import uuid
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from starlette.datastructures import Headers
 
+from reactune_serve.base.ids import new_id
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import SHORTEST_KEY
 from reactune_serve.gateway.access import presented_keys
@@ -46,7 +46,7 @@ class CacheLookup:
             return None
         message, _ = hit
         for call in message.get("tool_calls", ()):
-            call["id"] = f"call_{uuid.uuid4().hex[:_CALL_ID_LENGTH]}"
+            call["id"] = new_id("call_", _CALL_ID_LENGTH)
         return message
 
     async def put(self, exchange: Exchange, reply: Reply) -> None:
@@ -80,6 +80,8 @@ class CacheLookup:
             (name.encode("latin-1"), value.encode("latin-1")) for name, value in exchange.headers
         ]
         caller = [presented_keys(Headers(raw=raw_headers)), exchange.query]
+        if exchange.target.provider_path:  # On Azure the path chooses the model, not the body.
+            caller.append(exchange.target.provider_path)
         # Plain chat leaves out the names on messages and some fields of tools, so add them here.
         names = [message.get("name") for message in body.get("messages", ())]
         return [self.upstream, exchange.path, caller, options, names, body.get("tools")]

@@ -8,6 +8,8 @@ from urllib.parse import quote
 from starlette.types import Send
 
 from reactune_serve.base.json_values import Json
+from reactune_serve.gateway.credentials import hide_in_error, private_values, request_fields
+from reactune_serve.gateway.paths import Target
 from reactune_serve.gateway.recording import body_field
 from reactune_serve.protocols.table import PROTOCOLS
 
@@ -22,8 +24,7 @@ class Exchange:
     """A client's request, what has happened to it so far, and the means to reply."""
 
     method: str
-    path: str
-    """The route, which always starts with `/v1/`."""
+    target: Target
     query: str
     headers: list[tuple[str, str]]
     """The request's headers. They are passed on, and never stored."""
@@ -46,6 +47,11 @@ class Exchange:
     response: bytearray = field(default_factory=bytearray)
     ended: Ending | None = None
     """How the exchange ended. It is None while the exchange is open."""
+
+    @property
+    def path(self) -> str:
+        """The route. For a known protocol it is the key in `PROTOCOLS`, however it was spelt."""
+        return self.target.path
 
     @property
     def is_model_call(self) -> bool:
@@ -74,6 +80,7 @@ class Exchange:
         """Return the fields that the recording keeps. Those without a value are left out."""
         fields = {
             "path": self.path,
+            "deployment": self.target.deployment,
             "status": self.status,
             "ended": self.ended,
             "seconds": round(time.perf_counter() - self.started, 4),
@@ -84,5 +91,10 @@ class Exchange:
             "confidence": self.confidence if self.served_by == "student" else None,
             "escalation": self.escalation,
         }
-        bodies = body_field("request", self.raw_body) | body_field("response", bytes(self.response))
+        bodies = body_field("request", self.raw_body) | body_field("response", self._to_store())
         return {key: value for key, value in fields.items() if value is not None} | bodies
+
+    def _to_store(self) -> bytes:
+        """Return the response without the credentials that an error in it quotes."""
+        secrets = [*self.secret_keys, *private_values(request_fields(self.headers, self.query))]
+        return hide_in_error(bytes(self.response), secrets, failed=self.ended == "error")

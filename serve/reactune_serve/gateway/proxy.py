@@ -9,10 +9,14 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Receive, Scope, Send
 
 from reactune_serve.base.json_values import MAX_NESTING, Json, loads, too_deep
-from reactune_serve.gateway.access import Access, secret_keys
+from reactune_serve.gateway.access import Access
 from reactune_serve.gateway.core import Gateway
+from reactune_serve.gateway.credentials import find_keys, request_fields
 from reactune_serve.gateway.exchange import SESSION_HEADER, Exchange
+from reactune_serve.gateway.paths import read_target
 from reactune_serve.gateway.refusals import RefusalError
+from reactune_serve.gateway.token_counts import count_tokens
+from reactune_serve.protocols.anthropic import COUNT_TOKENS
 from reactune_serve.protocols.table import PROTOCOLS
 
 _MODEL_LISTING_PATH = re.compile(r"/v1/models.*")
@@ -38,7 +42,12 @@ class Proxy:
         self._open_requests += 1
         try:
             exchange = await self._read_exchange(request, send)
-            await self._handle_until_disconnect(exchange, receive)
+            if (exchange.method, exchange.path) == ("POST", COUNT_TOKENS):
+                body = parse_json_object(exchange.raw_body)
+                response = await count_tokens(self._gateway.teacher, exchange, body)
+                await response(scope, receive, send)
+            else:
+                await self._handle_until_disconnect(exchange, receive)
         except ClientDisconnect:
             pass
         finally:
@@ -60,34 +69,36 @@ class Proxy:
             handling.result()  # This raises any refusal.
 
     async def _read_exchange(self, request: Request, send: Send) -> Exchange:
-        path = "/v1/" + str(request.path_params.get("path", request.scope["path"])).strip("/")
-        if not self._may_pass_on(request.method, path):
+        target = read_target(request.scope["path"], request.headers)
+        if target is None or not self._may_pass_on(request.method, target.path):
             raise RefusalError(404, "unknown_route", "The gateway does not pass this route on.")
         raw_body = await read_body(request, int(self._gateway.settings.max_body_mb * _BYTES_PER_MB))
         teacher_key = self._gateway.teacher.key or ""
+        headers, query = request.headers.items(), request.scope["query_string"].decode("latin-1")
+        clients_keys = find_keys(request_fields(headers, query))
         exchange = Exchange(
             method=request.method,
-            path=path,
-            query=request.scope["query_string"].decode("latin-1"),
-            headers=request.headers.items(),
+            target=target,
+            query=query,
+            headers=headers,
             raw_body=raw_body,
             body={},
             session=request.path_params.get("session") or session_of(request.headers),
-            secret_keys=[*secret_keys(request.headers), *self._access.keys, teacher_key],
+            secret_keys=[*clients_keys, *self._access.keys, teacher_key],
             send=send,
         )
         if exchange.is_model_call:
             exchange.body = parse_json_object(raw_body)
+            if target.deployment and not exchange.body.get("model"):
+                exchange.body["model"] = target.deployment
         return exchange
 
     def _may_pass_on(self, method: str, path: str) -> bool:
-        if ".." in path.split("/"):
-            return False
         if self._gateway.teacher.key is None:  # The client's own key goes to the teacher.
             return True
         # With the operator's key, clients must not get the whole account: files, batches, tuning.
         if method == "POST":
-            return path in PROTOCOLS or path == "/v1/embeddings"
+            return path in PROTOCOLS or path in ("/v1/embeddings", COUNT_TOKENS)
         return method == "GET" and bool(_MODEL_LISTING_PATH.fullmatch(path))
 
 

@@ -6,12 +6,16 @@ from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
+from starlette.responses import Response
 from yarl import URL
 
 from reactune_serve.base.urls import is_loopback_url
+from reactune_serve.gateway.credentials import KEY_HEADERS, hide_in_error
 from reactune_serve.gateway.events import EVENT_STREAM, encode_events
 from reactune_serve.gateway.exchange import Ending, Exchange, RawHeaders
+from reactune_serve.gateway.paths import Target, teacher_base_url, teacher_url
 from reactune_serve.gateway.refusals import RefusalError
+from reactune_serve.gateway.stream_relay import forward_events
 from reactune_serve.protocols.interface import StreamEvent
 from reactune_serve.protocols.table import PROTOCOLS
 
@@ -19,9 +23,6 @@ Close = Callable[[Exchange, Ending], None]
 """Records an exchange, given how it ended. It is called before the last chunk is sent."""
 Intercept = Callable[[bytes], bool]
 """Gets the teacher's refusal of an invalid request. True means that the caller will try again."""
-
-KEY_HEADERS = ("authorization", "api-key", "x-api-key")
-"""The headers in which a client may send its API key."""
 
 # These describe one connection or one encoding of the body, so they are not passed on.
 _CONNECTION_HEADERS = {
@@ -31,16 +32,9 @@ _CONNECTION_HEADERS = {
 }
 _INVALID_REQUEST_STATUSES = (400, 422)
 _CONNECTION_ERRORS = (aiohttp.ClientError, TimeoutError)
-
-# A JSON string escapes quotation marks and line breaks, so a reply's own text cannot match these.
-_FINISH_REASON = re.compile(rb'"finish_reason":\s*"\w')
-_LAST_EVENT = re.compile(
-    b"|".join(sorted({protocol.last_event_pattern for protocol in PROTOCOLS.values()})),
-    re.MULTILINE,
-)
-_EVENT_SEPARATORS = (b"\n\n", b"\r\n\r\n")
-_SEPARATOR_OVERLAP = max(map(len, _EVENT_SEPARATORS)) - 1
-"""How many bytes of a separator may have come in the chunk before."""
+# Azure takes a key as a bearer token only under /openai/v1. An Entra token is always one.
+_AZURE_KEY_PATH = re.compile(r"^/openai/(?!v1/)|/openai/deployments/")
+_ENTRA_TOKEN_START = "eyJ"
 
 
 class Teacher:
@@ -50,9 +44,7 @@ class Teacher:
     """
 
     def __init__(self, http: aiohttp.ClientSession, base_url: str, key: str | None) -> None:
-        self.base_url = base_url.rstrip("/").removesuffix("/chat/completions")
-        if not urlsplit(self.base_url).path:
-            self.base_url += "/v1"
+        self.base_url = teacher_base_url(base_url)
         self.key = key
         self._http = http
         self._proxy = _proxy_for(self.base_url)
@@ -80,17 +72,28 @@ class Teacher:
             headers = [(b"content-type", b"application/json")]
         else:
             close(exchange, _ending_of(reply))
-        if self.key and exchange.ended == "error":  # A provider may quote the key that it refuses.
-            exchange.response = exchange.response.replace(self.key.encode(), b"[key]")
+        failed = exchange.ended == "error"
+        exchange.response[:] = self._without_key(bytes(exchange.response), failed=failed)
         await exchange.send_whole(headers)
 
+    async def fetch(self, exchange: Exchange) -> Response:
+        """Return the teacher's whole reply, without sending it. A failure is a 502 or 504."""
+        try:
+            async with self._request(exchange, exchange.raw_body) as reply:
+                content = self._without_key(await reply.read(), failed=not reply.ok)
+        except _CONNECTION_ERRORS as error:
+            return self._no_reply(error).response(exchange.target)
+        response = Response(content, reply.status)
+        response.raw_headers += _headers_for_client(reply)
+        return response
+
     def _request(self, exchange: Exchange, body: bytes) -> aiohttp.client._RequestContextManager:
-        url = URL(self.base_url).joinpath(exchange.path.removeprefix("/v1/"))
+        url = teacher_url(self.base_url, exchange.target)
         if exchange.query:
             url = URL(f"{url}?{exchange.query}", encoded=True)
         headers = [(name, value) for name, value in exchange.headers if self._passes_on(name)]
         if self.key:
-            headers.append(("authorization", f"Bearer {self.key}"))
+            headers.append(_key_header(self.key, exchange.target, url))
         return self._http.request(
             exchange.method,
             url,
@@ -108,9 +111,9 @@ class Teacher:
     def _close_as_failed(self, exchange: Exchange, error: Exception, close: Close) -> None:
         """Put our own error in place of a reply that did not arrive whole."""
         was_billed = exchange.status == 200  # The teacher had begun a good reply.
-        exchange.status = 504 if isinstance(error, TimeoutError) else 502
-        message = f"No whole reply came from {self.base_url} ({type(error).__name__})."
-        exchange.response += RefusalError(exchange.status, "upstream_failed", message).body
+        refusal = self._no_reply(error)
+        exchange.status = refusal.status
+        exchange.response += refusal.body_for(exchange.target)
         if was_billed:
             close(exchange, "upstream_broke")
         else:
@@ -120,66 +123,52 @@ class Teacher:
         self, exchange: Exchange, reply: aiohttp.ClientResponse, headers: RawHeaders, close: Close
     ) -> None:
         """Relay a stream. Its closing events are sent only after the record is written."""
+
+        async def send(events: bytes) -> None:
+            await exchange.send_chunk(self._without_key(events, failed=not reply.ok))
+
         await exchange.send_headers(headers)
-        unsent = await _forward_events(exchange, reply)
-        if unsent is None:
+        try:
+            unsent, reached_end = await forward_events(exchange, reply.content.iter_any(), send)
+            broke_off = not reached_end and reply.ok and exchange.path in PROTOCOLS
+        except _CONNECTION_ERRORS:
+            broke_off = True
+        if broke_off:
             close(exchange, "upstream_broke")
-            await exchange.send_chunk(self._error_event(exchange.path), last=True)
+            await exchange.send_chunk(self._error_event(exchange.target), last=True)
         else:
             close(exchange, _ending_of(reply))
-            await exchange.send_chunk(unsent, last=True)
+            await exchange.send_chunk(self._without_key(unsent, failed=not reply.ok), last=True)
 
-    def _error_event(self, path: str) -> bytes:
+    def _without_key(self, reply: bytes, *, failed: bool) -> bytes:
+        """Hide our key from the client. A provider may quote the key in an error."""
+        if not self.key:
+            return reply
+        if failed:
+            reply = reply.replace(self.key.encode(), b"[key]")
+        return hide_in_error(reply, [self.key], failed=failed)
+
+    def _no_reply(self, error: Exception) -> RefusalError:
+        status = 504 if isinstance(error, TimeoutError) else 502
+        message = f"No whole reply came from {self.base_url} ({type(error).__name__})."
+        return RefusalError(status, "upstream_failed", message)
+
+    def _error_event(self, target: Target) -> bytes:
         error = RefusalError(502, "upstream_failed", f"{self.base_url} broke off its stream.")
         name = None
-        if path in PROTOCOLS:
-            name = PROTOCOLS[path].error_event_name
-        return encode_events([StreamEvent(error.body.decode(), name)])
+        if target.path in PROTOCOLS:
+            name = PROTOCOLS[target.path].error_event_name
+        return encode_events([StreamEvent(error.body_for(target).decode(), name)])
 
 
-async def _forward_events(exchange: Exchange, reply: aiohttp.ClientResponse) -> bytes | None:
-    """Send each whole event as it arrives, but hold back those that close the stream.
-
-    Returns the bytes that were held back, or None if the stream broke off.
-    """
-    received = exchange.response
-    sent_end = scanned_end = 0
-    has_finish_reason = False
-    # With several choices, the others go on after the first has finished.
-    has_one_choice = exchange.body.get("n") in (None, 1)
-    try:
-        async for chunk in reply.content.iter_any():
-            search_start = max(scanned_end, len(received) - _SEPARATOR_OVERLAP)
-            received += chunk
-            events_end = _end_of_whole_events(received, search_start)
-            if not events_end:
-                continue
-            new_events = bytes(received[scanned_end:events_end])
-            scanned_end = events_end
-            if _LAST_EVENT.search(new_events):
-                return bytes(received[sent_end:])
-            if not has_finish_reason and _FINISH_REASON.search(new_events):
-                has_finish_reason = True
-            if not (has_finish_reason and has_one_choice):
-                await exchange.send_chunk(bytes(received[sent_end:events_end]))
-                sent_end = events_end
-    except _CONNECTION_ERRORS:
-        return None
-    needs_closing_event = reply.ok and exchange.path in PROTOCOLS
-    # The last event may lack its separator, and so not have been scanned yet.
-    if has_finish_reason or _LAST_EVENT.search(received, scanned_end) or not needs_closing_event:
-        return bytes(received[sent_end:])
-    return None
-
-
-def _end_of_whole_events(stream: bytearray, start: int) -> int:
-    """Return where the last whole event ends, or 0 if none ends after `start`."""
-    end = 0
-    for separator in _EVENT_SEPARATORS:
-        position = stream.rfind(separator, start)
-        if position >= 0:
-            end = max(end, position + len(separator))
-    return end
+def _key_header(key: str, target: Target, url: URL) -> tuple[str, str]:
+    """Return the header in which the teacher's API takes its key."""
+    if target.is_anthropic:
+        return "x-api-key", key
+    path = target.provider_path or url.path
+    if _AZURE_KEY_PATH.search(path) and not key.startswith(_ENTRA_TOKEN_START):
+        return "api-key", key
+    return "authorization", f"Bearer {key}"
 
 
 def _headers_for_client(reply: aiohttp.ClientResponse) -> RawHeaders:

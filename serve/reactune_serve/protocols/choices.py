@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from reactune_serve.base.ids import new_id
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.interface import (
     OutgoingReply,
@@ -10,8 +11,8 @@ from reactune_serve.protocols.interface import (
     StreamEvent,
     WireProtocol,
     event_metadata,
-    new_id,
     read_metadata,
+    requested_model,
 )
 from reactune_serve.protocols.streamed_message import StreamedMessage
 
@@ -72,7 +73,7 @@ def write_one_choice(
         "id": new_id(id_prefix),
         "object": object_type,
         "created": int(time.time()),
-        "model": body.get("model"),
+        "model": requested_model(body),
         "choices": [choice],
         "usage": {
             "prompt_tokens": reply.usage.prompt_tokens,

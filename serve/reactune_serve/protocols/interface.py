@@ -1,6 +1,5 @@
 """What every protocol implements, and the types that all protocols share."""
 
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -117,6 +116,16 @@ class WireProtocol(ABC):
     def split_into_events(self, body: Json, payload: Json) -> Iterator[StreamEvent]:
         """Turn the result of `write_reply` into a stream, including its last event."""
 
+    def write_error(self, status: int, code: str, message: str) -> Json:
+        """Write the body of an error that has this HTTP `status`. The default is OpenAI's."""
+        error_type = "server_error" if status >= 500 else "invalid_request_error"
+        return {"error": {"message": message, "type": error_type, "param": None, "code": code}}
+
+
+def requested_model(body: Json) -> str:
+    """Return the model that a request names. Clients need a string even if it names none."""
+    return str(body.get("model") or "")
+
 
 def read_metadata(payload: Json) -> Json:
     """Return the `id`, `model` and `usage` of a whole reply, as arguments for `Reply`."""
@@ -128,8 +137,3 @@ def read_metadata(payload: Json) -> Json:
 def event_metadata(event: Json) -> Json:
     """Return the fields of a stream's event that describe the whole reply."""
     return {key: event[key] for key in ("id", "model", "usage", "error") if event.get(key)}
-
-
-def new_id(prefix: str) -> str:
-    """Make a random id for a reply or for a part of one."""
-    return prefix + uuid.uuid4().hex

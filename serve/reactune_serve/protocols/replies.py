@@ -3,7 +3,6 @@
 A log does not always say which route a reply came from, so its shape decides the protocol.
 """
 
-import re
 from collections.abc import Iterator
 
 from reactune_serve.base.json_values import Json, loads
@@ -14,7 +13,7 @@ from reactune_serve.protocols.table import PROTOCOLS
 
 __all__ = ["Reply", "read_reply"]
 
-_EVENT_SEPARATOR = re.compile(r"\r?\n\r?\n")
+_BYTE_ORDER_MARK = "\ufeff"
 _DATA_PREFIX = "data:"
 
 
@@ -23,6 +22,7 @@ def read_reply(body: str | Json) -> Reply | None:
     try:
         if not isinstance(body, str):
             return _read_whole(body)
+        body = body.removeprefix(_BYTE_ORDER_MARK)
         if body.lstrip().startswith("{"):
             return _read_whole(loads(body))
         return _read_stream(body)
@@ -50,7 +50,8 @@ def _read_stream(stream: str) -> Reply | None:
 
 def _parse_events(stream: str) -> Iterator[Json]:
     """Yield the JSON data of each server-sent event."""
-    events = _EVENT_SEPARATOR.split(stream)
+    stream = stream.replace("\r\n", "\n").replace("\r", "\n")
+    events = stream.split("\n\n")
     if not stream.endswith("\n"):
         events.pop()  # The stream broke off inside its last event.
     for event in events:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 
+from reactune_serve.base.ids import new_id
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.interface import (
     OutgoingReply,
@@ -10,8 +11,8 @@ from reactune_serve.protocols.interface import (
     StreamEvent,
     WireProtocol,
     event_metadata,
-    new_id,
     read_metadata,
+    requested_model,
 )
 from reactune_serve.protocols.plain_chat import BUILT_IN_TOOL, NotChatError, plain_text
 
@@ -76,19 +77,22 @@ class ResponsesProtocol(WireProtocol):
             "id": new_id("resp_"),
             "object": "response",
             "created_at": int(time.time()),
-            "model": body.get("model"),
+            "model": requested_model(body),
             "status": status,
             "incomplete_details": incomplete_details,
             "error": None,
             "output": _message_as_output(reply.message),
-            "parallel_tool_calls": body.get("parallel_tool_calls", True),
-            "tool_choice": body.get("tool_choice", "auto"),
-            "tools": body.get("tools", []),
+            "parallel_tool_calls": body.get("parallel_tool_calls") is not False,
+            "tool_choice": body.get("tool_choice") or "auto",
+            "tools": body.get("tools") or [],
             "usage": {
                 "input_tokens": reply.usage.prompt_tokens,
                 "output_tokens": reply.usage.completion_tokens,
                 "total_tokens": reply.usage.total_tokens,
-                "input_tokens_details": {"cached_tokens": reply.usage.cached_tokens},
+                "input_tokens_details": {
+                    "cached_tokens": reply.usage.cached_tokens,
+                    "cache_write_tokens": reply.usage.cache_write_tokens,
+                },
                 "output_tokens_details": {"reasoning_tokens": 0},
             },
         }

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from reactune_serve.gateway.events import encode_events
+from reactune_serve.protocols.anthropic import MESSAGES
 from reactune_serve.protocols.chat import CHAT
 from reactune_serve.protocols.completions import COMPLETIONS
 from reactune_serve.protocols.interface import OutgoingReply, StreamEvent
@@ -23,6 +24,7 @@ QUESTION = {"role": "user", "content": "Fig?"}
 REQUESTS = {
     CHAT: {"messages": [QUESTION]},
     COMPLETIONS: {"prompt": "Fig?"},
+    MESSAGES: {"messages": [QUESTION]},
     RESPONSES: {"input": "Fig?"},
 }
 """The same request in each protocol. A new protocol needs a line here."""
