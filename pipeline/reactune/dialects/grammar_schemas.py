@@ -9,15 +9,18 @@ from typing import Any
 from reactune_serve.base.json_values import Json
 
 _MAX_DEPTH = 16
-_MAX_COUNT = 256
-"""A grammar grows with each bound on a length, so a larger bound is left to validation."""
+_MAX_COUNT = 64
+"""A larger bound on a length is left to validation.
+
+A grammar grows with each bound. And vLLM allows no escape, such as a line break, in bounded text.
+"""
 _MAX_NUMBER = 10**9
 _COPIED = ("type", "enum", "const")
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
 _BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _ONE_SCHEMA = ("items", "additionalProperties")
 _SCHEMA_LISTS = {"anyOf": "anyOf", "oneOf": "anyOf", "prefixItems": "prefixItems"}
-_SCHEMAS_BY_NAME = ("properties", "$defs", "definitions")
+_DEFINITIONS = ("$defs", "definitions")
 _LOCAL_REFERENCE = re.compile(r"#(?:/(?:\$defs|definitions)/[\w.-]+)?")
 # An anchored pattern with no group, no long repeat, and nothing that could match a quote.
 _PLAIN_PATTERN = re.compile(r"\^(?:[\w @#:/+*?\[\]-]|\\[dw.+-]|\{\d\d?(?:,\d?\d?)?\}){1,80}\$")
@@ -28,7 +31,13 @@ def grammar_schema(schema: Json, *, required_first: bool = False) -> Json:
 
     A grammar wants keys in the order of `properties`. `required_first` moves optional ones last.
     """
-    return _reduce(schema, required_first, _MAX_DEPTH)
+    reduced = _reduce(schema, required_first, _MAX_DEPTH)
+    # A reference that leads back to itself before any text would leave the engine no token.
+    _drop_leading_references(reduced, "#")
+    for keyword in _DEFINITIONS:
+        for definition in reduced.get(keyword, {}).values():
+            _drop_leading_references(definition, None)
+    return reduced
 
 
 def _reduce(schema: Any, required_first: bool, depth: int) -> Json:
@@ -40,18 +49,28 @@ def _reduce(schema: Any, required_first: bool, depth: int) -> Json:
 
     parts = schema.get("allOf")
     if isinstance(parts, list) and len(parts) == 1 and "type" not in schema:
-        schema = schema | reduce(parts[0])
+        return reduce(parts[0]) | reduce(schema | {"allOf": None})
     reduced = {keyword: value for keyword, value in schema.items() if _is_kept(keyword, value)}
+    if "maxLength" not in reduced:
+        reduced.pop("minLength", None)
     for keyword, value in schema.items():
         if keyword in _ONE_SCHEMA:
             reduced[keyword] = value is not False and reduce(value)
-        elif keyword in _SCHEMA_LISTS and isinstance(value, list):
+        elif keyword in _SCHEMA_LISTS and isinstance(value, list) and value:
             reduced[_SCHEMA_LISTS[keyword]] = [reduce(part) for part in value]
-        elif keyword in _SCHEMAS_BY_NAME and isinstance(value, dict):
+        elif keyword in ("properties", *_DEFINITIONS) and isinstance(value, dict):
             reduced[keyword] = {name: reduce(part) for name, part in value.items()}
     if reduced.get("properties"):
         return _with_keys(reduced, schema.get("required"), required_first)
     return _left_open(reduced, schema)
+
+
+def _drop_leading_references(schema: Json, target: str | None) -> None:
+    """Remove the references that are inside no object or list: those to `target`, or else all."""
+    if target in (None, schema.get("$ref")):
+        schema.pop("$ref", None)
+    for part in schema.get("anyOf", ()):
+        _drop_leading_references(part, target)
 
 
 def _is_kept(keyword: str, value: Any) -> bool:
@@ -88,4 +107,6 @@ def _left_open(reduced: Json, schema: Json) -> Json:
         return reduced | {"additionalProperties": {}}
     if reduced.get("type") == "object":
         return {"additionalProperties": {}} | reduced
+    if reduced.get("type") == "array":
+        return {"items": {}} | reduced
     return reduced

@@ -12,7 +12,7 @@ class Capabilities:
     """Lists what an engine can do besides plain chat with log-probabilities."""
 
     grammars: bool
-    """It can force a reply to fit a schema, for `serve.constrain`."""
+    """It can force a reply to fit a schema, for a request's rules and for `serve.constrain`."""
     continues_replies: bool
     """It lists next-best tokens and continues a started reply, for `serve.second_guesses`."""
     several_adapters: bool

@@ -17,7 +17,7 @@ def choose_engine(settings: ServeSettings) -> Engine:
     """
     engine = _find_engine(settings)
     if settings.constrain and not engine.capabilities.grammars:
-        raise InputError("serve.constrain needs vLLM. Set serve.command, or turn it off.")
+        raise InputError(f"The {engine.name} engine has no grammars. Turn serve.constrain off.")
     return engine
 
 

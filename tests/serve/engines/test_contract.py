@@ -175,10 +175,6 @@ def test_a_constraint_forces_a_call_that_the_model_would_not_write(server, clien
         fields["structured_outputs"]["json"]["anyOf"][0]["properties"].pop("thought")
     asked = {"model": server.model, "messages": [{"role": "user", "content": "Price of fig"}]}
     asked |= {"temperature": 0, "max_tokens": 48, "extra_body": fields}
-    if server.engine == "embedded":
-        with pytest.raises(openai.BadRequestError, match="structured_outputs"):
-            client.chat.completions.create(**asked)
-        return
     text = client.chat.completions.create(**asked).choices[0].message.content
     assert [call.tool for call in dialect.parse(text, tools).calls] == ["weigh"], text
 

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from reactune_serve.engines.embedded.errors import ApiError
+from reactune_serve.engines.embedded.grammars import Grammar, GrammarCompiler, GrammarError
 from reactune_serve.engines.embedded.replies import ReplyWriter
 from reactune_serve.engines.embedded.scheduler import Generation, Scheduler
 from reactune_serve.engines.embedded.schema import ChatRequest, CompletionRequest, GenerationRequest
@@ -57,6 +58,7 @@ class _Api:
     def __init__(self, scheduler: Scheduler, name: str, max_model_len: int) -> None:
         self._scheduler = scheduler
         self._tokenizer = scheduler.tokenizer
+        self._grammars = GrammarCompiler(scheduler.tokenizer, scheduler.stop_tokens)
         self._name = name
         self._max_model_len = max_model_len
 
@@ -114,6 +116,7 @@ class _Api:
             seed=body.seed,
             stop=body.stop_strings,
             score_prompt=body.wants_prompt_logprobs,
+            grammar=await self._start_grammar(body),
         )
         writer = ReplyWriter(self._name, body, generation)
         updates = self._generate(generation, progressed)
@@ -124,6 +127,16 @@ class _Api:
                 if await request.is_disconnected():
                     break
         return JSONResponse(writer.whole_reply(self._tokenizer))
+
+    async def _start_grammar(self, body: GenerationRequest) -> Grammar | None:
+        if body.structured_outputs is None:
+            return None
+        structural_tag = body.structured_outputs.as_structural_tag()
+        try:
+            return await asyncio.to_thread(self._grammars.start, structural_tag)
+        except GrammarError as error:
+            message = f"The embedded engine cannot compile this grammar: {error}"
+            raise ApiError(message, "structured_outputs") from None
 
     def _check_options(self, body: GenerationRequest) -> None:
         if body.model not in (None, self._name):

@@ -16,7 +16,7 @@ class Embedded:
 
     name: ClassVar[str] = "embedded"
     capabilities: ClassVar[Capabilities] = Capabilities(
-        grammars=False,
+        grammars=True,
         continues_replies=False,
         several_adapters=False,
         prefix_caching_setting=False,
@@ -26,7 +26,8 @@ class Embedded:
     @classmethod
     def find(cls, settings: ServeSettings) -> "Embedded":
         """Return the engine. It is the last one to be tried, so missing packages are an error."""
-        require_extra("serve", "torch", "transformers", "sse_starlette", "starlette", "uvicorn")
+        server_packages = ("sse_starlette", "starlette", "uvicorn")
+        require_extra("serve", "torch", "transformers", "llguidance", *server_packages)
         return cls()
 
     def command(self, model: Servable, max_model_len: int) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from reactune_serve.base.json_values import Json
 from reactune_serve.engines.embedded.errors import ApiError
-from reactune_serve.engines.embedded.scheduler import Generation
+from reactune_serve.engines.embedded.scheduler import GRAMMAR_FAILED, Generation
 from reactune_serve.engines.embedded.schema import ChatRequest, GenerationRequest
 from reactune_serve.engines.embedded.tool_calls import split_tool_calls
 
@@ -78,6 +78,8 @@ class ReplyWriter:
         finish_reason = self._generation.finish_reason
         if finish_reason == "error":
             raise ApiError("Generation failed. The server's log has the cause.", status=500)
+        if finish_reason == GRAMMAR_FAILED:
+            raise ApiError("The reply cannot go on within this grammar.", "structured_outputs")
         message = _new_message(text, sent_chars)
         if not self._parses_calls:
             return message, finish_reason

@@ -4,15 +4,20 @@ import queue
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from os.path import commonprefix
 from typing import Any
 
 import torch
 
+from reactune_serve.engines.embedded.grammars import Grammar, GrammarError
 from reactune_serve.engines.embedded.model import Chunk, KeyValues, next_logits, prompt_logprobs
 from reactune_serve.model.templates import stop_tokens
+
+GRAMMAR_FAILED = "grammar_failed"
+"""The finish reason of a reply whose grammar allows no next token, or is too large to follow."""
 
 _MAX_RUNNING = 32
 _TOKENS_PER_PASS = 512
@@ -38,8 +43,10 @@ class Generation:
     stop: list[str] = field(default_factory=list)
     score_prompt: bool = False
     """Whether to compute `prompt_logprobs`."""
+    grammar: Grammar | None = None
     output: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
+    """They are the model's own, so a token that the grammar forced does not look likely."""
     prompt_logprobs: list[float] = field(default_factory=list)
     text: str = ""
     """The text that is safe to send: it never holds the start of a stop string."""
@@ -67,7 +74,7 @@ class Scheduler:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self._model = model
-        self._stop_tokens = stop_tokens(tokenizer, model.generation_config)
+        self.stop_tokens = stop_tokens(tokenizer, model.generation_config)
         self._submitted: queue.SimpleQueue[Generation] = queue.SimpleQueue()
         self._waiting: list[Generation] = []
         self._running: list[_Sequence] = []
@@ -81,13 +88,9 @@ class Scheduler:
     def _run_forever(self) -> None:
         while True:
             self._receive()
-            try:
-                with torch.inference_mode():
-                    self._admit_waiting()
-                    self._run_batch()
-            except Exception:
-                traceback.print_exc()
-                self._fail_all()
+            with torch.inference_mode():
+                self._admit_waiting()
+                self._run_batch()
 
     def _receive(self) -> None:
         """Take all new generations. Blocks while there is nothing to do."""
@@ -96,21 +99,14 @@ class Scheduler:
         while not self._submitted.empty():
             self._waiting.append(self._submitted.get())
 
-    def _fail_all(self) -> None:
-        running = [sequence.generation for sequence in self._running]
-        for generation in self._waiting + running:
-            generation.finish_reason = "error"
-            generation.on_progress()
-        self._waiting = []
-        self._running = []
-
     def _admit_waiting(self) -> None:
         still_waiting = []
         for generation in self._waiting:
             if generation.finish_reason:  # Its client has gone.
                 continue
-            if not self._try_to_admit(generation):
-                still_waiting.append(generation)
+            with _failing_only(generation):
+                if not self._try_to_admit(generation):
+                    still_waiting.append(generation)
         self._waiting = still_waiting
 
     def _try_to_admit(self, generation: Generation) -> bool:
@@ -156,14 +152,35 @@ class Scheduler:
             tokens = sequence.pending_tokens()[: max(budget, 1)]
             budget -= len(tokens)
             chunks.append(Chunk(sequence.cache, tokens))
-        for sequence, logits in zip(sequences, next_logits(self._model, chunks), strict=True):
-            generation = sequence.generation
-            if not sequence.pending_tokens() and not generation.finish_reason:
-                token = _sample(logits, sequence)
-                generation.logprobs.append(float(logits[token] - logits.logsumexp(-1)))
-                self._append_token(generation, token)
-            if generation.finish_reason:
+        try:
+            all_logits = next_logits(self._model, chunks)
+        except Exception:  # Any of them may be the cause, so each one is run alone.
+            self._run_each_alone(sequences, chunks)
+        else:
+            for sequence, logits in zip(sequences, all_logits, strict=True):
+                with _failing_only(sequence.generation):
+                    self._advance(sequence, logits)
+        for sequence in sequences:
+            if sequence.generation.finish_reason:
                 self._retire(sequence)
+
+    def _run_each_alone(self, sequences: list[_Sequence], chunks: list[Chunk]) -> None:
+        for sequence, chunk in zip(sequences, chunks, strict=True):
+            with _failing_only(sequence.generation):
+                self._advance(sequence, next_logits(self._model, [chunk])[0])
+
+    def _advance(self, sequence: _Sequence, logits: torch.Tensor) -> None:
+        """Choose the next token of a sequence, if the model has read all of its prompt."""
+        generation = sequence.generation
+        if sequence.pending_tokens() or generation.finish_reason:
+            return
+        if generation.grammar:
+            token = _sample(generation.grammar.mask(logits), sequence)
+            generation.grammar.advance(token)
+        else:
+            token = _sample(logits, sequence)
+        generation.logprobs.append(float(logits[token] - logits.logsumexp(-1)))
+        self._append_token(generation, token)
 
     def _retire(self, sequence: _Sequence) -> None:
         """Take a sequence out of the batch, and keep its cache for later requests."""
@@ -175,7 +192,7 @@ class Scheduler:
     def _append_token(self, generation: Generation, token: int) -> None:
         """Add a token to the output, and update the text and the finish reason."""
         generation.output.append(token)
-        is_stop_token = token in self._stop_tokens
+        is_stop_token = token in self.stop_tokens
         text_tokens = generation.output
         if is_stop_token:
             text_tokens = text_tokens[:-1]
@@ -192,6 +209,22 @@ class Scheduler:
             generation.finish_reason = "length"
         else:
             generation.text = _safe_to_send(text, generation.stop)
+        generation.on_progress()
+
+
+@contextmanager
+def _failing_only(generation: Generation) -> Iterator[None]:
+    """End `generation` if the block raises, and let every other one go on."""
+    try:
+        yield
+    except GrammarError:
+        generation.finish_reason = GRAMMAR_FAILED
+    except Exception:
+        traceback.print_exc()
+        generation.finish_reason = "error"
+    else:
+        return
+    with suppress(Exception):  # The callback itself may be what failed.
         generation.on_progress()
 
 

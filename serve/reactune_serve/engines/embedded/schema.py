@@ -1,6 +1,7 @@
 """The part of the OpenAI API that the embedded engine serves. Any other field is refused."""
 
-from typing import Any, Literal
+import json
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, model_validator
 
@@ -24,6 +25,25 @@ class StreamOptions(_StrictModel):
     include_usage: bool = False
 
 
+class StructuredOutputs(_StrictModel):
+    """Holds a reply's grammar in one of two of the forms that vLLM takes."""
+
+    json_schema: dict[str, Any] | None = Field(default=None, alias="json")
+    structural_tag: str | None = None
+
+    @model_validator(mode="after")
+    def _require_one_form(self) -> Self:
+        if (self.json_schema is None) == (self.structural_tag is None):
+            raise ValueError("give either json or structural_tag")
+        return self
+
+    def as_structural_tag(self) -> str:
+        """Return the grammar as the JSON text of a structural tag, whichever form it came in."""
+        if self.structural_tag is not None:
+            return self.structural_tag
+        return json.dumps({"format": {"type": "json_schema", "json_schema": self.json_schema}})
+
+
 class GenerationRequest(_StrictModel):
     """Holds the fields that chat requests and completion requests have in common."""
 
@@ -37,6 +57,7 @@ class GenerationRequest(_StrictModel):
     stream_options: StreamOptions = StreamOptions()
     user: str | None = None
     return_token_ids: bool = False
+    structured_outputs: StructuredOutputs | None = None
     # The engine lacks these features, but clients send them with values that have no effect.
     n: Literal[1] = 1
     frequency_penalty: float = Field(default=0, ge=0, le=0)
