@@ -1,8 +1,7 @@
 """Decides whether a student's step may reach the client, or the teacher must write it.
 
 `reason_before_reply` applies before the student is asked, and `reason_after_reply` after it has
-replied. Each returns the
-reason code of the escalation, or None if there is no reason to escalate.
+replied. Each returns the reason code of the escalation, or None if there is no reason to escalate.
 """
 
 import json

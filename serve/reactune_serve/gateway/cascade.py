@@ -5,24 +5,22 @@ They differ only in how a request reaches the student's server, which they pass 
 """
 
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from reactune_serve.base.json_values import Json, loads
-from reactune_serve.gateway.contracts import PROMPT_CHANGED, Student, StudentRequest
+from reactune_serve.base.json_values import Json
+from reactune_serve.gateway.contracts import PROMPT_CHANGED, ReplyCheck, Student, StudentRequest
 from reactune_serve.gateway.settings import GatewaySettings
+from reactune_serve.gateway.violations import violated_rule, without_thought
 from reactune_serve.protocols.next_best import LOGPROB_FIELDS, second_guess
 from reactune_serve.protocols.plain_chat import UNREADABLE_REQUEST, NotChatError
 from reactune_serve.protocols.replies import Reply
-from reactune_serve.protocols.requests import (
-    as_chat_with_rules,
-    output_format,
-    teacher_only_field,
-    token_limit,
-)
+from reactune_serve.protocols.requests import as_chat_with_rules, teacher_only_field, token_limit
+from reactune_serve.protocols.table import PROTOCOLS
 
 STUDENT_DOWN = "student_down"
 STUDENT_SLOW = "student_slow"
 STUDENT_REFUSED = "student_refused"
+_GRAMMAR_FIELD = "structured_outputs"
 
 Ask = Callable[[Json], Awaitable[Reply]]
 """Sends a chat request to the student's server.
@@ -51,7 +49,51 @@ class Attempt:
     fault: str | None
     """The reason why a cascade would escalate this step, if there is one."""
     violated_field: str | None
-    """The field of the request that the reply disobeys. That is escalated in every mode."""
+    """The rule of the request that the reply breaks. That is escalated in every mode."""
+
+
+@dataclass(frozen=True)
+class _PreparedRequest:
+    """Implements `StudentRequest`: a student's own, with what the client's protocol demands."""
+
+    student_request: StudentRequest
+    chat: Json
+    stop: list[str] | str | None
+
+    @property
+    def model(self) -> str:
+        return self.student_request.model
+
+    @property
+    def call_type(self) -> str:
+        return self.student_request.call_type
+
+    @property
+    def run_key(self) -> str:
+        return self.student_request.run_key
+
+    @property
+    def early_escalation(self) -> str | None:
+        return self.student_request.early_escalation
+
+    @property
+    def request(self) -> Json:
+        if self.stop is None:
+            return self.student_request.request
+        return self.student_request.request | {"stop": self.stop}
+
+    @property
+    def second_guesses(self) -> int:
+        if _GRAMMAR_FIELD in self.request:  # A grammar cannot start in the middle of a reply.
+            return 0
+        return self.student_request.second_guesses
+
+    def check(self, reply: Reply) -> ReplyCheck:
+        check = self.student_request.check(reply)
+        return replace(check, message=without_thought(self.chat, check.message))
+
+    def agrees(self, student: Json, teacher: Json) -> bool:
+        return self.student_request.agrees(student, teacher)
 
 
 @dataclass(frozen=True)
@@ -75,7 +117,7 @@ class Cascade:
             else:
                 chat = as_chat_with_rules(path, body)
                 if prepared := self._first_match(chat):
-                    return prepared
+                    return _PreparedRequest(prepared, chat, PROTOCOLS[path].read_stop(body))
                 refusal = self._explain_refusal(chat)
         except NotChatError as error:
             raise EscalationError(str(error)) from None
@@ -96,6 +138,7 @@ class Cascade:
 
     async def attempt(self, prepared: StudentRequest, body: Json, ask: Ask) -> Attempt:
         """Return the student's reply, whether it is good or bad. Shadow mode records this."""
+        assert isinstance(prepared, _PreparedRequest), "It must be a result of `prepare`."
 
         def is_sound(reply: Reply) -> bool:
             check = prepared.check(reply)
@@ -105,12 +148,12 @@ class Cascade:
         if prepared.second_guesses:
             reply = await ask(request | LOGPROB_FIELDS)
         else:
-            reply = await ask(request)
+            reply = await _ask_with_fallback(request, ask)
         check = prepared.check(reply)
         if check.stuck and prepared.second_guesses:
             reply = await second_guess(request, reply, prepared.second_guesses, ask, is_sound)
             check = prepared.check(reply)
-        violated_field = _violated_field(body, check.message)
+        violated_field = violated_rule(prepared.chat, check.message, cut_off=reply.cut_off)
         return Attempt(reply, check.message, check.confidence, check.fault, violated_field)
 
     def _first_match(self, chat: Json) -> StudentRequest | None:
@@ -137,36 +180,19 @@ class Cascade:
             temperature = body.get("temperature")
         if temperature is not None:
             fields["temperature"] = temperature
-        if body.get("stop") is not None:
-            fields["stop"] = body["stop"]
         if self.checks_steps and settings.min_logprob is not None:
             fields["logprobs"] = True
         return fields
 
 
-def _violated_field(body: Json, message: Json) -> str | None:
-    """Name the field of the request `body` that `message` disobeys, if there is one."""
-    tool_names = [call["function"]["name"] for call in message.get("tool_calls") or ()]
-    if not _obeys_tool_choice(body.get("tool_choice"), tool_names):
-        return "tool_choice"
-    if body.get("parallel_tool_calls") is False and len(tool_names) > 1:
-        return "parallel_tool_calls"
-    must_be_json = output_format(body) == "json_object" and not tool_names
-    if must_be_json and not _is_json_object(message["content"]):
-        return "response_format"
-    return None
+async def _ask_with_fallback(request: Json, ask: Ask) -> Reply:
+    """Ask the student. If its engine fails on a request with a grammar, ask again without one.
 
-
-def _obeys_tool_choice(choice: Json | str | None, tool_names: list[str]) -> bool:
-    if isinstance(choice, dict):
-        required_name = choice.get("function", choice).get("name")
-        return tool_names == [required_name]
-    obeys_by_choice = {"none": not tool_names, "required": bool(tool_names)}
-    return obeys_by_choice.get(choice or "auto", True)
-
-
-def _is_json_object(text: str | None) -> bool:
+    An engine cannot compile every schema, and the reply is validated either way.
+    """
     try:
-        return isinstance(loads(text or ""), dict)
-    except ValueError:
-        return False
+        return await ask(request)
+    except EscalationError as error:
+        if _GRAMMAR_FIELD not in request or error.reason == STUDENT_SLOW:
+            raise
+    return await ask({name: value for name, value in request.items() if name != _GRAMMAR_FIELD})

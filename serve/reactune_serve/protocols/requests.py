@@ -23,7 +23,9 @@ _TEACHER_ONLY_FIELDS = (
     "suffix",
 )
 _TOKEN_LIMIT_FIELDS = ("max_completion_tokens", "max_tokens", "max_output_tokens")
-_STUDENT_OUTPUT_FORMATS = ("text", "json_object", "json_schema")
+_STUDENT_FORMATS = ("json_object", "json_schema")
+_STUDENT_TOOL_CHOICES = ("function", "auto", "any", "tool", "none")
+"""The types of `tool_choice` that the rules can express: OpenAI's one, and then Anthropic's."""
 
 
 def as_chat(path: str, body: Json) -> Json:
@@ -62,19 +64,12 @@ def teacher_only_field(path: str, body: Json) -> str | None:
     if any(body.get(field) not in (None, 1) for field in ("n", "best_of")):
         return "n"
     tool_choice = body.get("tool_choice")
-    if isinstance(tool_choice, dict) and tool_choice.get("type") != "function":
+    if isinstance(tool_choice, dict) and tool_choice.get("type") not in _STUDENT_TOOL_CHOICES:
         return "tool_choice"
-    if output_format(body) not in _STUDENT_OUTPUT_FORMATS:
+    response_format = PROTOCOLS[path].read_rules(body).get("response_format")
+    if response_format and response_format["type"] not in _STUDENT_FORMATS:
         return "response_format"
     return None
-
-
-def output_format(body: Json) -> str:
-    """Return the type of output that a request asks for, such as `text` or `json_object`."""
-    response_format = body.get("response_format")
-    if not response_format:  # The Responses API keeps it in `text`.
-        response_format = (body.get("text") or {}).get("format") or {}
-    return str(response_format.get("type", "text"))
 
 
 def token_limit(body: Json) -> int | None:

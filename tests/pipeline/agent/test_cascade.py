@@ -110,7 +110,8 @@ CASES = [
         [MARKUP + MARKUP.replace("fig", "plum")], "parallel_tool_calls", parallel_tool_calls=False
     ),
     native(["It is 3."], "response_format", response_format={"type": "json_object"}),
-    native([], "response_format", response_format={"type": "json_schema"}),
+    native([], "response_format", response_format={"type": "grammar"}),
+    native([], "tool_choice", tool_choice={"type": "allowed_tools", "tools": []}),
     native([], "n", n=2),
     native([], "logprobs", logprobs=True),
     native([], "previous_response_id", previous_response_id="resp_1"),
