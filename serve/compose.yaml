@@ -16,7 +16,7 @@ services:
       - --chat-template-content-format=string
       - --generation-config=vllm
       - --enable-prefix-caching
-      - --max-model-len=4096
+      - --max-model-len=auto
     volumes:
       - ${MODEL:?}:/model:ro
     gpus: all

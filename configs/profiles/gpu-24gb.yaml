@@ -8,7 +8,4 @@ train:
   epochs: 2
   batch_runs: 16
   pack_tokens: 4096
-  max_run_tokens: 8192
-
-serve:
-  max_model_len: 8192
+  max_run_tokens: 8192  # A limit for the card's memory. The model itself takes far more.

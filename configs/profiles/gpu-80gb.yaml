@@ -6,6 +6,3 @@ train:
   quantize: null
   pack_tokens: 16384
   max_run_tokens: 16384
-
-serve:
-  max_model_len: 16384

@@ -14,7 +14,7 @@ from reactune_serve.model.loading import load
 from reactune_serve.model.templates import stop_tokens
 from reactune_train.examples import read_examples
 from reactune_train.sequences import ExampleTokenizer
-from reactune_train.settings import TrainSettings
+from reactune_train.settings import TOO_LONG, TrainSettings, run_token_limit
 from reactune_train.template import check_template, install_template
 
 _MAX_DEV_ROWS = 64
@@ -27,9 +27,11 @@ class TrainingData:
     train: Dataset
     dev: Dataset | None
     max_sequence_tokens: int
-    """No sequence in either set is longer than this."""
+    """The length of the longest sequence in either set."""
     summary: Json
     """The counts of rows and of dropped examples, as fields of `TrainingSummary`."""
+    unshared_sequences: int = 0
+    """The number of sequences that are too long to share a forward pass with another."""
 
 
 def load_tokenizer(settings: TrainSettings) -> ExampleTokenizer:
@@ -44,9 +46,7 @@ def load_tokenizer(settings: TrainSettings) -> ExampleTokenizer:
         generation_config = GenerationConfig.from_pretrained(settings.model)
     except OSError:
         generation_config = GenerationConfig.from_model_config(config)
-    max_tokens = settings.max_run_tokens
-    model_limit = getattr(config.get_text_config(), "max_position_embeddings", max_tokens)
-    settings = settings.model_copy(update={"max_run_tokens": min(model_limit, max_tokens)})
+    settings = settings.model_copy(update={"max_run_tokens": run_token_limit(settings, config)})
     return ExampleTokenizer(tokenizer, stop_tokens(tokenizer, generation_config), settings)
 
 
@@ -64,12 +64,14 @@ def prepare_data(path: Path, tokenizer: ExampleTokenizer, settings: TrainSetting
         wanted = round(len(train) * settings.general_share / (1 - settings.general_share))
         summary["general_examples"] = min(wanted, len(general))
         train += rng.sample(general, summary["general_examples"])
+    lengths = [len(tokens) for row in train + dev for tokens in row["tokens"]]
     # Only token ids are given to Arrow, which would add the other tools' keys to each tool as null.
     return TrainingData(
         train=Dataset.from_list(train),
         dev=Dataset.from_list(dev) if dev else None,
-        max_sequence_tokens=max(len(tokens) for row in train + dev for tokens in row["tokens"]),
-        summary={**summary, "dropped": dict(tokenizer.counts)},
+        max_sequence_tokens=max(lengths),
+        summary=summary | tokenizer.losses(),
+        unshared_sequences=sum(length > settings.pack_tokens for length in lengths),
     )
 
 
@@ -94,6 +96,9 @@ def _read_rows(path: Path, tokenizer: ExampleTokenizer) -> list[Json]:
         return rows
     reasons = ", ".join(f"{count} {reason}" for reason, count in tokenizer.counts.items())
     fix = "See: reactune show"
-    if "too_long" in tokenizer.counts:
-        fix = "Raise train.max_run_tokens."
+    if TOO_LONG in tokenizer.counts:
+        fix = (
+            f"The limit is {tokenizer.max_tokens:,} tokens. Raise train.max_run_tokens if it is "
+            "set, or choose a train.model with a longer context."
+        )
     raise InputError(f"{path} has no example to train on ({reasons or 'it is empty'}). {fix}")

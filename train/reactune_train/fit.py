@@ -50,10 +50,12 @@ def fit(job: Job) -> None:
     checkpoint = last_checkpoint(job.checkpoints)
     if trainer.is_world_process_zero():
         _announce_start(data, device, checkpoint)
+        _announce_lengths(data, tokenizer.max_tokens, settings.pack_tokens)
     monitor = Monitor(trainer, checkpoint)
     trainer.add_callback(monitor)
     trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
     summary = _summarize(trainer, data.summary | monitor.totals(), device, dtype)
+    summary.longest_tokens = data.max_sequence_tokens
     trainer.accelerator.wait_for_everyone()
     if trainer.is_world_process_zero():
         write_folder(job, trainer.accelerator.unwrap_model(trainer.model), tokenizer, summary)
@@ -154,10 +156,25 @@ def _warmup_share(settings: TrainSettings, row_count: int) -> float:
 
 
 def _announce_start(data: TrainingData, device: str, checkpoint: Path | None) -> None:
-    dropped = "".join(f", {count} {reason}" for reason, count in data.summary["dropped"].items())
+    reasons = data.summary["dropped"].items()
+    dropped = "".join(f", {count} dropped as {reason}" for reason, count in reasons)
     note(f"train: {len(data.train)} examples on {device}{dropped}.")
     if checkpoint:
         note(f"train: resuming from {checkpoint}.")
+
+
+def _announce_lengths(data: TrainingData, max_tokens: int, pack_tokens: int) -> None:
+    if cut := data.summary["cut"]:
+        note(
+            f"train: {cut} runs are trained on only up to their last step within {max_tokens:,} "
+            "tokens, which is train.max_run_tokens or the model's limit."
+        )
+    if data.unshared_sequences:
+        note(
+            f"train: {data.unshared_sequences} sequences of up to {data.max_sequence_tokens:,} "
+            f"tokens are longer than train.pack_tokens ({pack_tokens:,}). Each is trained whole in "
+            "a pass of its own, which takes more memory and shares no prefix."
+        )
 
 
 def _summarize(

@@ -16,9 +16,9 @@ from reactune_serve.base.supervise import supervised
 from reactune_serve.engines.server import claim_port
 from reactune_serve.engines.vllm import check_adapter
 from reactune_serve.model.folder import MANIFEST, ModelFolder
-from reactune_serve.model.manifest import AgentProfile, Recipe
+from reactune_serve.model.manifest import AgentProfile, Manifest, Recipe
 from reactune_train.job import Job
-from reactune_train.settings import TrainSettings
+from reactune_train.settings import CUT, TOO_LONG, TrainSettings
 from reactune_train.worker import ERROR_FILE, INPUT_ERROR_FILE
 
 _DEFAULT_ENVIRONMENT = {
@@ -30,6 +30,8 @@ _SETTINGS_OUTSIDE_RECIPE = {"pack_tokens", "gradient_checkpointing", "report_to"
 """These do not change the weights. For `start_from`, the recipe has the hash of its weights."""
 _INHERITED_SETTINGS = ("model", "chat_template", "rank", "alpha", "target_modules")
 """An adapter that is trained further keeps these."""
+_FORMER_RUN_TOKENS = 4096
+"""The default of `train.max_run_tokens` for models whose manifest has no `longest_tokens`."""
 _STDERR = 2
 _KILLED_STATUS = 137
 """The exit status after SIGKILL, which is how Linux ends a process when memory runs out."""
@@ -88,8 +90,13 @@ def _train_unless_done(job: Job) -> ModelFolder:
     if (output / MANIFEST).exists():
         folder = ModelFolder.open(output)
         manifest = folder.manifest
-        if job.recipe in (manifest.recipe, manifest.root) and manifest.agent == job.agent:
+        if _was_trained_with(manifest, job.recipe) and manifest.agent == job.agent:
             note(f"{output} is up to date.")
+            if job.settings.max_run_tokens is None and _keeps_former_limit(manifest):
+                note(
+                    f"Its runs were limited to {_FORMER_RUN_TOKENS:,} tokens. To train on them "
+                    "whole, delete it and run again."
+                )
             return folder
     elif output.is_file() or (output.exists() and any(output.iterdir())):
         raise InputError(f"{output} holds something other than a model. Choose another output.")
@@ -101,6 +108,33 @@ def _train_unless_done(job: Job) -> ModelFolder:
         _run(job_file, job.settings.processes)
     shutil.rmtree(job.checkpoints.parent, ignore_errors=True)
     return ModelFolder.open(output)
+
+
+def _was_trained_with(manifest: Manifest, recipe: Recipe) -> bool:
+    """Return whether a model, or the first model in its line, has this recipe.
+
+    A limit on a run's tokens equals no limit if no run reached it, or if it was only a default.
+    """
+    for stored in (manifest.recipe, manifest.root):
+        was_default = stored.settings.get("max_run_tokens") == _FORMER_RUN_TOKENS and (
+            manifest.training.longest_tokens is None or stored is manifest.recipe.root
+        )
+        unlimited = stored.model_copy(
+            update={"settings": stored.settings | {"max_run_tokens": None}}
+        )
+        if recipe == stored or (recipe == unlimited and (was_default or not _lost_runs(manifest))):
+            return True
+    return False
+
+
+def _lost_runs(manifest: Manifest) -> bool:
+    """Return whether a run was cut or dropped because of its length."""
+    training = manifest.training
+    return bool(training.cut or training.dropped.keys() & {CUT, TOO_LONG})
+
+
+def _keeps_former_limit(manifest: Manifest) -> bool:
+    return manifest.training.longest_tokens is None and _lost_runs(manifest)
 
 
 def _inherit_settings(parent: ModelFolder, settings: TrainSettings) -> TrainSettings:
@@ -141,7 +175,7 @@ def _run(job_file: Path, processes: int) -> None:
     if status:
         message = f"Training stopped with status {status}."
         if status == _KILLED_STATUS:
-            message += " If memory ran out, lower train.pack_tokens."
+            message += " If memory ran out, lower train.pack_tokens and train.max_run_tokens."
         raise ReactuneError(f"{message} Run again to resume it.")
 
 

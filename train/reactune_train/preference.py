@@ -45,8 +45,12 @@ def prepare_pairs(path: Path, tokenizer: ExampleTokenizer, settings: TrainSettin
             f'{path} has no pair to train on. Give examples a "rejected" reply, as '
             "`reactune improve` does, or set train.method=sft."
         )
-    summary = {"examples": len(rows), "dev_examples": 0, "dropped": dict(tokenizer.counts)}
-    return TrainingData(Dataset.from_list(rows), None, tokenizer.max_tokens, summary)
+    summary = {"examples": len(rows), "dev_examples": 0} | tokenizer.losses()
+    return TrainingData(Dataset.from_list(rows), None, max(map(_longer_side, rows)), summary)
+
+
+def _longer_side(row: Json) -> int:
+    return len(row["prompt_ids"]) + max(len(row["chosen_ids"]), len(row["rejected_ids"]))
 
 
 def _tokenize_pair(example: Example, tokenizer: ExampleTokenizer) -> Json | None:

@@ -7,6 +7,7 @@ that only extends the one before joins its sequence.
 
 import json
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.templates import encode, render
 from reactune_train.examples import Example
-from reactune_train.settings import TrainSettings
+from reactune_train.settings import CUT, TOO_LONG, TrainSettings
 
 _JSON_VALUE_START = ': "'
 
@@ -43,7 +44,7 @@ class ExampleTokenizer:
     def __init__(self, tokenizer: Any, stop_tokens: set[int], settings: TrainSettings) -> None:
         self.tokenizer = tokenizer
         self.stop_tokens = stop_tokens
-        self.max_tokens = settings.max_run_tokens
+        self.max_tokens = settings.max_run_tokens or sys.maxsize
         self.counts: Counter[str] = Counter()
         """The number of examples that were dropped or cut, by reason."""
         self._settings = settings
@@ -56,15 +57,26 @@ class ExampleTokenizer:
         """
         for _, group in groupby(examples, key=lambda example: example.id):
             parts = list(group)
-            sequences = []
-            for part in parts:
-                sequences += self.sequences(part)
-            if sequences:
+            if sequences := self._sequences_of_run(parts):
                 yield {
                     "group": parts[0].group or parts[0].id,
                     "tokens": [sequence.tokens for sequence in sequences],
                     "weights": [sequence.weights for sequence in sequences],
                 }
+
+    def losses(self) -> Json:
+        """Return what was dropped and what was cut, as fields of `TrainingSummary`."""
+        dropped = {reason: count for reason, count in self.counts.items() if reason != CUT}
+        return {"dropped": dropped, "cut": self.counts[CUT]}
+
+    def _sequences_of_run(self, parts: list[Example]) -> list[TokenSequence]:
+        """Return a run's sequences. However many parts are too long, the run is counted once."""
+        earlier, self.counts = self.counts, Counter()
+        sequences = [sequence for part in parts for sequence in self.sequences(part)]
+        if self.counts.pop(TOO_LONG, 0) + self.counts.pop(CUT, 0):
+            self.counts[CUT if sequences else TOO_LONG] = 1
+        self.counts = earlier + self.counts
+        return sequences
 
     def sequences(self, example: Example) -> list[TokenSequence]:
         """Return the sequences to train on. A dropped example has none, and is counted."""
@@ -105,8 +117,8 @@ class ExampleTokenizer:
         for prompt, reply in self.steps(example):
             if len(prompt) + len(reply.tokens) > self.max_tokens:
                 if self._settings.too_long == "drop" or not sequences:
-                    raise _DroppedError("too_long")
-                self.counts["cut_at_a_step"] += 1
+                    raise _DroppedError(TOO_LONG)
+                self.counts[CUT] += 1
                 break
             if not sequences or not _starts_with(prompt, sequences[-1].tokens):
                 sequences.append(TokenSequence([], []))

@@ -1,9 +1,14 @@
 """Defines the `train` section of the settings. Importing this module loads no torch."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
+
+TOO_LONG = "too_long"
+"""The reason for a run that is dropped because of its length."""
+CUT = "cut_at_a_step"
+"""The reason for a run that is trained on only up to a step, because of its length."""
 
 
 class TrainSettings(BaseModel):
@@ -33,10 +38,10 @@ class TrainSettings(BaseModel):
     """Each optimiser step takes this many whole runs, counted over all processes."""
     pack_tokens: int = Field(default=3584, ge=1)
     """One forward pass takes up to this many tokens. It limits memory, and changes no result."""
-    max_run_tokens: int = Field(default=4096, ge=1)
-    """A prompt and its reply may have this many tokens together."""
+    max_run_tokens: int | None = Field(default=None, ge=1)
+    """A prompt and its reply may have this many tokens. If unset, only the model limits them."""
     too_long: Literal["cut", "drop"] = "cut"
-    """For a run over `max_run_tokens`, `cut` keeps the steps that fit, and `drop` drops it all."""
+    """For a run that is too long, `cut` keeps the steps that fit, and `drop` drops it all."""
     thought_weight: float = Field(default=1, ge=0)
     """The tokens of a thought have this weight in the loss."""
     action_weight: float = Field(default=1, gt=0)
@@ -69,3 +74,9 @@ class TrainSettings(BaseModel):
     """The loss is also logged to these tools."""
     seed: int = 0
     """This seeds the adapter's first weights, the order of the rows and the dev split."""
+
+
+def run_token_limit(settings: TrainSettings, model_config: Any) -> int | None:
+    """Return the lower of `train.max_run_tokens` and the model's limit, or None without either."""
+    model_limit = getattr(model_config.get_text_config(), "max_position_embeddings", None)
+    return min(filter(None, (settings.max_run_tokens, model_limit)), default=None)

@@ -28,7 +28,10 @@ def main(job_file: Path) -> int:
     try:
         fit(Job.model_validate_json(job_file.read_bytes()))
     except torch.OutOfMemoryError:
-        message = "The GPU ran out of memory. Lower train.pack_tokens, or set train.quantize=4bit."
+        message = (
+            "The GPU ran out of memory. Lower train.pack_tokens and train.max_run_tokens, or set "
+            "train.quantize=4bit."
+        )
         return _report_error(job_file, message, is_bad_input=False)
     except (ReactuneError, OSError, SafetensorError) as error:
         message = str(error)

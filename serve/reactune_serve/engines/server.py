@@ -4,7 +4,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from reactune_serve.base.supervise import supervised
 from reactune_serve.base.urls import base_url_of
 from reactune_serve.engines.base import Engine
 from reactune_serve.engines.choice import choose_engine
+from reactune_serve.engines.lengths import MIN_LENGTH, choose_length, length_that_fits
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import Servable
 
@@ -23,6 +24,8 @@ _LISTEN_BACKLOG = 2048
 _HEALTH_TIMEOUT_S = 5
 _POLL_INTERVAL_S = 0.25
 _NOTE_INTERVAL_S = 30
+_SAFE_SHARE = 0.95
+"""The share of an estimated length that is asked for, since free memory varies between starts."""
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,34 @@ class Server:
 
 @contextmanager
 def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterator[Server]:
-    """Serve `model` until the block ends. No process is left behind, however it ends."""
+    """Serve `model` until the block ends. No process is left behind, however it ends.
+
+    If memory does not hold the default length, the server is started again with a shorter one.
+    """
     engine = choose_engine(settings)
-    port = claim_port(settings.host, settings.port)
-    max_model_len = settings.max_model_len
-    if model.context_length:
-        max_model_len = min(max_model_len, model.context_length)
     if model.other_adapters and not engine.capabilities.several_adapters:
         raise InputError("Only vLLM serves several adapters at once. Set serve.command.")
+    length = choose_length(model, settings.max_model_len)
+    with ExitStack() as stack:
+        try:
+            server = stack.enter_context(_run_engine(engine, model, length, settings, log))
+        except InputError:
+            raise
+        except ReactuneError:
+            fits = length_that_fits(log.read_text(encoding="utf-8", errors="replace"))
+            if settings.max_model_len or not MIN_LENGTH <= fits < length:
+                raise
+            shorter = max(MIN_LENGTH, int(fits * _SAFE_SHARE))
+            note(f"Memory does not hold {length:,} tokens, so the server will take {shorter:,}.")
+            server = stack.enter_context(_run_engine(engine, model, shorter, settings, log))
+        yield server
+
+
+@contextmanager
+def _run_engine(
+    engine: Engine, model: Servable, max_model_len: int, settings: ServeSettings, log: Path
+) -> Iterator[Server]:
+    port = claim_port(settings.host, settings.port)
     command = engine.command(model, max_model_len)
     command += ["--host", settings.host, "--port", str(port)]
     url = base_url_of(settings.host, port)

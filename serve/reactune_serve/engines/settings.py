@@ -34,7 +34,10 @@ class ServeSettings(BaseModel):
     """The server listens on this address."""
     port: int = Field(default=8000, ge=0, le=65535)
     """`reactune serve` listens on this port. 0 takes a free port, as evaluation always does."""
-    max_model_len: int = Field(default=4096, ge=16)
-    """A prompt and its reply may have this many tokens, or the model's limit if that is lower."""
+    max_model_len: int | None = Field(default=None, ge=16)
+    """A prompt and its reply may have this many tokens, or the model's limit if that is lower.
+
+    If unset, a student gets twice its longest trained run and 1,024 more, and at least 4,096.
+    """
     startup_timeout_s: float = Field(default=900, gt=0)
     """Reactune waits this many seconds for the server to become ready."""

@@ -80,7 +80,10 @@ class Vllm:
     def command(self, model: Servable, max_model_len: int) -> list[str]:
         """Return the `vllm serve` command line. `serve.args` come last, to override the rest."""
         settings = self.settings
-        args = [*self.program, "serve", model.weights, "--max-model-len", str(max_model_len)]
+        length = str(max_model_len)
+        if not (settings.max_model_len or model.context_length):
+            length = "auto"  # vLLM refuses a number over the model's limit, which is not known.
+        args = [*self.program, "serve", model.weights, "--max-model-len", length]
         # Without this, sampling defaults such as a repetition penalty come from the model's files.
         args += ["--generation-config", "vllm"]
         if settings.prefix_caching:

@@ -75,6 +75,8 @@ class Servable:
     context_length: int | None = None
     other_adapters: tuple["Servable", ...] = ()
     """More students to serve as adapters on the same base model."""
+    longest_tokens: int = 0
+    """The most tokens that a prompt and its reply had in training, or 0 if that is not known."""
 
 
 @dataclass(frozen=True)
@@ -116,7 +118,13 @@ class ModelFolder:
             weights=self.manifest.base_model,
             template=self.path / TEMPLATE,
             context_length=self.manifest.context_length,
+            longest_tokens=self._longest_tokens(),
         )
+
+    def _longest_tokens(self) -> int:
+        """Return the longest trained sequence, or training's limit if the manifest lacks it."""
+        limit: int | None = self.manifest.recipe.settings.get("max_run_tokens")
+        return self.manifest.training.longest_tokens or limit or 0
 
     def tuned(self, weights: Literal["merged", "adapter"] = "merged") -> Servable:
         """Describe the student, either as merged weights or as an adapter on its base model."""

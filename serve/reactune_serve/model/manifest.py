@@ -67,7 +67,9 @@ class TrainingSummary(BaseModel):
     general_examples: int = 0
     """The number of examples from `train.general_data` that were mixed in."""
     dropped: dict[str, int] = {}
-    """The examples that were left out or cut, counted by reason."""
+    """The examples that were left out, counted by reason."""
+    cut: int = 0
+    """The number of runs that were too long, and were trained on only up to a step."""
     longest_tokens: int | None = None
     """The tokens of the longest prompt and its reply. A server's default length follows it."""
     seconds: float = 0

@@ -9,9 +9,10 @@ import pytest
 
 from reactune_serve.engines import vllm
 from reactune_serve.engines.choice import choose_engine
+from reactune_serve.engines.lengths import choose_length
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.control_tokens import escape, unescape
-from reactune_serve.model.folder import ModelFolder
+from reactune_serve.model.folder import ModelFolder, Servable, combine_for_serving
 from reactune_serve.model.manifest import Manifest
 from support import REACTUNE, all_gone, refusal, wait_for
 
@@ -93,6 +94,48 @@ def test_vllm_arguments_follow_from_the_folder(model):
     assert '--lora-modules {"name": "tuned-abababababab"' in args
     assert "--generation-config vllm" in args
     assert "--tool-call-parser hermes" in args
+
+
+def student(model, weights="ab", longest=None, trained_limit=None, context=100_000):
+    manifest = Manifest(base_model="m", weights_hash=weights, rank=8, context_length=context)
+    manifest.training.longest_tokens = longest
+    manifest.recipe.settings["max_run_tokens"] = trained_limit
+    return ModelFolder(model, manifest)
+
+
+def test_the_length_follows_the_data_within_the_models_limit(model):
+    short, long = student(model, "a", longest=300), student(model, "b", longest=20_000)
+    defaults = [
+        (short.tuned(), 4096),
+        (long.tuned(), 41_024),
+        (combine_for_serving([short, long], "merged"), 41_024),
+        (student(model, trained_limit=8192).tuned(), 17_408),
+        (student(model).tuned(), 4096),
+        (student(model, longest=1900, context=2048).tuned(), 2048),
+        (short.base(), 32_768),
+        (long.base(), 82_048),
+    ]
+    assert [choose_length(served, None) for served, _ in defaults] == [n for _, n in defaults]
+    assert [choose_length(long.tuned(), wanted) for wanted in (512, 10**6)] == [512, 100_000]
+
+
+def test_vllm_chooses_the_length_of_a_model_whose_limit_is_unknown():
+    for wanted, length in ((None, "auto"), (512, "512")):
+        engine = vllm.Vllm(["vllm"], ServeSettings(max_model_len=wanted))
+        assert engine.command(Servable("large", "m"), 512)[3:5] == ["--max-model-len", length]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "fits", "tried"),
+    [("null", 10_000, [41_024, 9500]), ("null", 900, [41_024]), (30_000, 10_000, [30_000])],
+)
+def test_only_a_default_length_is_shortened_to_fit_memory(model, wanted, fits, tried):
+    (model / "reactune.json").write_text(student(model, longest=20_000).manifest.model_dump_json())
+    said = f"available KV cache memory (1 GiB). the estimated maximum model length is {fits}."
+    command = script(model, f'echo $4 >> "{model}/tried"; echo "{said}"; exit 1')
+    length = f"--set=serve.max_model_len={wanted}"
+    assert "Memory ran out" in refusal("serve", model, "--port=0", command, length, status=1)
+    assert list(map(int, (model / "tried").read_text().split())) == tried
 
 
 @pytest.mark.parametrize("token", ["<|im_end|>", "</s>", "[INST]", "<end_of_turn>", "<｜User｜>"])

@@ -11,7 +11,7 @@ from reactune.workflows.estimate.ranges import make_range
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.loading import load, silence_transformers
 from reactune_train.lora import choose_device_and_dtype
-from reactune_train.settings import TrainSettings
+from reactune_train.settings import TrainSettings, run_token_limit
 
 _SHARES_OF_PEAK_SPEED = (1.2, 0.5, 0.2)
 """The shares of the measured matrix speed that give the low, expected and high time.
@@ -51,6 +51,7 @@ def predict_training(settings: TrainSettings, tokens: float, tokens_per_run: flo
     speed = _measure_operations_per_second(device, dtype) * settings.processes
     seconds = [operations / speed / share for share in _SHARES_OF_PEAK_SPEED]
 
+    tokens_per_run = min(tokens_per_run, run_token_limit(settings, model_config) or math.inf)
     batch_tokens = tokens_per_run * settings.batch_runs / settings.processes
     tokens_at_once = max(min(settings.pack_tokens, batch_tokens), tokens_per_run)
     shape = model_config.get_text_config()
