@@ -41,8 +41,6 @@ REJECTION = re.compile(
     re.IGNORECASE,
 )
 """Matches what a framework sends in place of a result when it cannot use a reply."""
-_RETRY_REQUEST = "Fix the errors and try again."
-"""pydantic-ai ends with this when a tool fails, and when it does not accept an answer."""
 FINISHING_TOOLS = ("final_answer", "final_result", "TaskCompleteTool")
 """The tools through which some frameworks give their answer."""
 
@@ -142,9 +140,14 @@ def outcome_of(label: object) -> Outcome:
 
 def is_error(observation: str) -> bool:
     """Return whether a result is a tool's error, or a framework's rejection of the reply."""
-    if observation.rstrip().endswith(_RETRY_REQUEST):
-        return True
-    return bool(ERROR.match(observation) or REJECTION.match(observation))
+    return bool(
+        ERROR.match(observation) or REJECTION.match(observation) or asks_to_retry(observation)
+    )
+
+
+def asks_to_retry(text: str) -> bool:
+    """Return whether a text ends as pydantic-ai's do when it refuses a call or an answer."""
+    return text.rstrip().endswith("Fix the errors and try again.")
 
 
 def rejects_answer(message: Json, dialect: Dialect) -> bool:
@@ -153,16 +156,21 @@ def rejects_answer(message: Json, dialect: Dialect) -> bool:
     In plain chat a person writes that message, and may well start with "Invalid action".
     """
     text = message_text(message)
-    if _OBSERVATION.match(text) or text.rstrip().endswith(_RETRY_REQUEST):
+    if _OBSERVATION.match(text) or asks_to_retry(text):
         return True
     if dialect.native and message["role"] == "user" and not text.startswith("Error:"):
         return False
     return bool(REJECTION.match(text))
 
 
+def calls_finishing_tool(step: Step) -> bool:
+    """Return whether a step only calls one of `FINISHING_TOOLS`."""
+    return len(step.calls) == 1 and step.calls[0].tool in FINISHING_TOOLS
+
+
 def finishing_call_to_answer(step: Step) -> Step:
     """Change a step that only calls one of `FINISHING_TOOLS` into an answer, and return it."""
-    if len(step.calls) == 1 and step.calls[0].tool in FINISHING_TOOLS:
+    if calls_finishing_tool(step):
         arguments = step.calls.pop().arguments
         if len(arguments) == 1:
             (answer,) = arguments.values()

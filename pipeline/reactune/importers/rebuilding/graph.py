@@ -14,7 +14,13 @@ from typing import NamedTuple
 from reactune.core.trajectory import Step, ToolSpec
 from reactune.dialects import Dialect
 from reactune.dialects.labels import sections
-from reactune.dialects.messages import REJECTION, detect_dialect, rejects_answer
+from reactune.dialects.messages import (
+    REJECTION,
+    asks_to_retry,
+    calls_finishing_tool,
+    detect_dialect,
+    rejects_answer,
+)
 from reactune.importers.rebuilding.records import Location
 from reactune.prompts.scratchpads import break_after_empty_thought
 from reactune_serve.base.json_values import Json
@@ -56,8 +62,7 @@ class Setup(NamedTuple):
     """The setup of a request is its API path, model, system messages and tools."""
 
     key: int
-    loose_key: int
-    """A hash that leaves out the digits, since some clients write the time into their prompt."""
+    """A hash without the digits of the system messages, where some clients write the time."""
     system_key: int
     """A hash of the system messages alone, without their digits."""
     has_tools: bool
@@ -65,7 +70,7 @@ class Setup(NamedTuple):
 
 @dataclass(eq=False)
 class IdenticalExchanges:
-    """This groups the exchanges with the same request and the same reply.
+    """This groups the exchanges with the same request and reply, but for digits in the prompt.
 
     Nothing can tell them apart, so a later request is linked to the group and not to one of them.
     """
@@ -78,8 +83,6 @@ class IdenticalExchanges:
     members: list["Node"] = field(default_factory=list)
     children: list["Node"] = field(default_factory=list)
     """The exchanges whose requests continue this reply."""
-    child_requests: set[int] = field(default_factory=set)
-    """The `request_key` of each child."""
 
     @cached_property
     def comparable_reply(self) -> ComparableMessage:
@@ -109,7 +112,10 @@ class Link:
         """
         if self.parent.step.answer is not None and self.following:
             return rejects_answer(self.following[0], self.parent.dialect)
-        return bool(REJECTION.match(self._get_following_text()))
+        text = self._get_following_text()
+        if calls_finishing_tool(self.parent.step) and asks_to_retry(text):
+            return True
+        return bool(REJECTION.match(text))
 
     def hides_a_step(self, tools: Sequence[ToolSpec]) -> bool:
         """Return whether the result holds a call of one of `tools` and that call's result.
@@ -143,6 +149,8 @@ class Node:
     location: Location
     request_key: int
     """A hash of the request. A retry has the same key as the request that it repeats."""
+    system_key: int
+    """A hash of the system messages, with their digits."""
     group: IdenticalExchanges
     link: Link | None
     """None if the request continues no earlier reply, and so starts a run."""

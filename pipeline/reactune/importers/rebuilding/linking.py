@@ -101,10 +101,11 @@ class Linker:
         """
         request = _HashedRequest(exchange.chat["messages"], str(exchange.record.get("session")))
         setup = _hash_setup(exchange)
-        request_key = hash((setup.key, request.whole_hash))
-        link = self._find_link(request, setup, request_key)
+        system_key = hash(tuple(_list_system_texts(exchange.chat)))
+        request_key = hash((setup.key, system_key, request.whole_hash))
+        link = self._find_link(request, setup)
         (reply,) = as_chat(CHAT, {"messages": [exchange.reply.message]})["messages"]
-        group_key = hash((request_key, json.dumps(reply)))
+        group_key = hash((setup.key, request.whole_hash, json.dumps(reply)))
         group = self._groups.get(group_key)
         if group is None:
             dialect = dialect_of([reply], exchange.chat)
@@ -113,14 +114,15 @@ class Linker:
             for key in request.list_keys(len(request.lines)):
                 self._index.setdefault(key, []).append(group)
         delivered = exchange.record.get("ended", "complete") == "complete"
-        node = Node(exchange.number, exchange.location, request_key, group, link, delivered)
+        node = Node(
+            exchange.number, exchange.location, request_key, system_key, group, link, delivered
+        )
         group.members.append(node)
         if link:
             link.parent.children.append(node)
-            link.parent.child_requests.add(request_key)
         return node
 
-    def _find_link(self, request: _HashedRequest, setup: Setup, request_key: int) -> Link | None:
+    def _find_link(self, request: _HashedRequest, setup: Setup) -> Link | None:
         """Look for an earlier request inside this one, the longest first."""
         misses = 0
         for line_count in reversed(range(2, len(request.lines))):
@@ -129,7 +131,7 @@ class Linker:
                 if not candidates:
                     continue
                 insertion = request.cut_insertion(line_count - tail_length, tail_length)
-                if link := link_best_candidate(candidates, insertion, setup, request_key):
+                if link := link_best_candidate(candidates, insertion, setup):
                     return link
                 misses += 1
                 if misses == _MAX_MISSES:
@@ -140,15 +142,13 @@ class Linker:
 def _hash_setup(exchange: RecordedExchange) -> Setup:
     """Hash the parts of a request that its lines leave out."""
     chat = exchange.chat
-    system = [message["content"] for message in chat["messages"] if message["role"] == "system"]
-    route_and_tools = json.dumps([exchange.api_path, exchange.request.get("model"), chat["tools"]])
-    system_key = hash(tuple(_DIGITS.sub("", text) for text in system))
-    return Setup(
-        key=hash((route_and_tools, *system)),
-        loose_key=hash((route_and_tools, system_key)),
-        system_key=system_key,
-        has_tools=bool(chat["tools"]),
-    )
+    system_key = hash(tuple(_DIGITS.sub("", text) for text in _list_system_texts(chat)))
+    setup = [exchange.api_path, exchange.request.get("model"), system_key, chat["tools"]]
+    return Setup(hash(json.dumps(setup)), system_key, has_tools=bool(chat["tools"]))
+
+
+def _list_system_texts(chat: Json) -> list[str]:
+    return [message["content"] for message in chat["messages"] if message["role"] == "system"]
 
 
 def _extend_hash(hash_so_far: int, line: _Line) -> int:

@@ -52,24 +52,21 @@ class _Score(NamedTuple):
     """How well a candidate fits. Scores are compared field by field, in this order."""
 
     match: _Match
-    similar_setup: bool
-    reply_length: int
-    is_available: bool
-    """False if all who got the reply have continued it with other requests."""
     same_setup: bool
+    reply_length: int
     has_free_member: bool
     """True if more clients got the reply than have continued it."""
 
 
 def link_best_candidate(
-    candidates: list[IdenticalExchanges], insertion: Insertion, setup: Setup, request_key: int
+    candidates: list[IdenticalExchanges], insertion: Insertion, setup: Setup
 ) -> Link | None:
     """Return a link to the candidate whose reply the insertion repeats, or None if none fits.
 
-    `candidates` is in the order of time, and the latest wins a tie. `setup` and `request_key` are
-    those of the new request.
+    `candidates` is in the order of time, and the latest wins a tie. `setup` is that of the new
+    request.
     """
-    scored = _score_candidates(candidates, insertion, setup, request_key)
+    scored = _score_candidates(candidates, insertion, setup)
     if not scored:
         return None
     best_score, parent = max(scored, key=lambda pair: pair[0])
@@ -88,7 +85,7 @@ def link_best_candidate(
 
 
 def _score_candidates(
-    candidates: list[IdenticalExchanges], insertion: Insertion, setup: Setup, request_key: int
+    candidates: list[IdenticalExchanges], insertion: Insertion, setup: Setup
 ) -> list[tuple[_Score, IdenticalExchanges]]:
     """Return the candidates that match at all, the latest first."""
     inserted = ComparableMessage(insertion.messages[0])
@@ -101,11 +98,8 @@ def _score_candidates(
             continue
         score = _Score(
             match,
-            similar_setup=candidate.setup.loose_key == setup.loose_key,
-            reply_length=len(candidate.reply["content"]),
-            is_available=len(candidate.child_requests) < len(candidate.members)
-            or request_key in candidate.child_requests,
             same_setup=candidate.setup == setup,
+            reply_length=len(candidate.reply["content"]),
             has_free_member=len(candidate.children) < len(candidate.members),
         )
         scored.append((score, candidate))

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
 
-from reactune.dialects.messages import FINISHING_TOOLS
+from reactune.dialects.messages import calls_finishing_tool
 from reactune.importers.rebuilding.graph import IdenticalExchanges, Node
 
 
@@ -78,8 +78,7 @@ class _RunFinder:
         if node in self._continued:
             return _Progress.CONTINUED
         step = node.group.step
-        calls_finishing_tool = len(step.calls) == 1 and step.calls[0].tool in FINISHING_TOOLS
-        if step.answer is not None or calls_finishing_tool:
+        if step.answer is not None or calls_finishing_tool(step):
             return _Progress.ANSWERED
         return _Progress.ABANDONED
 
@@ -130,8 +129,28 @@ def _summarise(node: Node) -> object:
 def _assign_parents(children: Sequence[Node], members: list[Node]) -> dict[Node, Node]:
     """Give each child one of the identical exchanges as its parent.
 
-    A child gets the latest free one before it, since a retry follows what it replaces.
+    Those with exactly the same prompt are paired first. If no member is free, the run has
+    branched, and two children share a parent.
     """
+    members_by_prompt, children_by_prompt = _group_by_prompt(members), _group_by_prompt(children)
+    parents: dict[Node, Node] = {}
+    for key, same_prompt in children_by_prompt.items():
+        parents |= _pair_in_time(same_prompt, members_by_prompt[key])
+    taken = set(parents.values())
+    free = [member for member in members if member not in taken]
+    parents |= _pair_in_time([child for child in children if child not in parents], free)
+    return {child: parents.get(child, members[0]) for child in children}
+
+
+def _group_by_prompt(nodes: Sequence[Node]) -> defaultdict[int, list[Node]]:
+    groups = defaultdict(list)
+    for node in nodes:
+        groups[node.system_key].append(node)
+    return groups
+
+
+def _pair_in_time(children: Sequence[Node], members: list[Node]) -> dict[Node, Node]:
+    """Give each child the latest free member before it, since a retry follows what it replaces."""
     parents: dict[Node, Node] = {}
     earlier: list[Node] = []  # The free members before the current child, the latest last.
     later = list(reversed(members))  # The free members after it, the earliest last.
@@ -142,6 +161,4 @@ def _assign_parents(children: Sequence[Node], members: list[Node]) -> dict[Node,
             parents[child] = earlier.pop()
         elif later:
             parents[child] = later.pop()
-        else:  # The run has branched, so two children share a parent.
-            parents[child] = members[0]
     return parents
