@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from reactune.core.trajectory import Role, Step, ToolSpec, UserTurn
+from reactune.core.trajectory import Role, Step, ToolSpec, UserTurn, with_history
 from reactune.dialects import Dialect
 from reactune.dialects.conversation import write_turns
 from reactune.dialects.thoughts import shorten_thought
@@ -27,9 +27,10 @@ def write_history(
     for turn in turns:
         written = write_turns(dialect, [shorten_thought(turn, thoughts)], tools, earlier_calls)
         message, *results = (entry.message for entry in written)
-        if isinstance(turn, Step):
-            earlier_calls += len(turn.calls)
-            if recipient and turn.exchange and turn.by == recipient:
-                message = with_provider_fields(message, turn.exchange.reply)
+        earlier_calls += sum(
+            len(each.calls) for each in with_history([turn]) if each.kind == "step"
+        )
+        if isinstance(turn, Step) and recipient and turn.exchange and turn.by == recipient:
+            message = with_provider_fields(message, turn.exchange.reply)
         messages += [message, *results]
     return messages

@@ -83,8 +83,9 @@ class Agent:
         """Run one task to its end and check the answer.
 
         A failure is recorded in the run; only `InputError` is raised. `history` holds steps that
-        were taken earlier, which count towards the budget but no other limit. A run with a
-        `parent` spends the parent's budget, and its answer is not checked.
+        this run took earlier, which count towards the budget but no other limit. The task's own
+        history counts towards nothing. A run with a `parent` spends the parent's budget, and its
+        answer is not checked.
         """
         run = self.start(task, history)
         started = time.perf_counter()
@@ -93,7 +94,7 @@ class Agent:
         try:
             async with asyncio.timeout(self.settings.timeout_s) as deadline:
                 if self.environment.context:
-                    run.turns[0] = await _add_context(task.question, self.environment.context)
+                    run.turns[0] = await _add_context(task.first_turn(), self.environment.context)
                 run.stopped = await self._loop(context, deadline)
         except TimeoutError:
             run.stopped = "timeout"
@@ -177,14 +178,14 @@ class Agent:
             step.malformed.feedback = f"Error: {step.malformed.detail} {self.dialect.reminder}"
 
     def start(self, task: Task, history: Sequence[Step] = ()) -> Trajectory:
-        """Return a new run that holds the task's question and a copy of `history`."""
+        """Return a new run that holds the task's first turn and a copy of `history`."""
         run = Trajectory(
             id=task.id,
             task_id=task.id,
             group=task.group,
             instructions=self.settings.instructions,
             tools=self.specs,
-            turns=[UserTurn(text=task.question), *(step.model_copy(deep=True) for step in history)],
+            turns=[task.first_turn(), *(step.model_copy(deep=True) for step in history)],
             origin=Origin(kind="model", name="", dialect=self.dialect.name),
         )
         for step in run.steps:
@@ -285,9 +286,10 @@ def _failed_again(step: Step, earlier_turns: Sequence[UserTurn | Step]) -> bool:
     return bool(failed_calls([step]) & failed_calls(earlier_turns))
 
 
-async def _add_context(question: str, find_context: Callable[[str], str]) -> UserTurn:
+async def _add_context(turn: UserTurn, find_context: Callable[[str], str]) -> UserTurn:
     """Return the user's turn with the text that the environment puts before the question."""
     try:
-        return UserTurn(text=question, context=await in_thread(lambda: find_context(question)))
+        turn.context = await in_thread(lambda: find_context(turn.text))
     except Exception as error:
         raise RequestError(scrub(f"its context failed: {type(error).__name__}: {error}")) from None
+    return turn

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.text import Text
 
 from reactune.core.json_values import dump
-from reactune.core.trajectory import Step, Trajectory, UserTurn
+from reactune.core.trajectory import Step, Trajectory, UserTurn, with_history
 from reactune_serve.base.json_values import Json
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -43,7 +43,7 @@ def heading_text(heading: str) -> Text:
 def run_text(run: Trajectory) -> Text:
     """Return a stored run: each of its turns, and then how it ended."""
     lines = []
-    for turn in run.turns:
+    for turn in with_history(run.turns):
         if isinstance(turn, UserTurn):
             lines.append(_Line("User", turn.text, "bold"))
         else:

@@ -35,12 +35,12 @@ def reference_endpoint(agent: Agent, tasks: Sequence[Task]) -> Endpoint:
             "Add it, or set teacher.base_url."
         )
     tasks_by_id = {task.id: task for task in tasks}
-    prompt_messages = len(agent.base_request()["messages"])
 
     def respond(request: httpx2.Request) -> httpx2.Response:
         task = tasks_by_id[unquote(request.headers[TASK_HEADER])]
-        history = json.loads(request.content)["messages"][prompt_messages:]
-        turns = read_messages(history, agent.dialect, agent.specs).turns
+        opening = agent.request(agent.settings.instructions, agent.specs, [task.first_turn()])
+        from_question = json.loads(request.content)["messages"][len(opening["messages"]) - 1 :]
+        turns = read_messages(from_question, agent.dialect, agent.specs).turns
         try:
             step = next_step(task, [turn for turn in turns if isinstance(turn, Step)])
         except Exception as error:

@@ -41,7 +41,7 @@ def plan_runs(
     setup = fingerprint([model, agent.base_request(), tools, limits, has_context])
     planned = {}
     for task in tasks:
-        inputs: list[object] = [task.id, task.question, task.data]
+        inputs = task.inputs
         if sees_gold:
             inputs += [task.gold, task.answer]
         for number in range(samples):

@@ -97,11 +97,13 @@ def read_replayed(
 ) -> list[Trajectory]:
     """Return the recorded runs of these tasks, scored again by the current checker."""
     assert settings.replay
-    tasks_by_key = {(task.id, task.question): task for task in tasks}
-    recorded = read_trajectories(settings.replay)
-    runs = [run for run in recorded if (run.task_id, run.question) in tasks_by_key]
-    for run in runs:
-        _rescore(run, tasks_by_key[str(run.task_id), run.question], agent.environment)
+    tasks_by_id = {task.id: task for task in tasks}
+    runs = []
+    for run in read_trajectories(settings.replay):
+        task = tasks_by_id.get(str(run.task_id))
+        if task and run.user_texts[: len(task.user_texts)] == task.user_texts:
+            _rescore(run, task, agent.environment)
+            runs.append(run)
     return runs
 
 

@@ -15,7 +15,7 @@ from typing import TextIO
 
 from reactune.config.data import JudgeSettings, RedactSettings
 from reactune.core.json_values import dump, fingerprint
-from reactune.core.trajectory import Outcome, Trajectory, UserTurn
+from reactune.core.trajectory import Outcome, Trajectory, UserTurn, with_history
 from reactune.dialects.base import message_text
 from reactune.llm.client import Endpoint, RequestError
 from reactune.parallel.concurrency import run_concurrently
@@ -190,7 +190,7 @@ def _describe_run(run: Trajectory, redactor: Redactor) -> str:
     run = run.model_copy(deep=True)
     redactor.redact_remaining(run)
     turns: list[Json] = []
-    for turn in run.turns:
+    for turn in with_history(run.turns):
         if isinstance(turn, UserTurn):
             turns.append({"user": turn.text})
         elif turn.answer is not None:

@@ -6,7 +6,7 @@ The agent loop and the formatter both use this, so a student is trained on what 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from reactune.core.trajectory import Call, Step, ToolSpec, UserTurn
+from reactune.core.trajectory import Call, Step, ToolSpec, UserTurn, with_history
 from reactune.dialects.base import Dialect, join_lines
 from reactune.dialects.native import tool_schema
 from reactune_serve.base.json_values import Json
@@ -42,7 +42,7 @@ def write_turns(
 
     `calls` is the number of calls before these turns, so that call ids stay unique.
     """
-    for turn in turns:
+    for turn in with_history(turns):
         if isinstance(turn, UserTurn):
             yield _user_message(_user_text(turn))
         elif turn.malformed:

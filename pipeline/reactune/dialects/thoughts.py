@@ -11,8 +11,11 @@ _SENTENCE_END = re.compile(r"(?<=[^\sA-Z]{2}[.!?])\s+(?=[A-Z\d\"'])|(?<=[。！�
 
 def shorten_thought(turn: UserTurn | Step, length: str) -> UserTurn | Step:
     """Return a turn with its `full` thought, a `short` one (the first sentence), or `none`."""
-    if length == "full" or isinstance(turn, UserTurn):
+    if length == "full":
         return turn
+    if isinstance(turn, UserTurn):
+        history = [shorten_thought(earlier, length) for earlier in turn.history]
+        return turn.model_copy(update={"history": history})
     thought = ""
     if length == "short":
         thought = _SENTENCE_END.split(turn.thought, maxsplit=1)[0]

@@ -22,7 +22,7 @@ from reactune.collection.runner import Sample
 from reactune.config.agent import CacheSettings
 from reactune.config.schema import Config
 from reactune.core.json_values import as_text, dump, fingerprint
-from reactune.core.trajectory import Origin, Trajectory, UserTurn
+from reactune.core.trajectory import Origin, Trajectory
 from reactune.evaluation.arms import Arm, can_ask_teacher
 from reactune.evaluation.evaluator import Player
 from reactune.evaluation.live import LiveTasks
@@ -37,6 +37,13 @@ from reactune_serve.engines.server import Server
 from reactune_serve.gateway.settings import GatewaySettings
 
 _URL_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_BASE", "REACTUNE_BASE_URL")
+_ROOT_URL_VARIABLES = ("ANTHROPIC_BASE_URL", "AZURE_OPENAI_ENDPOINT")
+"""The clients that read these add the rest of the path themselves."""
+_KEY_VARIABLES = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "AZURE_OPENAI_API_KEY")
+_TOKEN_VARIABLES = {
+    "ANTHROPIC_AUTH_TOKEN": "ANTHROPIC_API_KEY",
+    "AZURE_OPENAI_AD_TOKEN": "AZURE_OPENAI_API_KEY",
+}
 _STUDENT_SETTINGS = {"student_temperature", "student_max_tokens", "any_prompt"}
 _UNSET_VARIABLE = "REACTUNE_NO_SUCH_KEY"
 _MAX_FILE_NAME_BYTES = 255
@@ -86,7 +93,7 @@ class CommandTasks(LiveTasks):
             student_settings = self.config.gateway.model_dump(include=_STUDENT_SETTINGS)
         command_setup = [setup, self._words, self._hash_named_files(), student_settings]
         return {
-            fingerprint([command_setup, task.id, task.question, task.data, sample]): (task, sample)
+            fingerprint([command_setup, *task.inputs, sample]): (task, sample)
             for sample in range(self.samples)
             for task in self.tasks
         }
@@ -138,12 +145,12 @@ class CommandTasks(LiveTasks):
             id=task.id,
             task_id=task.id,
             group=task.group,
-            turns=[UserTurn(text=task.question)],
+            turns=[task.first_turn()],
             origin=Origin(kind="command", name=""),
         )
         session = uuid.uuid4().hex
         started = time.perf_counter()
-        result = await self._execute(task, f"{root_url}/sessions/{session}/v1")
+        result = await self._execute(task, f"{root_url}/sessions/{session}")
         run.seconds = round(time.perf_counter() - started, 4)
         steps, outage = sessions.take(session)
         run.turns += steps
@@ -155,17 +162,20 @@ class CommandTasks(LiveTasks):
                 await http.post(f"{root_url}/feedback", json=feedback)
         return run
 
-    async def _execute(self, task: Task, url: str) -> _ProcessResult:
+    async def _execute(self, task: Task, session_url: str) -> _ProcessResult:
         """Run the command on one task. Afterwards, kill whatever it has left running."""
-        task_line = dump(task.data | {"id": task.id, "question": task.question}) + "\n"
+        fields = task.data | {"id": task.id, "question": task.question}
+        if task.history:
+            fields["history"] = task.history
+        task_line = dump(fields) + "\n"
         with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
             process = await asyncio.create_subprocess_exec(
-                *(word.replace("{base_url}", url) for word in self._words),
+                *(word.replace("{base_url}", f"{session_url}/v1") for word in self._words),
                 stdin=asyncio.subprocess.PIPE,
                 stdout=stdout,
                 stderr=stderr,
                 cwd=self._folder,
-                env={"OPENAI_API_KEY": "none", **os.environ, **dict.fromkeys(_URL_VARIABLES, url)},
+                env=_make_environment(session_url),
                 start_new_session=True,
             )
             try:
@@ -182,6 +192,16 @@ class CommandTasks(LiveTasks):
                 stdout=_read_tail(stdout, _STDOUT_TAIL_BYTES),
                 stderr=_read_tail(stderr, _STDERR_TAIL_BYTES),
             )
+
+
+def _make_environment(session_url: str) -> dict[str, str]:
+    """Return the command's variables. They lead the client of each provider to the gateway."""
+    keys = dict.fromkeys(_KEY_VARIABLES, "none")  # A client does not start without a key.
+    for token_variable, key_variable in _TOKEN_VARIABLES.items():
+        if token_variable in os.environ:
+            del keys[key_variable]  # A client could send the dummy beside the real token.
+    urls = dict.fromkeys(_URL_VARIABLES, f"{session_url}/v1")
+    return keys | dict(os.environ) | urls | dict.fromkeys(_ROOT_URL_VARIABLES, session_url)
 
 
 def _read_tail(file: IO[bytes], size: int) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 from reactune.config.data import RedactSettings, SensitiveKind
 from reactune.core.delta import make_delta
-from reactune.core.trajectory import Trajectory, UserTurn
+from reactune.core.trajectory import Trajectory, UserTurn, with_history
 from reactune.redaction.finding import (
     DIGIT_SEQUENCE,
     SensitiveValue,
@@ -171,7 +171,7 @@ def _list_recorded_prompt(run: Trajectory, requests: list[Json]) -> list[Any]:
 def _list_own_attributes(run: Trajectory) -> Iterator[_Attribute]:
     """Yield the attributes that hold this run's own conversation, except its requests."""
     yield from _pair_with(run, "error", "output", "divergence")
-    for turn in run.turns:
+    for turn in with_history(run.turns):
         if isinstance(turn, UserTurn):
             yield from _pair_with(turn, "text", "context")
             continue

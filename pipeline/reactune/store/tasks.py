@@ -6,16 +6,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from reactune.core.conversations import is_small_talk
 from reactune.core.conversations import question_key as question_key
 from reactune.core.json_values import as_text, fingerprint
-from reactune.core.trajectory import Trajectory
+from reactune.core.trajectory import Trajectory, UserTurn
 from reactune.store import sheets
 from reactune.store.records import read_records
+from reactune.store.task_history import history_turns, read_history
 from reactune.store.text import suffix_of
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 
 _TASK_FIELDS = ("id", "question", "answer", "group", "gold")
+_COLUMNS = (*_TASK_FIELDS, "history")
 _PATH_WITH_RANGE = re.compile(r"(?P<path>.+)#(?P<start>\d{0,9}):(?P<stop>\d{0,9})")
 
 
@@ -33,13 +36,24 @@ class Task:
     data: Json = field(default_factory=dict)
     """The record's other fields."""
     history: list[Json] = field(default_factory=list)
-    """The chat messages before the question. Each `content` is a string."""
+    """The chat messages before the question. They are context, and are never trained on."""
 
     @property
     def user_texts(self) -> list[str]:
         """Return all that the user has said: the turns in the history, and then the question."""
-        earlier = [message["content"] for message in self.history if message["role"] == "user"]
+        earlier = [turn.text for turn in self.first_turn().history if turn.kind == "user"]
         return [*earlier, self.question]
+
+    @property
+    def inputs(self) -> list[object]:
+        """Return what shapes a run of this task, to be hashed into the run's id."""
+        if self.history:
+            return [self.id, self.question, self.data, self.history]
+        return [self.id, self.question, self.data]
+
+    def first_turn(self) -> UserTurn:
+        """Return the turn with which a run of this task starts: the question, with its history."""
+        return UserTurn(text=self.question, history=history_turns(self.history, f"task {self.id}"))
 
 
 def read_tasks(path: str | Path) -> list[Task]:
@@ -69,10 +83,12 @@ def read_tasks(path: str | Path) -> list[Task]:
 
 
 def task_of(run: Trajectory) -> Task:
-    """Return a task with the identity of a run: its last user turn, after the earlier ones."""
-    *earlier, question = run.user_texts or [""]
-    history = [{"role": "user", "content": text} for text in earlier]
-    return Task(run.id, question, group=run.group, history=history)
+    """Return a task with the identity of a run: its last real question, after the earlier ones."""
+    texts = [text for text in run.user_texts if text.strip()] or [""]
+    questions = (index for index, text in enumerate(texts) if not is_small_talk(text))
+    last = max(questions, default=len(texts) - 1)
+    history = [{"role": "user", "content": text} for text in texts[:last]]
+    return Task(run.id, texts[last], group=run.group, history=history)
 
 
 def _split_range(path: str | Path) -> tuple[Path, slice]:
@@ -91,13 +107,19 @@ def _make_task(row: Any, location: str) -> Task:
             f'{location}: this task has no "question" text. Add one, or remove the line.'
         )
     data = {key: value for key, value in row.items() if key not in _TASK_FIELDS}
+    history: list[Json] = []
+    identity: list[object] = [question.strip(), data]
+    if data.get("history") not in (None, "", []):
+        history = read_history(data.pop("history"), location)
+        identity.append(history)
     return Task(
-        id=_text_field(row, "id") or fingerprint([question.strip(), data]),
+        id=_text_field(row, "id") or fingerprint(identity),
         question=question.strip(),
         answer=_text_field(row, "answer"),
         group=_text_field(row, "group"),
         gold=row.get("gold"),
         data=data,
+        history=history,
     )
 
 
@@ -111,7 +133,7 @@ def _read_rows(path: Path) -> Iterator[tuple[int, Any]]:
     if suffix_of(path) not in sheets.SUFFIXES:
         yield from read_records(path)
         return
-    for entry in sheets.read_sheet(path, _TASK_FIELDS, ["question"]):
+    for entry in sheets.read_sheet(path, _COLUMNS, ["question"]):
         if entry.problem:
             raise InputError(f"{path}:{entry.line}: {entry.problem}. Fix or remove that row.")
         yield entry.line, entry.value
