@@ -27,7 +27,7 @@ class ServeSettings(BaseModel):
     threads: int | None = Field(default=None, ge=1)
     """The engine uses this many CPU threads. If unset, it uses one for each core."""
     constrain: bool = False
-    """If true, evaluation and the gateway let vLLM write only calls that fit their schema."""
+    """If true, evaluation and the gateway let the engine write only calls that fit their schema."""
     second_guesses: int = Field(default=0, ge=0, le=16)
     """If an open model repeats a failed call, try this many next-best replies. It needs vLLM."""
     host: str = "127.0.0.1"
