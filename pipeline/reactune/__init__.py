@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from reactune.tools.knowledge.index import index
     from reactune.tools.knowledge.searching import search
     from reactune.workflows.ask import ask
+    from reactune.workflows.audit.stage import audit
     from reactune.workflows.doctor import doctor
     from reactune.workflows.estimate.stage import estimate
     from reactune.workflows.improve.stage import improve
@@ -66,6 +67,7 @@ _NAMES_BY_MODULE = {
     "reactune.tools.knowledge.index": ["index"],
     "reactune.tools.knowledge.searching": ["search"],
     "reactune.workflows.ask": ["ask"],
+    "reactune.workflows.audit.stage": ["audit"],
     "reactune.workflows.doctor": ["doctor"],
     "reactune.workflows.estimate.stage": ["estimate"],
     "reactune.workflows.improve.stage": ["improve"],
@@ -87,6 +89,7 @@ __all__ = [
     "Trajectory",
     "UserTurn",
     "ask",
+    "audit",
     "calibrate",
     "collect",
     "curate",

@@ -28,6 +28,8 @@ from reactune.dialects import get_dialect
 from reactune.dialects.conversation import preamble
 from reactune.llm.client import ContextFullError, RequestError
 from reactune.llm.retries import OnRetry
+from reactune.prompts.student_view import StudentView
+from reactune.prompts.unused_fields import without_unused_fields
 from reactune.store.tasks import Task
 from reactune.tools.functions import as_tool
 from reactune.tools.threads import in_thread
@@ -54,8 +56,8 @@ class Agent:
     environment: Environment
     settings: AgentSettings = field(default_factory=AgentSettings)
     examples: Sequence[Trajectory] = ()
-    send_prompt: bool = True
-    """False for a student that was trained to work without the instructions and tool prompt."""
+    view: StudentView | None = None
+    """For a student, this rewrites a request as it was trained, usually without the prompt."""
     thoughts: str = "full"
     """How much of an earlier step's thought a student was trained to see."""
     second_guesses: int = 0
@@ -203,13 +205,17 @@ class Agent:
 
         The steps that `recipient` wrote include the opaque fields that its provider wants back.
         """
-        request: Json = {"messages": []}
-        if self.send_prompt:
-            request = preamble(self.dialect, instructions, tools)
+        request = preamble(self.dialect, instructions, tools)
+        match = None
+        if self.view:
+            request, match = self.view.own_opening(request)
         example_turns = [turn for example in self.examples for turn in example.turns]
         request["messages"] += write_history(
             self.dialect, [*example_turns, *turns], tools, self.thoughts, recipient
         )
+        if match:
+            unused = match.prompt.unused_fields
+            request["messages"] = without_unused_fields(request["messages"], unused)
         request["max_tokens"] = self.settings.max_tokens
         if self.dialect.stop:
             request["stop"] = list(self.dialect.stop)

@@ -10,6 +10,7 @@ from reactune.core.trajectory import Trajectory
 from reactune.dialects import get_dialect
 from reactune.dialects.constraints import constraint
 from reactune.llm.client import Endpoint
+from reactune.prompts.student_view import StudentView
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.secrets import STUDENT_KEY_ENV
 from reactune_serve.engines.choice import choose_engine
@@ -45,10 +46,10 @@ def tuned_agent(agent: Agent, config: Config, folder: ModelFolder) -> Agent:
 
     They have no examples, and no prompt if the student was trained without one.
     """
-    send_prompt = (folder.manifest.agent.prompt or config.format.prompt) != "drop"
-    thoughts = folder.manifest.agent.thoughts or "full"
+    profile = folder.manifest.agent
+    view = StudentView(profile.prompts, absorbs=(profile.prompt or config.format.prompt) == "drop")
     agent = base_agent(agent, config, folder, ())
-    return replace(agent, examples=(), send_prompt=send_prompt, thoughts=thoughts)
+    return replace(agent, examples=(), view=view, thoughts=profile.thoughts or "full")
 
 
 def require_own_dialect(folder: ModelFolder) -> None:

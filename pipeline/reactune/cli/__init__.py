@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 import typer
 
-from reactune.cli import agent, data, evaluation, gateway, inspect, model, project
+from reactune.cli import agent, auditing, data, evaluation, gateway, inspect, model, project
 from reactune_serve.base.errors import InputError, ReactuneError
 
 _EXIT_FAILED = 1
@@ -28,6 +28,7 @@ app = typer.Typer(
 # `--help` lists the commands in this order.
 _COMMANDS: dict[str, Callable[..., None]] = {
     "init": project.init,
+    "audit": auditing.audit,
     "run": model.run,
     "collect": data.collect,
     "import": data.import_,

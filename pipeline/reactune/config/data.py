@@ -145,8 +145,14 @@ class FormatSettings(Section):
     recording, and `agent.dialect` for other runs."""
     prompt: Literal["keep", "drop"] | None = None
     """`drop` leaves the prompt out of the examples, so that the student learns to work without it;
-    `keep` leaves it in. If unset, it is kept, except that `reactune run` drops a prompt that all
-    runs share."""
+    `keep` leaves it in. If unset, it is kept, except that `reactune run` drops it if there are at
+    most 16 call types, each with at most 64 tools."""
+    call_types: Path | None = None
+    """A file of call types, as `reactune audit --output` writes it, with your corrections. If
+    unset, the call types are learnt from the runs."""
+    results: Literal["all", "used"] = "all"
+    """`used` leaves out the bulky fields of tool results that no recorded reply drew on, both in
+    training and at the gateway. `all` sends the results whole."""
     thoughts: Literal["full", "short", "none"] = "full"
     """How much of each thought to train on: `full` for all of it, `short` for its first sentence,
     or `none`."""

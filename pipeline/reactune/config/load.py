@@ -105,7 +105,7 @@ def _read_file(path: Path, extended_by: tuple[Path, ...]) -> _Settings:
     try:
         settings = _parse_yaml(path)
     except yaml.YAMLError as error:
-        raise InputError(_explain_yaml_error(error, path)) from None
+        raise InputError(explain_yaml_error(error, path)) from None
     extends = settings.pop("extends", None)
     if extends is None or not extends.value:
         return settings
@@ -143,7 +143,8 @@ def _flatten(root: yaml.MappingNode) -> Iterator[tuple[str, int, yaml.Node]]:
             yield str(key.value), key.start_mark.line + 1, value
 
 
-def _explain_yaml_error(error: yaml.YAMLError, path: Path) -> str:
+def explain_yaml_error(error: yaml.YAMLError, path: Path) -> str:
+    """Return the message for a file that is not valid YAML, with the line and the usual fix."""
     mark = getattr(error, "problem_mark", None)
     line = mark.line + 1 if mark else 1
     problem = getattr(error, "problem", None) or getattr(error, "reason", "")

@@ -24,6 +24,8 @@ class Workdir:
         """The runs of the current settings, in task order. Curation reads them."""
         self.curated = self.path / "curated.jsonl"
         """The runs that curation kept."""
+        self.call_types = self.path / "call-types.yaml"
+        """The call types that were learnt from a recording, for a person to read."""
         self.examples = self.path / "examples.jsonl"
         """The curated runs as chat examples. Training reads them."""
         self.model = self.path / "model"

@@ -88,7 +88,7 @@ def cascade_policy(
     """
     assert arm.folder and arm.cascade
     tuned = TunedStudent(arm.folder, arm.cascade, serve, arm.agent.dialect.name)
-    client = replace(arm.agent, send_prompt=True, thoughts="full", sampling=teacher.agent.sampling)
+    client = replace(arm.agent, view=None, thoughts="full", sampling=teacher.agent.sampling)
     return CascadePolicy(Cascade([tuned], arm.cascade), replace(student, agent=client), teacher)
 
 

@@ -9,10 +9,12 @@ from reactune.agent.loop import Agent
 from reactune.core.json_values import dump, fingerprint
 from reactune.core.trajectory import Call, Step, Trajectory, UserTurn
 from reactune.prompts.clients import client_of
-from reactune.prompts.recorded import prompt_of, recorded_steps, student_request
+from reactune.prompts.recorded import prompt_of, recorded_steps
+from reactune.prompts.student_view import StudentView
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.replies import Reply
 
+_UNTUNED_VIEW = StudentView((), absorbs=False)
 _OPERATOR = re.compile(r"[+*/<>=%^|]|!=| - ")
 
 
@@ -27,8 +29,8 @@ def build_request(
         return agent.request(logged.instructions, logged.tools, history)
     next_step = logged.turns[len(history)]
     chat = next(chat for step, chat, _ in recorded_steps(logged) if step is next_step)
-    absorbed_prompt = None if agent.send_prompt else prompt_of(logged)
-    request = student_request(chat, absorbed_prompt) or student_request(chat, None) or {}
+    view = agent.view or _UNTUNED_VIEW
+    request = view.request(chat, view.match(chat))
     limits: Json = {"max_tokens": agent.settings.max_tokens}
     first_request, _ = next(logged.exchanges())
     if stop := first_request.get("stop"):

@@ -1,16 +1,18 @@
-"""Writes a file of runs as chat examples, and lists the prompts that a student will know."""
+"""Writes a file of runs as chat examples, and lists the call types that a student will know."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
 
 from reactune.config.data import RECORDED, FormatSettings
 from reactune.config.schema import Config
 from reactune.core.json_values import fingerprint
-from reactune.formatting.batches import MAX_PROMPTS, FormatResult, Formatter, Rewrite
+from reactune.formatting.batches import FormatResult, Formatter, Rewrite
+from reactune.formatting.call_types import example_redactor, find_call_types
 from reactune.parallel import map_batches
+from reactune.prompts.learning import MAX_CALL_TYPES
 from reactune.prompts.prompt import Prompt
-from reactune.redaction import Redactor
+from reactune.prompts.student_view import UNKNOWN_CALL_TYPE, StudentView
 from reactune.store.entries import Entry
 from reactune.store.manifest import run_if_stale
 from reactune.store.records import read_entries
@@ -19,71 +21,71 @@ from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note, with_progress
-from reactune_serve.model.manifest import AgentProfile
+from reactune_serve.model.manifest import AgentProfile, StoredPrompt
 
 
 def format_runs(runs: str | Path, output: str | Path, config: Config | None = None) -> Json:
     """Write chat JSONL as the config's `format` section says, and return the counts."""
-    runs, output, config = Path(runs), Path(output), config or Config()
-    settings = _resolve_options(runs, config.format, config.agent.dialect) | {
+    return format_with(Path(runs), Path(output), config or Config(), None)
+
+
+def format_with(
+    runs: Path, output: Path, config: Config, call_types: Sequence[StoredPrompt] | None
+) -> Json:
+    """Do what `format_runs` does, with these call types if they are already known."""
+    settings = resolve_options(runs, config.format, config.agent.dialect) | {
         "stage": "format",
         "redact": fingerprint(config.redact.model_dump()),
     }
-    return run_if_stale(output, [runs], settings, lambda: write_examples(runs, output, config))
+    if call_types is not None:
+        settings["call_types"] = fingerprint([prompt.model_dump() for prompt in call_types])
+    elif settings["dialect"] == RECORDED or config.format.results != "all":
+        settings["results"] = config.format.results
+    inputs = [runs]
+    if config.format.call_types:
+        inputs.append(config.format.call_types)
+    return run_if_stale(
+        output, inputs, settings, lambda: write_examples(runs, output, config, None, call_types)
+    )
 
 
 def write_examples(
-    runs: Path, output: Path, config: Config, rewrite: Rewrite | None = None
+    runs: Path,
+    output: Path,
+    config: Config,
+    rewrite: Rewrite | None = None,
+    call_types: Sequence[StoredPrompt] | None = None,
 ) -> Json:
     """Write the examples, even if `output` is up to date. Return the counts and the agent."""
-    options = _resolve_options(runs, config.format, config.agent.dialect)
-    drops_prompt = options["prompt"] == "drop"
+    options = resolve_options(runs, config.format, config.agent.dialect)
+    dialect = options["dialect"]
+    if call_types is None:
+        call_types = find_call_types(runs, dialect, config)
+    view = StudentView(call_types, absorbs=options["prompt"] == "drop")
+    formatter = Formatter(runs, dialect, config.format, view, example_redactor(config), rewrite)
     total = FormatResult(counts=Counter(examples=0, steps=0, masked_steps=0))
     with atomic_file(output) as file:
-        batches = _format_batches(runs, config, rewrite)
+        batches = map_batches(formatter, read_entries(runs), Entry.size, config.data)
         for batch in with_progress("format", batches, lambda batch: len(batch.lines)):
             file.writelines(batch.lines)
             total.counts.update(batch.counts)
             total.dropped.update(batch.dropped)
-            for prompt in batch.prompts.values():
-                total.add_prompt(prompt)
-            if drops_prompt and len(total.prompts) > MAX_PROMPTS:
-                raise InputError(
-                    f"The runs in {runs} have more than {MAX_PROMPTS} different prompts, too "
-                    "many for a student to absorb. Set format.prompt=keep."
-                )
-        if not total.counts["examples"]:
-            reasons = ", ".join(f"{count} {reason}" for reason, count in total.dropped.items())
-            raise InputError(
-                f"{runs} has no run that {options['dialect']} can hold "
-                f"({reasons or 'it is empty'})."
-            )
-    prompts = list(total.prompts.values())
-    if drops_prompt and len(prompts) > 1:
-        note(f"format: the student will absorb {len(prompts)} different prompts.")
-    agent = _agent_profile(options, prompts)
-    return {**total.counts, "dropped": dict(total.dropped), "agent": agent.model_dump()}
+            total.rows_by_call_type.update(batch.rows_by_call_type)
+            total.choices |= batch.choices
+        _refuse_poor_result(total, runs, dialect, config.format.call_types)
+    prompts = view.call_types.prompts
+    _keep_what_was_trained(prompts, total)
+    if view.absorbs and len(total.rows_by_call_type) > 1:
+        note(f"format: the student will absorb {len(total.rows_by_call_type)} different prompts.")
+    return {
+        **total.counts,
+        "dropped": dict(total.dropped),
+        "call_types": {prompt.name: total.rows_by_call_type[prompt.name] for prompt in prompts},
+        "agent": _agent_profile(options, prompts).model_dump(),
+    }
 
 
-def share_one_prompt(runs: Path, config: Config) -> bool:
-    """Return whether all runs that can be formatted have the same static prompt."""
-    settings = config.format.model_copy(update={"prompt": "drop"})
-    prompt_keys: set[str] = set()
-    for batch in _format_batches(runs, config.model_copy(update={"format": settings}), None):
-        prompt_keys |= batch.prompts.keys()
-        if len(prompt_keys) > 1:
-            break
-    return len(prompt_keys) == 1
-
-
-def _format_batches(runs: Path, config: Config, rewrite: Rewrite | None) -> Iterator[FormatResult]:
-    redactor = Redactor.from_settings(config.redact).keeping_values_in(config.agent.instructions)
-    dialect = _resolve_options(runs, config.format, config.agent.dialect)["dialect"]
-    formatter = Formatter(runs, dialect, config.format, redactor, rewrite)
-    return map_batches(formatter, read_entries(runs), Entry.size, config.data)
-
-
-def _resolve_options(runs: Path, settings: FormatSettings, agent_dialect: str) -> Json:
+def resolve_options(runs: Path, settings: FormatSettings, agent_dialect: str) -> Json:
     """Return the `dialect`, `prompt` and `thoughts` settings, with defaults for unset ones."""
     default_dialect = agent_dialect
     first_run = next(read_trajectories(runs), None)
@@ -95,10 +97,42 @@ def _resolve_options(runs: Path, settings: FormatSettings, agent_dialect: str) -
     return {"dialect": dialect, "prompt": settings.prompt or "keep", "thoughts": settings.thoughts}
 
 
-def _agent_profile(options: Json, prompts: list[Prompt]) -> AgentProfile:
-    # With too many prompts to list, none is listed. The student is then trusted with any prompt.
-    known_prompts = []
-    if len(prompts) <= MAX_PROMPTS:
-        known_prompts = [prompt.model_dump() for prompt in prompts]
-    fields = options | {"speaks": prompts[-1].dialect, "prompts": known_prompts}
-    return AgentProfile.model_validate(fields)
+def _refuse_poor_result(total: FormatResult, runs: Path, dialect: str, file: Path | None) -> None:
+    """Raise if there is no example, or if most runs were dropped for their prompt."""
+    if total.dropped[UNKNOWN_CALL_TYPE] > total.counts["examples"]:
+        if file:
+            raise InputError(
+                f"Most runs in {runs} fit no call type in {file}. "
+                f"See why with: reactune audit {runs} --set format.call_types={file}"
+            )
+        if len(total.rows_by_call_type) == MAX_CALL_TYPES:
+            raise InputError(
+                f"The runs in {runs} have more than {MAX_CALL_TYPES} different prompts, too "
+                "many for a student to absorb. Set format.prompt=keep."
+            )
+    if not total.counts["examples"]:
+        reasons = ", ".join(f"{count} {reason}" for reason, count in total.dropped.items())
+        raise InputError(f"{runs} has no run that {dialect} can hold ({reasons or 'it is empty'}).")
+
+
+def _keep_what_was_trained(prompts: Sequence[Prompt], total: FormatResult) -> None:
+    """Mark the call types that have no example, and remove the choices that have none."""
+    for prompt in prompts:
+        prompt.learnt = prompt.name in total.rows_by_call_type
+        for name, slot in prompt.slots.items():
+            trained = [
+                value for value in slot.values if (prompt.name, name, value) in total.choices
+            ]
+            if slot.kind == "choice" and trained:
+                slot.values = trained
+                if slot.usual not in trained:
+                    slot.usual = None
+
+
+def _agent_profile(options: Json, prompts: Sequence[Prompt]) -> AgentProfile:
+    dialects = (prompt.dialect for prompt in prompts if prompt.learnt)
+    fields = {
+        "speaks": next(dialects, None),
+        "prompts": [prompt.model_dump() for prompt in prompts],
+    }
+    return AgentProfile.model_validate(options | fields)

@@ -1,28 +1,23 @@
 """Writes each run as one row of chat messages, in the student's dialect."""
 
 from reactune.config.data import FormatSettings
-from reactune.core.trajectory import Framing, Step, Trajectory, UserTurn, breaks_schema
+from reactune.core.trajectory import Step, Trajectory, UserTurn, breaks_schema
 from reactune.curation.filters.basics import incomplete
 from reactune.dialects import Dialect, UnrepresentableError
 from reactune.dialects.base import Tools
-from reactune.dialects.conversation import preamble, write_turns
+from reactune.dialects.conversation import write_turns
 from reactune.dialects.thoughts import shorten_thought
-from reactune.prompts.prompt import Prompt
 from reactune_serve.base.json_values import Json
-from reactune_serve.protocols.chat import CHAT
-from reactune_serve.protocols.requests import as_chat
 
 
 def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings, opening: Json) -> Json:
     """Return a run as one row, which ends with the last step that the student is trained on.
 
-    `opening` is the run's preamble. The caller builds it, because many runs share one. A run that
-    cannot be written raises `UnrepresentableError`.
+    `opening` is the run's preamble as the student sees it. The caller builds it, because many runs
+    share one. A run that cannot be written raises `UnrepresentableError`.
     """
     if reason := incomplete(run):
         raise UnrepresentableError(reason)
-    if settings.prompt == "drop":
-        opening = {"messages": []}
     turns = [
         shorten_thought(turn, settings.thoughts) for turn in run.turns if not _was_retried(turn)
     ]
@@ -45,14 +40,6 @@ def to_row(run: Trajectory, dialect: Dialect, settings: FormatSettings, opening:
     if not kept_messages:
         raise UnrepresentableError("no_target")
     return opening | {"messages": messages[:kept_messages], "thoughts": thoughts[:kept_thoughts]}
-
-
-def own_prompt(run: Trajectory, dialect: Dialect) -> Prompt:
-    """Return the static part of the requests that Reactune's own loop sends for this run."""
-    static = preamble(dialect, run.instructions, run.tools)
-    request = static | {"messages": [*static["messages"], {"role": "user", "content": ""}]}
-    framing = Framing(messages=len(static["messages"]))
-    return Prompt.from_chat(as_chat(CHAT, request), framing, dialect=dialect.name, specs=run.tools)
 
 
 def _was_retried(turn: UserTurn | Step) -> bool:

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from reactune.core.trajectory import Framing, ToolSpec
 from reactune.prompts.scratchpads import without_open_label
+from reactune.prompts.templates import Template
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.manifest import StoredPrompt
 
@@ -20,7 +21,7 @@ _FINISH = re.compile(r"Final Answer|Finish\[|TaskCompleteTool")
 
 
 class Prompt(StoredPrompt):
-    """The part that all of one agent's requests have in common."""
+    """The prompt of one request or, with slots, of all the requests of a call type."""
 
     specs: list[ToolSpec] = Field(default_factory=list)
 
@@ -48,8 +49,21 @@ class Prompt(StoredPrompt):
         system = [message["content"] for message in self.messages if message["role"] == "system"]
         return "\n\n".join([*system, self.head]).strip()
 
+    def texts(self) -> list[str]:
+        """Return each text that may have slots, in order."""
+        opening = [message["content"] for message in self.messages]
+        return [*opening, self.head, self.turn, *(message["content"] for message in self.closing)]
+
+    def fixed_text(self) -> str:
+        """Return all of the prompt's text, without its slots."""
+        templates = (Template.parse(text, self.slots) for text in (*self.texts(), self.tail))
+        return "\n".join(" ".join(template.pieces) for template in templates).strip()
+
     def strip(self, chat: Json) -> list[Json] | None:
-        """Return a request's messages without this prompt, or None if it has another prompt."""
+        """Return a request's messages without this prompt, or None if it has another prompt.
+
+        This compares exactly. `matching.py` matches a prompt that has slots.
+        """
         start, end = len(self.messages), len(chat["messages"]) - len(self.closing)
         rest: list[Json] = chat["messages"][start:end]
         if not rest or rest[0]["role"] == "system":

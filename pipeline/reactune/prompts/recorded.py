@@ -9,11 +9,13 @@ from itertools import takewhile
 from reactune.core.trajectory import Framing, Step, Trajectory
 from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.prompts.call_ids import with_numbered_calls
+from reactune.prompts.matching import Match
 from reactune.prompts.prompt import Prompt, count_leading_system
+from reactune.prompts.student_view import UNKNOWN_CALL_TYPE, StudentView
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.control_tokens import escape
 from reactune_serve.protocols.chat import CHAT
-from reactune_serve.protocols.requests import as_chat
+from reactune_serve.protocols.requests import as_chat, as_chat_with_rules
 
 
 def recorded_steps(run: Trajectory) -> Iterator[tuple[Step, Json, Json]]:
@@ -22,7 +24,7 @@ def recorded_steps(run: Trajectory) -> Iterator[tuple[Step, Json, Json]]:
     for step, (request, reply) in zip(steps, run.exchanges(), strict=True):
         assert step.exchange
         (message,) = as_chat(CHAT, {"messages": [{"role": "assistant"} | reply]})["messages"]
-        yield step, as_chat(step.exchange.path, request), message
+        yield step, as_chat_with_rules(step.exchange.path, request), message
 
 
 def prompt_of(run: Trajectory) -> Prompt:
@@ -41,38 +43,23 @@ def prompt_of(run: Trajectory) -> Prompt:
     )
 
 
-def student_request(chat: Json, prompt: Prompt | None) -> Json | None:
-    """Return a request as it is sent to a student, or None if it does not have `prompt`.
-
-    `prompt` is the prompt that the student learnt in training, if any. It is removed.
-    """
-    if prompt:
-        chat = {"messages": prompt.strip(chat), "tools": []}
-    if not chat["messages"]:
-        return None
-    request: Json = {"messages": with_numbered_calls(chat["messages"])}
-    if chat["tools"]:
-        request["tools"] = chat["tools"]
-    escaped: Json = escape(request)
-    return escaped
-
-
-def recorded_rows(run: Trajectory, absorbed: Prompt | None) -> list[Json]:
-    """Return the training rows of a recorded run, without the prompt `absorbed` if it is given."""
+def recorded_rows(run: Trajectory, view: StudentView) -> list[tuple[Json, Match | None]]:
+    """Return the training rows of a recorded run, each with the call type of its requests."""
     dialect = get_dialect(run.origin.dialect or "tools")
-    rows: list[Json] = []
+    rows: list[tuple[Json, Match | None]] = []
     for step, chat, reply in recorded_steps(run):
         if step.malformed or step.masked or step.invented_observation:
             continue
-        request = student_request(chat, absorbed)
-        if request is None:
-            raise UnrepresentableError("prompt_changes_within_the_run")
+        match = view.match(chat)
+        if view.absorbs and not match:
+            raise UnrepresentableError(UNKNOWN_CALL_TYPE)
+        request = view.request(chat, match)
         messages = [_as_context(message) for message in request["messages"]]
         thoughts = ["" for message in messages if "weight" in message]
         if not rows:
             _train_on_history(messages, run, step)
-        elif _continues(request, rows[-1]):
-            previous = rows.pop()
+        elif _continues(request, rows[-1][0]):
+            previous, _ = rows.pop()
             messages[: len(previous["messages"])] = previous["messages"]
             thoughts[: len(previous["thoughts"])] = previous["thoughts"]
         if step.reasoning:
@@ -80,7 +67,7 @@ def recorded_rows(run: Trajectory, absorbed: Prompt | None) -> list[Json]:
         reply = with_numbered_calls([*request["messages"], reply])[-1]
         messages.append(escape(reply) | {"weight": 1})
         thoughts.append(escape(dialect.written_thought(step.thought)))
-        rows.append(request | {"messages": messages, "thoughts": thoughts})
+        rows.append((request | {"messages": messages, "thoughts": thoughts}, match))
     if not rows:
         raise UnrepresentableError("no_target")
     return rows

@@ -123,6 +123,14 @@ class Redactor:
             stand_ins.add(value)
         return stand_ins.apply(text)
 
+    def find_shared_stand_ins(self, content: Any) -> dict[str, str]:
+        """Return each sensitive value in a prompt, with the stand-in that it gets in every run."""
+        stand_ins = StandIns(seed="")
+        values = self._find(content)
+        for value in values:
+            stand_ins.add(value, shared=True)
+        return {value.text: stand_ins.apply(value.text) for value in values}
+
     def _limit_to_remaining_kinds(self, run: Trajectory) -> "Redactor":
         if not run.redacted:
             return self

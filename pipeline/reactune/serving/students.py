@@ -1,7 +1,7 @@
 """Makes a model folder the gateway's student: says which requests it knows, and rewrites them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,23 +9,30 @@ from reactune.agent import escalation
 from reactune.config.data import RECORDED
 from reactune.config.thresholds import with_calibrated_threshold
 from reactune.core.json_values import fingerprint
-from reactune.core.trajectory import Framing, Step, UserTurn
-from reactune.dialects.constraints import constraint
+from reactune.core.trajectory import Step, UserTurn
+from reactune.dialects.constraints import constraint, rules_constraint
 from reactune.dialects.thoughts import message_with_thought
+from reactune.prompts.call_types import to_real_values
 from reactune.prompts.clients import Client, client_of
 from reactune.prompts.listed_tools import listed_tools
-from reactune.prompts.prompt import Prompt, count_leading_system, find_question_start
-from reactune.prompts.recorded import student_request
+from reactune.prompts.matching import Match, Matcher, Mismatch
+from reactune.prompts.prompt import Prompt
+from reactune.prompts.samples import infer_framing
 from reactune.prompts.scratchpads import scratchpad_start
+from reactune.prompts.student_view import StudentView
 from reactune.serving.verify import require_identity
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.engines.settings import ServeSettings
-from reactune_serve.gateway.contracts import PROMPT_CHANGED, ReplyCheck, Student
+from reactune_serve.gateway.contracts import PROMPT_CHANGED, TEACHERS_CALL_TYPE, ReplyCheck, Student
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.model.folder import ModelFolder
+from reactune_serve.model.templates import tool_parser
 from reactune_serve.protocols.replies import Reply
+
+_ANY_PROMPT = "any"
+"""The call type of a request that a student takes although it was not trained on its prompt."""
 
 
 @dataclass(frozen=True)
@@ -84,78 +91,94 @@ class TunedStudent:
         self.name = folder.tuned().name
         self._settings = settings
         self._serve = serve
-        self._trained_without_prompt = agent.prompt == "drop"
+        self._view = StudentView.of_student(agent)
         self._thoughts = agent.thoughts or "full"
         self._dialect = agent.speaks or usual_dialect
-        prompts = [Prompt.model_validate(prompt.model_dump()) for prompt in agent.prompts]
-        # The longest is tried first, because one prompt may be the start of another.
-        self._prompts = sorted(prompts, key=lambda prompt: -len(prompt.key()))
+        self._call_syntax = _read_call_syntax(folder)
+        self._takes_any_prompt = not self._view.absorbs and (
+            settings.any_prompt or not agent.prompts
+        )
 
     @property
     def call_types(self) -> Sequence[str]:
-        """Return the names of the call types that the student knows."""
-        return ["agent"]
+        """Return the names of the call types that the student knows of, learnt or not."""
+        names = [prompt.name for prompt in self._view.call_types.prompts]
+        return [*names, _ANY_PROMPT] if self._takes_any_prompt else names
 
     def prepare(self, chat: Json) -> "StudentStep | None":
         """Rewrite a client's request as the student saw such requests in training.
 
-        Returns None if the student does not know the request's prompt or tools.
+        Returns None unless the request is of a call type that the student has learnt.
         """
-        match = self._match_prompt(chat)
-        if not match or "schema" in chat.get("rules", {}).get("response_format", {}):
+        match = self.match(chat)
+        if not isinstance(match, Match) or not match.prompt.learnt:
             return None
-        prompt, messages = match
-        request = student_request(chat, prompt if self._trained_without_prompt else None)
-        if not request:
-            return None
-        client = client_of(prompt)
+        client = client_of(match.prompt.model_copy(update={"tools": chat["tools"]}))
+        request = self._view.request(chat, match)
         request["messages"] = [
             message_with_thought(message, self._thoughts, client.dialect, client.tools)
             for message in request["messages"]
         ]
-        has_grammar = prompt.inputs != "blob"  # There is none for LangChain's structured chat.
-        if self._serve.constrain and has_grammar:
-            request |= constraint(client.dialect, client.tools, bare_input=client.raw_inputs)
-        turns = client.turns(messages)
+        request |= self._grammar(match.prompt, client, chat.get("rules", {}))
+        turns = client.turns(match.messages)
         second_guesses = 0  # They are only needed where there is a failed call to repeat.
         if escalation.failed_calls(turns) and not self._serve.constrain:
             second_guesses = self._serve.second_guesses
-        return StudentStep(
-            self.name, request, prompt, client, turns, self._settings, second_guesses
-        )
+        return StudentStep(self.name, request, match, client, turns, self._settings, second_guesses)
 
     def explain_refusal(self, chat: Json) -> Json:
-        """Return the reason why `prepare` gave None."""
-        if "schema" in chat.get("rules", {}).get("response_format", {}):
-            return {"reason": "response_format"}
-        return {"reason": PROMPT_CHANGED}
+        """Return the `reason` why `prepare` gave None, with `call_type` and `detail` if known."""
+        return explain_refusal(self.match(chat))
 
-    def _match_prompt(self, chat: Json) -> tuple[Prompt, list[Json]] | None:
-        """Return the request's prompt and the messages without it, if the student accepts it."""
-        for prompt in self._prompts:
-            if messages := prompt.strip(chat):
-                return prompt, messages
-        if self._trained_without_prompt:
-            return None
-        if self._prompts and not self._settings.any_prompt:
-            return None
-        prompt = self._infer_prompt(chat)
-        if messages := prompt.strip(chat):
-            return prompt, messages
-        return None
+    def match(self, chat: Json) -> Match | Mismatch:
+        """Return the call type of a request, or why it has none that the student knows of."""
+        result = self._view.call_types.match(chat)
+        if not result and self._takes_any_prompt:
+            return Matcher(self._infer_prompt(chat)).match(chat)
+        return result
 
     def _infer_prompt(self, chat: Json) -> Prompt:
-        """Work out the prompt and the tools of a request that matches no trained prompt."""
-        messages = chat["messages"]
-        system_count = count_leading_system(messages)
-        head, _ = find_question_start(messages[:system_count], messages[system_count]["content"])
+        """Work out the prompt and the tools of a request that is of no known call type."""
         prompt = Prompt.from_chat(
-            chat, Framing(messages=system_count, head=head), dialect=self._dialect
+            chat, infer_framing(chat), name=_ANY_PROMPT, dialect=self._dialect
         )
         text = prompt.text()
         prompt.specs = list(listed_tools(text))
         prompt.inputs = "blob" if "action_input" in text else "text"
         return prompt
+
+    def _grammar(self, prompt: Prompt, client: Client, rules: Json) -> Json:
+        """Return the request fields that enforce the client's rules, or else `serve.constrain`."""
+        fields = rules_constraint(
+            client.dialect,
+            client.tools,
+            rules,
+            call_syntax=self._call_syntax,
+            thoughts=prompt.thoughts,
+        )
+        has_grammar = prompt.inputs != "blob"  # There is none for LangChain's structured chat.
+        if not fields and self._serve.constrain and has_grammar:
+            return constraint(client.dialect, client.tools, bare_input=client.raw_inputs)
+        return fields
+
+
+def explain_refusal(result: Match | Mismatch) -> Json:
+    """Return the escalation record of a request that is of no call type, or of an unlearnt one."""
+    if isinstance(result, Match):
+        return {"reason": TEACHERS_CALL_TYPE, "call_type": result.prompt.name}
+    record: Json = {"reason": PROMPT_CHANGED, "detail": result.detail}
+    if result.part == "reply_format":
+        record["reason"] = "response_format"
+    if result.prompt:
+        record["call_type"] = result.prompt.name
+    return record
+
+
+def _read_call_syntax(folder: ModelFolder) -> str | None:
+    template = folder.tuned().template
+    if template is None or not template.exists():
+        return None
+    return tool_parser(template.read_text(encoding="utf-8"))
 
 
 @dataclass
@@ -164,7 +187,7 @@ class StudentStep:
 
     model: str
     request: Json
-    _prompt: Prompt
+    _match: Match
     _client: Client
     _turns: list[UserTurn | Step]
     _settings: GatewaySettings
@@ -173,15 +196,20 @@ class StudentStep:
     @property
     def call_type(self) -> str:
         """Return the name of the request's call type."""
-        return "agent"
+        return self._match.prompt.name
 
     @cached_property
     def run_key(self) -> str:
-        """Return a hash of the prompt and the first question, which all steps of a run share."""
+        """Return a hash of the prompt, the first question and the short values in the slots.
+
+        The time and the passages are left out, since they may change from step to step.
+        """
+        prompt, slots = self._match.prompt, self._match.slots
         user_texts = (turn.text for turn in self._turns if isinstance(turn, UserTurn))
         first_text = next(user_texts, "")
         question = first_text[: scratchpad_start(first_text)].strip()
-        return fingerprint([self._prompt.key(), question])
+        values = [value for name, value in slots.items() if prompt.slots[name].kind == "value"]
+        return fingerprint([prompt.key(), question, *values])
 
     @property
     def early_escalation(self) -> str | None:
@@ -190,9 +218,11 @@ class StudentStep:
 
     def check(self, reply: Reply) -> ReplyCheck:
         """Apply the escalation rules to the student's reply."""
+        # A redacted value of the prompt was absorbed as its stand-in, which no user must see.
+        reply = replace(reply, message=to_real_values(reply.message, self._match.stand_ins))
         message = escalation.to_client_message(reply, self._client)
         fault = escalation.reason_after_reply(
-            reply, self._client, self._prompt, self._turns, self._settings
+            reply, self._client, self._match.prompt, self._turns, self._settings
         )
         stuck = escalation.is_stuck(self._client.parse(message), self._turns)
         return ReplyCheck(message, fault, escalation.confidence(reply.logprobs), stuck)

@@ -19,12 +19,15 @@ from reactune.evaluation.command import CommandTasks
 from reactune.evaluation.evaluator import Evaluator
 from reactune.evaluation.held_out import held_out_logs, held_out_tasks, is_recording
 from reactune.evaluation.stage import evaluate_with
-from reactune.formatting.examples import format_runs, share_one_prompt
+from reactune.formatting.call_types import can_absorb, find_call_types
+from reactune.formatting.examples import format_runs, format_with, resolve_options
 from reactune.importers.logs import import_logs
+from reactune.prompts.call_type_files import write_call_types
 from reactune.reporting import write_report
 from reactune.store.manifest import describe, written_summary
 from reactune.store.tasks import read_tasks
 from reactune.store.trajectories import read_trajectories, write_trajectories
+from reactune.workflows.audit.stage import require_servable
 from reactune.workflows.improve.stage import improve_with
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
@@ -67,11 +70,24 @@ def prepare_examples(config: Config, work: Workdir) -> None:
 
     held_out = held_out_logs(config, work)
     _note_summary("curate", curate_runs(work.runs, work.curated, config, held_out, label=False))
-    if config.format.prompt is None and share_one_prompt(work.curated, config):
-        # The student can absorb a prompt that every run shares.
+    _note_summary("format", _format_examples(config, work))
+
+
+def _format_examples(config: Config, work: Workdir) -> Json:
+    """Learn the call types, check that a student would get requests, and write the examples."""
+    dialect = resolve_options(work.curated, config.format, config.agent.dialect)["dialect"]
+    # All of a recording shows more of each slot, and also the call types that have no good run.
+    is_recorded = dialect == RECORDED
+    call_types = find_call_types(work.runs if is_recorded else work.curated, dialect, config)
+    if config.format.prompt is None and can_absorb(call_types):
         without_prompt = config.format.model_copy(update={"prompt": "drop"})
         config = config.model_copy(update={"format": without_prompt})
-    _note_summary("format", format_runs(work.curated, work.examples, config))
+    if not is_recorded:
+        return format_runs(work.curated, work.examples, config)
+    write_call_types(work.call_types, call_types)
+    summary = format_with(work.curated, work.examples, config, call_types)
+    require_servable(work.runs, AgentProfile.model_validate(summary["agent"]), config)
+    return summary
 
 
 def train(examples: str | Path, output: str | Path, config: Config | None = None) -> Json:

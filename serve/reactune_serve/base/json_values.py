@@ -1,6 +1,7 @@
 """Reads JSON that another program sent."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -41,3 +42,14 @@ def _containers_inside(values: list[Any]) -> list[Any]:
         elif isinstance(value, list):
             children.extend(value)
     return [child for child in children if isinstance(child, dict | list)]
+
+
+def map_strings(value: Any, change: Callable[[str], str]) -> Any:
+    """Return a copy of a JSON value with `change` applied to every string and key."""
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list):
+        return [map_strings(item, change) for item in value]
+    if isinstance(value, dict):
+        return {change(key): map_strings(item, change) for key, item in value.items()}
+    return value

@@ -5,8 +5,9 @@ formatter, the agent loop and the trainer all apply the same one. Escaping twice
 """
 
 import re
-from collections.abc import Callable
 from typing import Any
+
+from reactune_serve.base.json_values import map_strings
 
 _ZERO_WIDTH_SPACE = "\u200b"
 # What follows the first character in control tokens such as <|im_end|> and [INST].
@@ -26,25 +27,15 @@ _INSERTED_SPACE = re.compile(
 
 def escape(value: Any) -> Any:
     """Escape every string in a JSON value."""
-    return _map_strings(value, _escape_text)
+    return map_strings(value, _escape_text)
 
 
 def unescape(value: Any) -> Any:
     """Restore what a model copied from escaped text, so that tools get the original."""
-    return _map_strings(value, lambda text: _INSERTED_SPACE.sub("", text))
+    return map_strings(value, lambda text: _INSERTED_SPACE.sub("", text))
 
 
 def _escape_text(text: str) -> str:
     if "<" not in text and "[" not in text:  # This is much faster than the regular expression.
         return text
     return _TOKEN_START.sub(rf"\g<0>{_ZERO_WIDTH_SPACE}", text)
-
-
-def _map_strings(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, list):
-        return [_map_strings(item, change) for item in value]
-    if isinstance(value, dict):
-        return {change(key): _map_strings(item, change) for key, item in value.items()}
-    return value

@@ -2,24 +2,68 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from reactune_serve.base.json_values import Json
 
 
-class StoredPrompt(BaseModel):
-    """The part that all of one agent's requests have in common."""
+class Slot(BaseModel):
+    """A place in a prompt whose text differs between requests, and the values that it accepts."""
 
+    model_config = ConfigDict(extra="forbid")
+
+    kind: Literal["date", "value", "choice", "passages", "text"]
+    """`date` takes a date or a time, `value` a few words such as a name, `choice` only its
+    `values`, `passages` lines that recur between requests, and `text` any text."""
+    values: list[str] = []
+    """The texts of a `choice`, or the known lines of `passages`."""
+    usual: str | None = None
+    """The text of a `choice` that nearly all requests have. The student is not sent it."""
+    new_passages: bool = False
+    """Whether `passages` also takes a line that is unlike every known one."""
+    max_chars: int | None = None
+    """The most characters in a value."""
+    max_lines: int | None = None
+    """The most lines in a value, without the empty ones."""
+    line_starts: list[str] = []
+    """If it is not empty, each line must start with one of these. `0` stands for any number."""
+    paragraphs: bool = True
+    """Whether a value may hold an empty line."""
+
+
+class StoredPrompt(BaseModel):
+    """A call type: what all requests of one kind have in common. `{{name}}` marks a slot."""
+
+    name: str = ""
+    """The name of the call type in routes and reports."""
     messages: list[Json] = []
     """The whole messages that every request starts with, such as the system message."""
     head: str = ""
     """The fixed text at the start of the first message after `messages`."""
+    turn: str = ""
+    """The template that the client puts the user's words in, if it has one."""
     tail: str = ""
     """The fixed text at the end of the last message before `closing`."""
     closing: list[Json] = []
     """The whole messages that every request ends with."""
     tools: list[Json] = []
-    """The request's own `tools` field."""
+    """Every tool that a request may have in its own `tools` field."""
+    optional_tools: list[str] = []
+    """The names of the tools that some requests lack."""
+    slots: dict[str, Slot] = {}
+    """The slots of `messages`, `head`, `turn` and `closing`, by name."""
+    reply_format: Json | None = None
+    """The `response_format` that requests ask for. It is null if the runs did not show one."""
+    later_system: bool = True
+    """Whether a request may have a system message in the middle of the conversation."""
+    thoughts: bool = True
+    """Whether a reply may have text before its calls."""
+    tag: str = ""
+    """The student is sent this in place of the prompt, to tell this call type from others."""
+    learnt: bool = True
+    """False for a call type of the application that the student has no example of."""
+    unused_fields: dict[str, list[list[str]]] = {}
+    """For each tool, the paths of the fields that are left out of its results."""
     dialect: str
     """The dialect in which the agent writes a step."""
     specs: list[Any] = []
@@ -41,7 +85,7 @@ class AgentProfile(BaseModel):
     speaks: str | None = None
     """The dialect of its replies. It differs from `dialect` when that is `recorded`."""
     prompts: list[StoredPrompt] = []
-    """The prompts that it was trained on. The list is empty if there were too many to list."""
+    """The call types of its application. A student with an empty list takes any prompt."""
 
 
 class Recipe(BaseModel):

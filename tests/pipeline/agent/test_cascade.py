@@ -101,7 +101,7 @@ CASES = [
     Case([NEVER], ["student_slow"], settings=["gateway.student_timeout_s=0.3"]),
     Case([Raw([b"over the maximum model length"], 400)], ["student_refused"]),
     Case([Raw([b"no such field"], 422)], ["student_refused"]),
-    Case([], ["teachers_call_type"], settings=["gateway.call_types={agent: teacher}"]),
+    Case([], ["teachers_call_type"], settings=["gateway.call_types={sell-fruit-tools: teacher}"]),
     Case([], ["prompt_changed"], settings=["agent.instructions=Sell cars."]),
     Case([], ["prompt_changed"], "tools", ["environment.tools=tools.py:price"]),
     native(["It is 3."], "tool_choice", tool_choice="required"),

@@ -1,6 +1,6 @@
 import pytest
 
-from reactune import InputError, collect, format_runs, load_config
+from reactune import collect, format_runs, load_config
 from reactune.core.trajectory import Call, Malformed, Step
 from reactune.dialects import DIALECTS
 from support import cli_json, completion, fruit_run, read_lines, write_lines, write_runs
@@ -39,9 +39,11 @@ def test_a_dropped_prompt_is_recorded(tmp_path, name):
     assert absorbed["specs"][0]["name"] == "price"
 
 
-def test_prompts_that_vary_cannot_be_absorbed(tmp_path):
-    with pytest.raises(InputError, match="prompt=keep"):
-        formatted(tmp_path, [fruit_run(instructions=f"Day {i}") for i in range(20)], "prompt=drop")
+def test_what_varies_in_a_dropped_prompt_stays_as_a_note(tmp_path):
+    runs = [fruit_run(instructions=f"Sell fruit on day {i}.") for i in range(20)]
+    counts, rows = formatted(tmp_path, runs, "prompt=drop")
+    assert list(counts["call_types"].values()) == [20]
+    assert [row["messages"][0]["content"] for row in rows] == [f"day: {i}" for i in range(20)]
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,9 @@ def test_every_client_can_be_trained_on_as_recorded(traffic, name, prompt, tmp_p
     assert counts["steps"] == sum(len(run.steps) for run in runs)
     for row in read_lines(tmp_path / "chat.jsonl") if prompt == "drop" else ():
         (run,) = [run for run in runs if run.id == row["id"]]
-        assert row["messages"][0]["content"].startswith(run.question)
+        *notes, first = row["messages"][: 1 + (row["messages"][0]["role"] == "system")]
+        assert first["content"].startswith(run.question)
+        assert all(len(note["content"]) < 40 for note in notes)  # At most a call type's name.
         assert "tools" not in row
         assert "always reply with" not in str(row)
 

@@ -130,7 +130,7 @@ def test_the_student_gets_no_absorbed_prompt_and_the_client_sees_no_change(servi
         (NATIVE, "<tool_call>{", "does_not_parse"),
         (NATIVE | {"tool_choice": "required"}, "It is 3.", "tool_choice"),
         (NATIVE | {"tool_choice": "none"}, MARKUP, "tool_choice"),
-        (NATIVE | {"response_format": {"type": "json_object"}}, "It is 3.", "response_format"),
+        (NATIVE | {"response_format": {"type": "json_object"}}, None, "response_format"),
         (NATIVE | {"n": 2}, None, "n"),
         (NATIVE | {"response_format": 3}, None, "unreadable_request"),
         ({"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, None, "not_text"),

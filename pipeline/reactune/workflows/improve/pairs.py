@@ -10,23 +10,27 @@ from reactune.config.schema import Config
 from reactune.core.json_values import dump
 from reactune.core.trajectory import Step, Trajectory
 from reactune.dialects import UnrepresentableError, get_dialect
-from reactune.dialects.conversation import preamble
 from reactune.formatting.batches import Formatter
+from reactune.prompts.student_view import StudentView
 from reactune.redaction import Redactor
 from reactune.store.trajectories import read_trajectories
 from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.control_tokens import escape
+from reactune_serve.model.manifest import AgentProfile
 from reactune_serve.protocols.chat import CHAT
 from reactune_serve.protocols.requests import as_chat
 
 
-def write_pairs(curated: Path, output: Path, config: Config) -> int:
+def write_pairs(curated: Path, output: Path, config: Config, agent: AgentProfile) -> int:
     """Write the preference pairs of the curated runs to `output`, and return their number.
 
     A pair is a chat example that ends with the teacher's step, plus the student's as `rejected`.
     """
-    formatter = Formatter(curated, config.student_dialect, config.format, Redactor(frozenset()))
+    view = StudentView.of_student(agent)
+    formatter = Formatter(
+        curated, config.student_dialect, config.format, view, Redactor(frozenset())
+    )
     rows = [row for run in read_trajectories(curated) for row in _make_pairs(run, formatter)]
     with atomic_file(output) as file:
         file.writelines(dump(row) + "\n" for row in rows)
@@ -35,12 +39,7 @@ def write_pairs(curated: Path, output: Path, config: Config) -> int:
 
 def _make_pairs(run: Trajectory, formatter: Formatter) -> Iterator[Json]:
     recorded = formatter.dialect == RECORDED
-    if recorded:
-        dialect = get_dialect(str(run.origin.dialect))
-        opening: Json = {}
-    else:
-        dialect = get_dialect(formatter.dialect)
-        opening = preamble(dialect, run.instructions, run.tools)
+    dialect = get_dialect(str(run.origin.dialect) if recorded else formatter.dialect)
     for index, step in enumerate(run.turns):
         if not isinstance(step, Step) or step.masked or not step.exchange:
             continue
@@ -55,4 +54,5 @@ def _make_pairs(run: Trajectory, formatter: Formatter) -> Iterator[Json]:
             run_so_far = run.model_copy(update={"turns": [*run.turns[:index], step]})
             message = student_reply | {"role": "assistant"}
             (rejected,) = as_chat(CHAT, {"messages": [message]})["messages"]
-            yield formatter.rows(run_so_far, opening)[-1] | {"rejected": escape(rejected)}
+            last_row, _ = formatter.rows(run_so_far)[-1]
+            yield last_row | {"rejected": escape(rejected)}

@@ -20,7 +20,7 @@ from reactune.evaluation.gate import decide, keeps_new_student
 from reactune.evaluation.held_out import choose_eval_mode, held_out_logs
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.metrics import summarise_outcomes
-from reactune.formatting.examples import format_runs
+from reactune.formatting.examples import format_with
 from reactune.store.manifest import describe
 from reactune.store.tasks import Task, read_tasks
 from reactune.store.trajectories import read_trajectories, write_trajectories
@@ -215,7 +215,7 @@ def _train_further(config: Config, round_work: Workdir, student: ModelFolder) ->
     # The lessons must have the format that the student was first trained on.
     student_format = agent.model_dump(include={"dialect", "prompt", "thoughts"}, exclude_none=True)
     config = config.model_copy(update={"format": config.format.model_copy(update=student_format)})
-    format_runs(round_work.curated, round_work.examples, config)
+    format_with(round_work.curated, round_work.examples, config, agent.prompts)
 
     def train(start: ModelFolder, examples: Path, output: Path, **changes: object) -> ModelFolder:
         # No examples are held out for early stopping, because the round has its own gate.
@@ -225,7 +225,7 @@ def _train_further(config: Config, round_work: Workdir, student: ModelFolder) ->
 
     learning_rate = settings.learning_rate or config.train.learning_rate / 2
     pairs = round_work.path / "pairs.jsonl"
-    if not settings.preference or write_pairs(round_work.curated, pairs, config) == 0:
+    if not settings.preference or write_pairs(round_work.curated, pairs, config, agent) == 0:
         return [train(student, round_work.examples, round_work.model, learning_rate=learning_rate)]
     first_output = round_work.path / "before-preference"
     first = train(student, round_work.examples, first_output, learning_rate=learning_rate)

@@ -1,0 +1,1 @@
+"""Says what a student could take of an application's traffic, before anything is trained."""
