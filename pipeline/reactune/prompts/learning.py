@@ -25,7 +25,7 @@ MAX_CALL_TYPES = 64
 _MAX_TOOL_VERSIONS = 8
 """A student is told a tool's name only, so it cannot follow a schema that keeps changing."""
 _MAX_POOLS = 32
-"""With more pools than this, the tools are chosen for each request, and do not tell agents apart."""
+"""With more pools, the tools are chosen for each request, and do not tell agents apart."""
 _MIN_FIXED_WORDS = 2
 _MIN_TURNS = 3
 _MIN_TURN_SHARE = 0.1
@@ -66,16 +66,21 @@ def _layout_key(prompt: Prompt) -> str:
 
 def _group_by_tools(samples: list[Sample]) -> list[list[Sample]]:
     """Part the agents that have no tool in common, though a framework gives them one prompt."""
+    offers = [frozenset(sample.tool_names) for sample in samples]
+    if not samples[0].prompt.tools:
+        # Tools that a prompt lists would become a long slot, so one shared tool must not join them.
+        in_all = frozenset.intersection(*offers)
+        offers = [names - in_all for names in offers]
     pools: list[set[str]] = []
-    for names in {frozenset(sample.tool_names) for sample in samples if sample.tool_names}:
+    for names in set(filter(None, offers)):
         overlapping = [pool for pool in pools if pool & names]
         pools = [pool for pool in pools if not pool & names] + [set(names).union(*overlapping)]
     if not 1 < len(pools) <= _MAX_POOLS:
         return [samples]
     pool_of = {name: number for number, pool in enumerate(pools) for name in pool}
     groups: defaultdict[int | None, list[Sample]] = defaultdict(list)
-    for sample in samples:
-        groups[next(map(pool_of.get, sample.tool_names), None)].append(sample)
+    for sample, names in zip(samples, offers, strict=True):
+        groups[next(map(pool_of.get, names), None)].append(sample)
     return list(groups.values())
 
 

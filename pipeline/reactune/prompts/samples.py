@@ -7,6 +7,7 @@ from reactune.config.data import RECORDED
 from reactune.core.trajectory import Framing, Trajectory
 from reactune.dialects import get_dialect
 from reactune.dialects.conversation import preamble
+from reactune.dialects.messages import FINISHING_TOOLS
 from reactune.prompts.matching import opening_chat, reply_format_of
 from reactune.prompts.prompt import Prompt, count_leading_system, find_question_start
 from reactune.prompts.recorded import prompt_of, recorded_steps
@@ -29,9 +30,9 @@ class Sample:
     @property
     def tool_names(self) -> list[str]:
         """Return the names of the tools that the request offers, or that its prompt lists."""
-        if self.prompt.tools:
-            return [tool["function"]["name"] for tool in self.prompt.tools]
-        return [spec.name for spec in self.prompt.specs]
+        names = [tool["function"]["name"] for tool in self.prompt.tools]
+        names = names or [spec.name for spec in self.prompt.specs]
+        return [name for name in names if name not in FINISHING_TOOLS]
 
 
 def infer_framing(chat: Json) -> Framing:
