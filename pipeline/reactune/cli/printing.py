@@ -54,6 +54,8 @@ def print_report(report: dict[str, Any], report_path: Path, as_json: bool) -> No
 
     rows = [*table.quality_rows(report), *table.speed_rows(report), *table.cost_rows(report)]
     print_table(["", *report["arms"]], rows, stderr=as_json)
+    if call_type_rows := table.call_type_rows(report):
+        print_table(table.CALL_TYPE_HEADINGS, call_type_rows, stderr=as_json)
     lines = [
         *table.footnotes(report),
         "",

@@ -86,6 +86,8 @@ class Exchange(Record):
     response_id: str | None = None
     escalation: Json | None = None
     """Why the gateway gave this step to the teacher, and what the student had replied."""
+    call_type: str | None = None
+    """In an evaluation of a user's own agent, the call type that the gateway found."""
 
 
 class Framing(Record):

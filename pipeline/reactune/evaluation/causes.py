@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.logged import call_key
-from reactune.evaluation.metrics import escalation_reasons
+from reactune.evaluation.metrics import needed_the_teacher
 
 CAUSES = ("format", "tool", "arguments", "loop", "answer")
 TEACHER_TOOK_A_STEP = "teacher"
@@ -27,7 +27,7 @@ def count_causes(
     for run in runs:
         if run.outcome != "failure":
             continue
-        if alone and escalation_reasons(run):
+        if alone and needed_the_teacher(run):
             counts[TEACHER_TOOK_A_STEP] += 1
         else:
             counts[find_cause(run, references.get(run.task_id))] += 1

@@ -20,6 +20,7 @@ from reactune.store.manifest import file_hash
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.engines.choice import choose_engine
+from reactune_serve.engines.lengths import MIN_LENGTH
 from reactune_serve.engines.server import Server
 
 Player = Callable[[Any], Awaitable[Trajectory]]
@@ -123,7 +124,10 @@ class Evaluator:
                 parts.append(model.weights)
             parts.append(file_hash(model.template) if model.template else None)
             parts.append(choose_engine(config.serve).name)
-            parts.append(config.serve.model_dump(exclude=_SERVE_SETTINGS_WITHOUT_EFFECT))
+            serve = config.serve.model_dump(exclude=_SERVE_SETTINGS_WITHOUT_EFFECT)
+            parts.append(serve | {"max_model_len": config.serve.max_model_len or MIN_LENGTH})
+        if arm.folder and config.gateway.call_types:
+            parts.append(config.gateway.call_types)
         if arm.cascade:
             parts.append(arm.cascade.model_dump(include=_ESCALATION_SETTINGS))
             parts.append(teacher_agent(config).base_request())

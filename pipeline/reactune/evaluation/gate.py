@@ -3,18 +3,19 @@
 - `gate_student` gives the verdict on one student arm of a report.
 - `_find_objection` lists the cases in which an evaluation cannot support any verdict.
 - `decide` gives a verdict from the runs. Its statistical test is in `paired.py`.
+- `unproven_call_types` lists the call types that a pass does not cover.
 - `rank_students` and `overall_verdict` choose between the student arms.
 - `keeps_new_student` says whether a round of `improve` replaces the last student.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from reactune.config.evaluation import GateSettings
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.paired import Pairs
 from reactune.evaluation.shares import describe_share, student_share
 from reactune_serve.base.json_values import Json
-from reactune_serve.gateway.contracts import PROMPT_CHANGED
+from reactune_serve.gateway.contracts import PROMPT_CHANGED, TEACHERS_CALL_TYPE
 
 RunsByArm = Mapping[str, Sequence[Trajectory]]
 
@@ -40,7 +41,8 @@ def gate_student(
     share = student_share(report["arms"][name], cost_share)
     if report["idle"] is not None:  # On logs, no step can go to the teacher.
         verdict["why"] += f" {describe_share(share)}"
-    return verdict | {"student_share": share}
+    call_types = report["arms"][name].get("call_types", {})
+    return verdict | {"student_share": share, "call_types": call_types}
 
 
 def _find_objection(name: str, report: Json, settings: GateSettings) -> str | None:
@@ -63,7 +65,7 @@ def _find_objection(name: str, report: Json, settings: GateSettings) -> str | No
     arm = arms[name]
     bypassed = _count_bypassed_steps(name, arm)
     if bypassed > settings.max_errors * arm["steps"]:
-        commonest_reason = next(iter(arm["escalations"]))
+        commonest_reason = next(name for name in arm["escalations"] if name != TEACHERS_CALL_TYPE)
         return (
             f"The gateway gave {bypassed} of {arm['steps']} steps to the teacher, as "
             f"{commonest_reason}. Train the student on this agent's recording."
@@ -82,7 +84,7 @@ def _find_objection(name: str, report: Json, settings: GateSettings) -> str | No
 def _count_bypassed_steps(name: str, arm: Json) -> int:
     """Count the steps that the teacher took although this arm should test the student on them."""
     if name == "tuned":
-        return int(arm["escalated_steps"])
+        return int(arm["escalated_steps"] - arm["escalations"].get(TEACHERS_CALL_TYPE, 0))
     # A cascade escalates by design. But after a change of prompt, the student is not even asked.
     return int(arm["escalations"].get(PROMPT_CHANGED, 0))
 
@@ -136,6 +138,18 @@ def _object_to_unscored_tasks(
             "checked. Mend that and evaluate again."
         )
     return None
+
+
+def unproven_call_types(verdict: Json, call_types: Iterable[str]) -> list[str]:
+    """Return those call types of which the student took no step in the arm that passed.
+
+    The verdict says nothing about them, so they must stay with the teacher. An arm that was not
+    run through a gateway names no call types, and its verdict stands for the whole student.
+    """
+    evidence = verdict["call_types"]
+    if not evidence:
+        return []
+    return [name for name in call_types if not evidence.get(name, {}).get("student_steps")]
 
 
 def rank_students(gates: Json) -> list[str]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from reactune.core.trajectory import Trajectory
 from reactune_serve.base.json_values import Json
+from reactune_serve.gateway.contracts import TEACHERS_CALL_TYPE
 from reactune_serve.protocols.usage import total_usage
 
 SECONDS_PER_HOUR = 3600
@@ -51,6 +52,7 @@ def summarise(runs: Sequence[Trajectory], *, scripted: bool) -> Json:
         "invented_observations": sum(step.invented_observation for step in steps),
         "stopped": dict(Counter(run.stopped for run in first_samples if run.stopped)),
         **count_escalations(completed),
+        "call_types": count_by_call_type(completed),
         **_measure_timings(measured),
         **_count_tokens(measured),
     }
@@ -71,6 +73,43 @@ def escalation_reasons(run: Trajectory) -> list[str]:
     """Return the reason for each step of the run that went to the teacher."""
     exchanges = [step.exchange for step in run.steps if step.exchange]
     return [exchange.escalation["reason"] for exchange in exchanges if exchange.escalation]
+
+
+def needed_the_teacher(run: Trajectory) -> bool:
+    """Return whether the teacher did any of the work that a student alone should have done.
+
+    A side call, such as a title, is not that work: it is of a call type that stays with the
+    teacher, and it calls no tool. But a run that has only such calls shows nothing of the student.
+    """
+    escalated = [
+        (step, step.exchange.escalation["reason"])
+        for step in run.steps
+        if step.exchange and step.exchange.escalation
+    ]
+    if escalated and len(escalated) == len(run.steps):
+        return True
+    return any(reason != TEACHERS_CALL_TYPE or step.calls for step, reason in escalated)
+
+
+def count_by_call_type(runs: Sequence[Trajectory]) -> Json:
+    """Return the evidence on each call type: who took its steps, and how its runs ended."""
+    figures: Json = {}
+    for run in runs:
+        exchanges = [step.exchange for step in run.steps if step.exchange]
+        for name in dict.fromkeys(filter(None, (exchange.call_type for exchange in exchanges))):
+            escalations = [item.escalation for item in exchanges if item.call_type == name]
+            reasons = [escalation["reason"] for escalation in escalations if escalation]
+            zeros = {"runs": 0, "successes": 0, "steps": 0, "student_steps": 0}
+            counts = figures.setdefault(name, {**zeros, "escalations": Counter()})
+            counts["runs"] += 1
+            counts["successes"] += run.outcome == "success"
+            counts["steps"] += len(escalations)
+            counts["student_steps"] += len(escalations) - len(reasons)
+            counts["escalations"].update(reasons)
+    return {
+        name: counts | {"escalations": dict(counts["escalations"].most_common())}
+        for name, counts in figures.items()
+    }
 
 
 def pass_k(runs: Sequence[Trajectory]) -> dict[str, float]:

@@ -50,6 +50,7 @@ class SessionReader:
                 request_delta={"set": {}},
                 reply=reply.message,
                 escalation=record.get("escalation"),
+                call_type=record.get("call_type"),
             )
             steps.append(step)
         return steps, _find_outage(records)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.cost import teacher_usd_per_task
-from reactune.evaluation.metrics import escalation_reasons, ratio
+from reactune.evaluation.metrics import needed_the_teacher, ratio
 from reactune.llm.prices import NoPriceError, PriceList
 from reactune_serve.base.json_values import Json
 
@@ -12,14 +12,14 @@ _MAX_REASONS_IN_SENTENCE = 3
 
 
 def without_teachers_successes(runs: Sequence[Trajectory]) -> list[Trajectory]:
-    """Return the runs, with each success in which the teacher took a step changed to a failure.
+    """Return the runs, with each success that needed the teacher changed to a failure.
 
     This is for the arm of the student alone. With `eval.command` its requests go through a
     gateway, which gives the teacher every request that the student cannot take.
     """
     own_runs = []
     for run in runs:
-        if run.outcome == "success" and escalation_reasons(run):
+        if run.outcome == "success" and needed_the_teacher(run):
             run = run.model_copy(update={"outcome": "failure"})
         own_runs.append(run)
     return own_runs

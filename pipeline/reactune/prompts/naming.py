@@ -19,11 +19,13 @@ _CLAUSE_END = re.compile(r"[.\n。，,]")
 def name_call_types(prompts: Sequence[Prompt]) -> None:
     """Give a name to each call type that has none, and that no other one has."""
     names = {prompt.name for prompt in prompts}
-    for prompt in prompts:
-        if not prompt.name:
-            name = _name_call_type(prompt.fixed_text(), bool(prompt.tools))
-            prompt.name = make_unique(name, names.__contains__)
-            names.add(prompt.name)
+    unnamed = [prompt for prompt in prompts if not prompt.name]
+    proposals = [_name_call_type(prompt.fixed_text(), bool(prompt.tools)) for prompt in unnamed]
+    for prompt, name in zip(unnamed, proposals, strict=True):
+        if proposals.count(name) > 1 and prompt.specs:  # A number would depend on the traffic.
+            name = "-".join([name, *words(min(spec.name for spec in prompt.specs))])
+        prompt.name = make_unique(name, names.__contains__)
+        names.add(prompt.name)
 
 
 def _name_call_type(fixed_text: str, has_tools: bool) -> str:

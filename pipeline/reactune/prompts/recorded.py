@@ -4,15 +4,17 @@ A run is one row, but a new row starts wherever the client rewrote its history.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import takewhile
 
+from reactune.core.json_values import dump
 from reactune.core.trajectory import Framing, Step, Trajectory
 from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.prompts.call_ids import with_numbered_calls
 from reactune.prompts.matching import Match
 from reactune.prompts.prompt import Prompt, count_leading_system
 from reactune.prompts.student_view import UNKNOWN_CALL_TYPE, StudentView
-from reactune_serve.base.json_values import Json
+from reactune_serve.base.json_values import Json, loads
 from reactune_serve.model.control_tokens import escape
 from reactune_serve.protocols.chat import CHAT
 from reactune_serve.protocols.requests import as_chat, as_chat_with_rules
@@ -107,8 +109,19 @@ def _continues(request: Json, row: Json) -> bool:
     """Return whether a request starts with all the messages of a row, and has the same tools."""
     if request.get("tools") != row.get("tools"):
         return False
-    history = [without_weight(message) for message in row["messages"]]
-    return bool(request["messages"][: len(history)] == history)
+    history = [_comparable(message) for message in row["messages"]]
+    return [_comparable(message) for message in request["messages"][: len(history)]] == history
+
+
+def _comparable(message: Json) -> Json:
+    """Return a message as a chat template sees it. A client may respace a call's arguments."""
+    calls = []
+    for call in message.get("tool_calls", ()):
+        function = call["function"]
+        with suppress(ValueError, RecursionError):
+            function = function | {"arguments": dump(loads(function["arguments"]))}
+        calls.append(call | {"function": function})
+    return without_weight(message) | {"tool_calls": calls}
 
 
 def without_weight(message: Json) -> Json:

@@ -8,6 +8,7 @@ from reactune_serve.base.json_values import Json
 
 Rows = list[list[str]]
 
+CALL_TYPE_HEADINGS = ("call type", "student's steps", "runs right", "the teacher took")
 ROUND_HEADINGS = ("round", "trained on", "minutes", "right on dev", "gate", "kept")
 
 
@@ -162,6 +163,20 @@ def _round_row(record: Json) -> list[str]:
         f"{before} to {after}",
         record["gate"]["verdict"].replace("_", " "),
         "yes" if record["kept"] else "no",
+    ]
+
+
+def call_type_rows(report: Json) -> list[list[str]]:
+    """Return a row for each call type in each arm that ran through a gateway with a student."""
+    return [
+        [
+            f"{name} ({arm_name})",
+            share(counts["student_steps"], counts["steps"]),
+            share(counts["successes"], counts["runs"]),
+            ", ".join(f"{count:,} {reason}" for reason, count in counts["escalations"].items()),
+        ]
+        for arm_name, arm in report["arms"].items()
+        for name, counts in arm.get("call_types", {}).items()
     ]
 
 

@@ -1,15 +1,19 @@
 """Has the gateway serve a student if the gate allows it, and undoes such a promotion."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
+from reactune.evaluation.gate import unproven_call_types
 from reactune.evaluation.stage import evaluate
+from reactune.prompts.student_view import StudentView
 from reactune.reporting import write_report
 from reactune.serving.switch import switch
 from reactune_serve.base.errors import InputError, ReactuneError
 from reactune_serve.base.json_values import Json
+from reactune_serve.base.progress import note
+from reactune_serve.gateway.settings import Mode
 from reactune_serve.model.folder import ModelFolder
 
 _ARM_BY_MODE = {"student": "tuned", "cascade": "cascade", "canary": "cascade", "shadow": None}
@@ -66,9 +70,28 @@ def promote(
     # The next training replaces the work folder's model, but a rollback must still find this one.
     release = folder.copy_to(work.releases / folder.tuned().name)
     route = switch(
-        mode, share=share, models=[release.path], replicas=replicas, url=url, config=config
+        mode,
+        share=share,
+        models=[release.path],
+        replicas=replicas,
+        call_types=_modes_of_call_types(folder, verdict, config.gateway.call_types),
+        url=url,
+        config=config,
     )
     return route | {"gate": verdict}
+
+
+def _modes_of_call_types(
+    folder: ModelFolder, verdict: Json | None, configured: Mapping[str, Mode]
+) -> dict[str, Mode]:
+    """Return the configured modes, and `teacher` for each call type that the pass leaves out."""
+    modes = dict(configured)
+    if verdict:
+        prompts = StudentView.of_student(folder.manifest.agent).call_types.prompts
+        for name in unproven_call_types(verdict, (p.name for p in prompts if p.learnt)):
+            note(f"promote: {name} stays with the teacher. The student took no such step in eval.")
+            modes[name] = "teacher"
+    return modes
 
 
 def _require_pass(config: Config, workdir: str | Path | None, mode: str | None) -> Json:
