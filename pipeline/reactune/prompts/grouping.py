@@ -58,8 +58,11 @@ class _Group:
         return any(map(variant.is_like, self.variants))
 
 
-def group_texts(texts: Sequence[str]) -> list[list[int]]:
-    """Return the positions of the texts of each group, in rising order."""
+def group_texts(texts: Sequence[str], min_count: int = 2) -> list[list[int]]:
+    """Return the positions of the texts of each group, in rising order.
+
+    A phrase recurs if at least `min_count` of the texts have it.
+    """
 
     @cache
     def hash_phrases(sentence: str) -> _Phrases:
@@ -73,7 +76,7 @@ def group_texts(texts: Sequence[str]) -> list[list[int]]:
     done, pending = [], [list(range(len(texts)))]
     while pending:
         # A rare type's own phrases recur only among its like, so each group is divided again.
-        groups = _divide(pending.pop(), all_phrases)
+        groups = _divide(_find_variants(pending.pop(), all_phrases, min_count))
         if len(groups) == 1:
             done += groups
         else:
@@ -81,9 +84,9 @@ def group_texts(texts: Sequence[str]) -> list[list[int]]:
     return sorted(done)
 
 
-def _divide(members: list[int], all_phrases: list[_Phrases]) -> list[list[int]]:
+def _divide(variants: list[_Variant]) -> list[list[int]]:
     groups: list[_Group] = []
-    for variant in _find_variants(members, all_phrases):
+    for variant in variants:
         similar = [group for group in groups if group.takes(variant)]
         if not similar:
             groups.append(_Group([variant], set(variant.recurring)))
@@ -99,7 +102,9 @@ def _divide(members: list[int], all_phrases: list[_Phrases]) -> list[list[int]]:
     ]
 
 
-def _find_variants(members: list[int], all_phrases: list[_Phrases]) -> list[_Variant]:
+def _find_variants(
+    members: list[int], all_phrases: list[_Phrases], min_count: int
+) -> list[_Variant]:
     """Return the variants among some of the prompts, the commonest first."""
     counts: Counter[int] = Counter()
     members_by_phrases: defaultdict[_Phrases, list[int]] = defaultdict(list)
@@ -114,7 +119,7 @@ def _find_variants(members: list[int], all_phrases: list[_Phrases]) -> list[_Var
     variants: dict[_Phrases, _Variant] = {}
     for own_phrases, alike in members_by_phrases.items():
         top_count = max(map(counts.__getitem__, own_phrases), default=0)
-        recurring = own_phrases & phrases_seen(max(2, top_count // _RARE_RATIO))
+        recurring = own_phrases & phrases_seen(max(min_count, top_count // _RARE_RATIO))
         variant = variants.setdefault(recurring, _Variant(recurring))
         variant.members += alike
         variant.unique_phrases += len(alike) * (len(own_phrases) - len(recurring))

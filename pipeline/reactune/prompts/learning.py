@@ -5,6 +5,7 @@ user's words. Each group becomes one call type.
 """
 
 import json
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 
@@ -101,7 +102,8 @@ def _group_by_turn(samples: list[Sample]) -> Iterator[tuple[list[Sample], bool]]
     """Yield the samples of each call type, and whether their user turns share a template."""
     enough = max(_MIN_TURNS, _MIN_TURN_SHARE * len(samples))
     plain: list[int] = []
-    for members in group_texts([sample.first_turn for sample in samples]):
+    # A user's words recur too, when a title and a router are both given them.
+    for members in group_texts([sample.first_turn for sample in samples], math.ceil(enough)):
         group = [samples[index] for index in members]
         if len(group) >= enough and _share_a_turn_template(group):
             yield group, True

@@ -3,8 +3,10 @@
 import pytest
 
 from reactune import load_config
-from reactune.core.trajectory import Exchange, Origin
+from reactune.core.trajectory import Call, Exchange, Origin, Step
 from reactune.evaluation.causes import count_causes
+from reactune.evaluation.gate import unproven_call_types
+from reactune.evaluation.metrics import count_by_call_type
 from reactune.evaluation.shares import (
     describe_share,
     saved_cost_share,
@@ -76,3 +78,40 @@ def test_the_share_of_cost_is_unknown_without_a_priced_teacher():
 def test_the_sentence(steps, reasons, cost, sentence):
     arm = {"steps": steps, "escalated_steps": sum(reasons.values()), "escalations": reasons}
     assert sentence in describe_share(student_share(arm, cost))
+
+
+def with_title(run, reason="teachers_call_type", **fields):
+    for step in run.steps:
+        step.exchange.call_type = "agent"
+    exchange = Exchange(
+        request_delta={}, reply={}, escalation={"reason": reason}, call_type="title"
+    )
+    run.turns.insert(1, Step(by="teacher", exchange=exchange, **fields))
+    return run
+
+
+def test_only_a_side_call_of_the_teachers_leaves_the_student_its_success():
+    only_title = with_title(run_by("student", "student"), answer="Figs")
+    del only_title.turns[2:]
+    runs = [
+        with_title(run_by("student", "student"), answer="Figs"),
+        with_title(run_by("student", "student"), "prompt_changed", answer="Figs"),
+        with_title(run_by("student", "student"), calls=[Call(tool="price")]),
+        only_title,
+    ]
+    outcomes = [run.outcome for run in without_teachers_successes(runs)]
+    assert outcomes == ["success", "failure", "failure", "failure"]
+
+
+def test_a_pass_covers_only_the_call_types_that_the_student_took():
+    runs = [with_title(run_by("student", by), answer="Figs") for by in ("student", "teacher")]
+    evidence = count_by_call_type(runs)
+    assert evidence["agent"] == {
+        "runs": 2,
+        "successes": 2,
+        "steps": 4,
+        "student_steps": 3,
+        "escalations": {"response_format": 1},
+    }
+    learnt = ["agent", "title", "router"]
+    assert unproven_call_types({"call_types": evidence}, learnt) == ["title", "router"]
