@@ -1,12 +1,16 @@
 """Decides who answers a request, and records and counts the exchange."""
 
 import asyncio
+import json
 import time
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
 
 import aiohttp
 import orjson
 
+from reactune_serve.base.ids import new_id
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.base.secrets import STUDENT_KEY_ENV, read_key
@@ -19,9 +23,12 @@ from reactune_serve.gateway.cascade import (
     EscalationError,
 )
 from reactune_serve.gateway.contracts import Cache, Price
+from reactune_serve.gateway.conversations import Conversations
 from reactune_serve.gateway.events import EVENT_STREAM, encode_events
 from reactune_serve.gateway.exchange import Ending, Exchange
+from reactune_serve.gateway.handover import Handover
 from reactune_serve.gateway.history import ResponseHistory
+from reactune_serve.gateway.known_ids import KnownIds
 from reactune_serve.gateway.metrics import Metrics
 from reactune_serve.gateway.plan import Plan, make_plan
 from reactune_serve.gateway.recording import Recorder
@@ -30,16 +37,33 @@ from reactune_serve.gateway.replicas import Replicas
 from reactune_serve.gateway.router import Router
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.shadows import Shadows
-from reactune_serve.gateway.spending import Ledger
+from reactune_serve.gateway.spending import Ledger, RequestedModel
 from reactune_serve.gateway.teacher import Teacher
+from reactune_serve.gateway.unrecorded import UnrecordedTraffic
 from reactune_serve.protocols.interface import OutgoingReply
 from reactune_serve.protocols.plain_chat import UNREADABLE_REQUEST
 from reactune_serve.protocols.replies import Reply, read_reply
+from reactune_serve.protocols.responses import RESPONSES
 from reactune_serve.protocols.table import PROTOCOLS
 from reactune_serve.protocols.tokens import estimate_tokens
 from reactune_serve.protocols.usage import Usage
 
 _ALERT_TIMEOUT_S = 10
+_CALL_ID_DIGITS = 24
+_OUTPUT_FIELDS = ("content", "tool_calls", "reasoning_content", "reasoning")
+
+
+class _ClientRequest(NamedTuple):
+    """A request as the client sent it."""
+
+    body: Json
+    raw_body: bytes
+
+    def encode(self, body: Json) -> bytes:
+        """Return the bytes of a version of the request. An unchanged one keeps the client's."""
+        if body == self.body:
+            return self.raw_body
+        return json.dumps(body).encode()
 
 
 class Gateway:
@@ -64,25 +88,34 @@ class Gateway:
         self.ledger = Ledger(settings, router.state.spend, price, self._alert)
         self.metrics.spend.set_function(lambda: self.ledger.spend.usd)
         self.last_alert: str | None = None
+        self.known_ids = KnownIds(router.folder)
         self._http = http
         self._cache = CacheLookup(cache, teacher.base_url) if cache else None
         self._replicas = Replicas(http, read_key(STUDENT_KEY_ENV), settings.student_timeout_s)
         self._shadows = Shadows(self._replicas, self.metrics, self.recorder)
         self._history = ResponseHistory()
+        self._handover = Handover()
+        self._conversations = Conversations()
+        self._unrecorded = UnrecordedTraffic(self.metrics)
 
     async def handle(self, exchange: Exchange) -> None:
         """Answer the client, or raise `RefusalError` before anything is sent."""
         if not exchange.is_model_call:
-            await self._relay(exchange)
+            await self._pass_on(exchange)
             return
-        plan = make_plan(exchange, self.router.active, self.settings)
+        as_sent = _ClientRequest(exchange.body, exchange.raw_body)
+        if exchange.path == RESPONSES:
+            # The student and the recording both need the items that a request refers to.
+            exchange.body = self._history.with_items(as_sent.body)
+            exchange.raw_body = as_sent.encode(exchange.body)
+        plan = make_plan(exchange, self.router.active, self.settings, self._conversations)
         exchange.call_type = plan.call_type
         try:
             reply = await self._from_cache(exchange) or await self._from_student(exchange, plan)
             if reply:
                 await self._send(exchange, reply)
             else:
-                await self._relay(exchange)
+                await self._relay(exchange, plan, as_sent)
         except asyncio.CancelledError:
             if not exchange.ended:
                 self._close(exchange, "client_hung_up")
@@ -137,8 +170,9 @@ class Gateway:
     async def _send(self, exchange: Exchange, reply: OutgoingReply) -> None:
         """Write a reply in the client's protocol, record it, and then send it."""
         protocol, body = PROTOCOLS[exchange.path], exchange.body
+        for call in reply.message.get("tool_calls") or ():
+            call["id"] = new_id("call_", _CALL_ID_DIGITS)  # It shows that the teacher did not call.
         payload = protocol.write_reply(body, reply)
-        self._history.remember(exchange.path, body, payload)
         exchange.status = 200
         if body.get("stream"):
             content_type = EVENT_STREAM
@@ -149,22 +183,39 @@ class Gateway:
         self._close(exchange, "complete")
         await exchange.send_whole([(b"content-type", content_type.encode())])
 
-    async def _relay(self, exchange: Exchange) -> None:
-        """Pass the request to the teacher, if the spend cap allows it."""
+    async def _pass_on(self, exchange: Exchange) -> None:
+        """Relay a request that is no model call. The spend cap also stops a POST of this kind."""
         if exchange.method != "POST":
             await self.teacher.relay(exchange, exchange.raw_body, self._close)
             return
-        raw_body = exchange.raw_body
-        if expanded := self._history.expand(exchange.body):
-            raw_body = orjson.dumps(expanded)
+        async with self.ledger.reserve({}, None):
+            self._unrecorded.count(exchange.path, exchange.secret_keys)
+            await self.teacher.relay(exchange, exchange.raw_body, self._close)
+
+    async def _relay(self, exchange: Exchange, plan: Plan, as_sent: _ClientRequest) -> None:
+        """Pass a model call to the teacher, if the spend cap allows it."""
         try:
-            with self.ledger.reserve(exchange.body):
-                await self.teacher.relay(exchange, raw_body, self._close)
+            raw_body = as_sent.raw_body
+            if exchange.path == RESPONSES:
+                raw_body = as_sent.encode(self._history.for_teacher(as_sent.body))
+            async with self.ledger.reserve(exchange.body, _requested_model(exchange)):
+                plan.reached_teacher = True
+                await self._hand_over(exchange, raw_body)
         except RefusalError as refusal:
             if exchange.escalation:  # The escalation is recorded, although nobody answered it.
                 exchange.status, exchange.response = refusal.status, bytearray(refusal.body)
                 self._close(exchange, "error")
             raise
+
+    async def _hand_over(self, exchange: Exchange, raw_body: bytes) -> None:
+        """Send a request. If the teacher refuses a student's step in it, repair and retry."""
+        model = str(exchange.body.get("model"))
+        sent = self._handover.repaired(model, raw_body)
+        learn = partial(self._handover.learn, model, sent)
+        await self.teacher.relay(exchange, sent, self._close, learn)
+        if not exchange.ended:
+            repaired = self._handover.repaired(model, raw_body)
+            await self.teacher.relay(exchange, repaired, self._close)
 
     def _close(self, exchange: Exchange, ending: Ending) -> None:
         """Mark the exchange as ended, and record it if it is a model call."""
@@ -179,16 +230,28 @@ class Gateway:
         seconds = time.perf_counter() - exchange.started
         self.metrics.count_exchange(exchange.served_by, exchange.ended, seconds)
         self.metrics.call_types.labels(plan.call_type or "unknown", exchange.served_by).inc()
-        if exchange.ended == "error":
+        self.known_ids.add("session", exchange.session)
+        never_sent = exchange.served_by == "teacher" and not plan.reached_teacher
+        if exchange.ended == "error" or never_sent:
             return
         reply = read_reply(exchange.response.decode(errors="replace"))
         self._count_usage(exchange, reply)
-        if reply is None or exchange.ended != "complete":
+        if reply is None:
+            return
+        self._remember(exchange, plan, reply)
+        if exchange.ended != "complete":
             return
         if self._cache and exchange.served_by == "teacher":
             self._background.start(self._cache.put(exchange, reply))
         if plan.mode == "shadow":
             self._shadows.start(exchange, plan, reply)
+
+    def _remember(self, exchange: Exchange, plan: Plan, reply: Reply) -> None:
+        """Keep what a later request or label may refer to."""
+        self.known_ids.add("response_id", reply.id)
+        self._conversations.remember(plan.conversation, reply.message)
+        if exchange.path == RESPONSES:
+            self._history.remember(exchange.body, reply.id, reply.output)
 
     def _count_usage(self, exchange: Exchange, reply: Reply | None) -> None:
         """Count the tokens of an exchange, and charge for them if the teacher answered."""
@@ -200,7 +263,9 @@ class Gateway:
             usage, estimated = _estimate_usage(exchange.body, reply), True
         self.metrics.count_usage(exchange.served_by, usage, estimated=estimated)
         if exchange.served_by == "teacher":
-            cost = self.ledger.charge(str(exchange.body.get("model")), usage, estimated=estimated)
+            reply_model = reply.model if reply else None
+            model = _requested_model(exchange)
+            cost = self.ledger.charge(model, reply_model, usage, estimated=estimated)
             self.metrics.count_cost(cost, estimated=estimated)
 
     def _alert(self, text: str) -> None:
@@ -222,8 +287,13 @@ class Gateway:
         note("gateway: the alert did not reach gateway.alert_url.")
 
 
+def _requested_model(exchange: Exchange) -> RequestedModel:
+    name = exchange.target.deployment or exchange.body.get("model")
+    return RequestedModel(str(name), is_deployment=bool(exchange.target.deployment or not name))
+
+
 def _estimate_usage(body: Json, reply: Reply | None) -> Usage:
     output = []
     if reply:
-        output = [reply.message.get(key) or "" for key in ("content", "tool_calls")]
+        output = [reply.message.get(key) or "" for key in _OUTPUT_FIELDS]
     return Usage(prompt_tokens=estimate_tokens(body), completion_tokens=estimate_tokens(output))

@@ -29,6 +29,7 @@ class Metrics:
         self.call_types = counter(
             "call_type_requests", "Exchanges by call type.", "call_type", "served_by"
         )
+        self.unrecorded = counter("unrecorded", "POSTs that passed without a record.", "path")
         self.refusals = counter("refusals", "Requests that the gateway refused.", "code")
         self.tokens = counter("tokens", "Tokens.", "served_by", "kind", "basis")
         self.cost = counter("cost_usd", "Spend on the teacher.", "basis")

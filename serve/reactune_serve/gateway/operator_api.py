@@ -43,7 +43,12 @@ class OperatorApi:
         if not recorder.write("feedback", label, secret_keys(request.headers)):
             reason = recorder.fault or "recording is off"
             raise RefusalError(507, "not_recorded", f"The label was not stored: {reason}.")
-        return JSONResponse({"recorded": True})
+        field = "response_id" if "response_id" in label else "session"
+        if await self._gateway.known_ids.knows(field, label[field]):
+            return JSONResponse({"recorded": True})
+        # The label is kept, because another gateway may have served the run.
+        warning = f"This {field} is unknown here. The label counts only if a recording holds it."
+        return JSONResponse({"recorded": True, "known": False, "warning": warning})
 
     async def stats(self, request: Request) -> Response:
         """Report the counters, the route, the spend and the state of the recording, as JSON."""

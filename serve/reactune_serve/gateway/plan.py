@@ -1,4 +1,4 @@
-"""Finds the call type of a request, and the mode that the route gives it."""
+"""Finds the call type and the conversation of a request, and the mode that applies to it."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -6,10 +6,14 @@ from functools import partial
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.cascade import Ask, Cascade, EscalationError
 from reactune_serve.gateway.contracts import PROMPT_CHANGED, TEACHERS_CALL_TYPE, StudentRequest
+from reactune_serve.gateway.conversations import Conversations, Position
 from reactune_serve.gateway.exchange import Exchange
 from reactune_serve.gateway.replicas import Replicas
 from reactune_serve.gateway.router import ActiveRoute
 from reactune_serve.gateway.settings import GatewaySettings, Mode
+from reactune_serve.protocols.plain_chat import UNREADABLE_REQUEST
+
+_NO_CONVERSATION = Position("")
 
 
 @dataclass
@@ -24,8 +28,9 @@ class Plan:
     prepared: StudentRequest | None = None
     refusal: Json | None = None
     """The record of the escalation, if no student may be asked."""
-    conversation: str = ""
-    """A key that is the same for every step of the request's conversation."""
+    conversation: Position = _NO_CONVERSATION
+    reached_teacher: bool = False
+    """Whether the request was sent to the teacher, and so costs money."""
 
     @property
     def offers_to_student(self) -> bool:
@@ -33,7 +38,7 @@ class Plan:
         if self.mode == "teacher":
             return self.active.route.mode not in ("teacher", "shadow")
         if self.mode == "canary" and self.prepared:
-            return self.active.in_canary(self.conversation)
+            return self.active.in_canary(self.conversation.key)
         return self.mode != "shadow"
 
     def student_request(self) -> StudentRequest:
@@ -44,21 +49,29 @@ class Plan:
 
     def ask(self, replicas: Replicas) -> Ask:
         """Return the function that sends this conversation's requests to a replica."""
-        return partial(replicas.ask, self.active.urls, self.conversation)
+        return partial(replicas.ask, self.active.urls, self.conversation.key)
 
 
-def make_plan(exchange: Exchange, active: ActiveRoute, settings: GatewaySettings) -> Plan:
+def make_plan(
+    exchange: Exchange, active: ActiveRoute, settings: GatewaySettings, conversations: Conversations
+) -> Plan:
     """Match a model call against the students of a route."""
     plan = Plan(active, Cascade(active.students, settings))
     if active.route.mode == "teacher":
         return plan
+    run_key = ""
     try:
-        plan.prepared = plan.cascade.prepare(exchange.path, exchange.body)
-        plan.call_type = plan.prepared.call_type
-        plan.conversation = exchange.session or plan.prepared.run_key
+        prepared = plan.cascade.prepare(exchange.path, exchange.body)
+        run_key, plan.call_type, plan.prepared = prepared.run_key, prepared.call_type, prepared
     except EscalationError as escalation:
         plan.refusal = escalation.record
         plan.call_type = escalation.record.get("call_type")
+    except Exception as error:  # Using a student must not make any request fail, however odd.
+        plan.refusal = {"reason": UNREADABLE_REQUEST, "detail": type(error).__name__}
+    if exchange.session or not active.divides_conversations:
+        plan.conversation = Position(exchange.session or run_key)
+    else:
+        plan.conversation = conversations.locate(exchange.path, exchange.body, run_key)
     plan.mode = active.route.mode_for(plan.call_type)
     if plan.mode == "teacher":
         plan.prepared = None

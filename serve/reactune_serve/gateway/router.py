@@ -23,6 +23,11 @@ class ActiveRoute:
     students: list[Student]
     urls: tuple[str, ...]
 
+    @property
+    def divides_conversations(self) -> bool:
+        """Whether it matters to which conversation a request belongs."""
+        return len(self.urls) > 1 or "canary" in (self.route.mode, *self.route.call_types.values())
+
     def in_canary(self, run_key: str) -> bool:
         """Return whether a run belongs to the student's share.
 

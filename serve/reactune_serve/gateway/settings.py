@@ -81,6 +81,8 @@ class GatewaySettings(BaseModel):
     """A URL to which each alert is also posted, as JSON."""
     cap_usd: float | None = Field(default=None, ge=0)
     """Refuse requests for the teacher once the period's spend reaches this many dollars."""
+    cap_wait_s: float = Field(default=30, ge=0)
+    """How many seconds a request may wait for open requests that might use up `cap_usd`."""
     period: Period = "day"
     """The period over which spend is counted: `day` or `month` in UTC, or `total`."""
 
