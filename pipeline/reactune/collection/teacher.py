@@ -117,6 +117,10 @@ def live_endpoint(settings: TeacherSettings) -> Endpoint:
     """Return a client for `teacher.base_url`. Raise `InputError` if that is not set."""
     if not settings.base_url:
         raise InputError("There is no teacher. Set teacher.base_url and teacher.model.")
+    limit_setting = "agent.max_tokens"
+    for name in ("max_tokens", "max_completion_tokens"):
+        if name in settings.extra:
+            limit_setting = f"{name} in teacher.extra"
     return Endpoint(
         settings.base_url,
         settings.model,
@@ -125,6 +129,7 @@ def live_endpoint(settings: TeacherSettings) -> Endpoint:
         retries=settings.retries,
         max_wait_s=settings.max_wait_s,
         request_timeout_s=settings.request_timeout_s,
+        limit_setting=limit_setting,
     )
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Self
@@ -11,12 +12,15 @@ import httpx2
 
 from reactune.dialects.base import message_text
 from reactune.llm.quirks import Quirks
+from reactune.llm.quotas import read_quota, wait_in_body
 from reactune.llm.retries import OnRetry, TransientError, parse_retry_after, with_retries
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
+from reactune_serve.base.progress import note
 from reactune_serve.base.secrets import read_key, scrub
 from reactune_serve.base.urls import is_loopback_url
 from reactune_serve.protocols.replies import Reply, read_reply
+from reactune_serve.protocols.requests import token_limit
 from reactune_serve.protocols.usage import Usage, total_usage
 
 TASK_HEADER = "X-Reactune-Task"
@@ -26,11 +30,8 @@ _MAX_ERROR_CHARS = 300
 _CONNECT_TIMEOUT_S = 10
 _KEEPALIVE_S = 2
 _TRANSIENT_STATUSES = (408, 409, 429)  # Every 5xx is retried too.
-_OUT_OF_QUOTA = re.compile(
-    r"insufficient[_ ](quota|balance|credit)|exceeded your current quota|credit balance|arrear"
-    r"|billing[_ ]hard|余额不足|欠费",
-    re.IGNORECASE,
-)
+_MINUTE_LIMIT_FIRST_WAIT_S = 6
+"""With the usual four retries, the waits then add up to more than a minute."""
 _CONTEXT_FULL = re.compile(
     r"context[_ ](length|window)|maximum model length|prompt is too long", re.IGNORECASE
 )
@@ -57,7 +58,8 @@ class Endpoint:
     """Sends chat requests to one model at a base URL. Use it as an async context manager.
 
     `thinking` declares a reasoning model, which is never sent `stop`. `section` is the part of the
-    config that error messages tell the user to fix.
+    config that error messages tell the user to fix. With `limit_setting`, the name of the setting
+    for `max_tokens`, a reply that spends all its tokens on reasoning is an error.
     """
 
     def __init__(
@@ -72,7 +74,11 @@ class Endpoint:
         request_timeout_s: float = 300,
         transport: httpx2.AsyncBaseTransport | None = None,
         section: str = "teacher",
+        limit_setting: str | None = None,
     ) -> None:
+        self._limit_setting = limit_setting
+        self._has_answered = False
+        self._has_reported_limit = False
         self._section = section
         self.base_url = base_url.rstrip("/").removesuffix("/chat/completions")
         self.model = model
@@ -129,6 +135,7 @@ class Endpoint:
             response = await self._send("POST", "/chat/completions", body, headers, on_retry)
             if response.is_success:
                 reply = self._read_reply(body, response)
+                self._check_reasoning_fits(body, reply)
                 may_have_stopped_in_reasoning = "stop" in body and "stop" in self._quirks.dropped
                 if may_have_stopped_in_reasoning and not _has_output(reply.message):
                     discarded_usage.append(reply.usage)
@@ -141,6 +148,25 @@ class Endpoint:
             if self._quirks.apply(request) == body:  # There is nothing new to try.
                 break
         raise RejectedError(f"HTTP {response.status_code}: {_error_text(response)}")
+
+    def _check_reasoning_fits(self, body: Json, reply: Reply) -> None:
+        """Raise if a reply was cut off inside its reasoning. Asking again would only cost more.
+
+        That stops the command if the model has never answered. Otherwise it fails one run.
+        """
+        if _has_output(reply.message):
+            self._has_answered = True
+        elif reply.cut_off and self._limit_setting:
+            message = (
+                f"{self.model} spent all {token_limit(body) or 'its'} tokens of a reply on "
+                f"reasoning, and wrote no step. Raise {self._limit_setting}."
+            )
+            if not self._has_answered:
+                raise EndpointError(message)
+            if not self._has_reported_limit:
+                note(message)
+            self._has_reported_limit = True
+            raise RequestError(message)
 
     def _read_reply(self, body: Json, response: httpx2.Response) -> Reply:
         """Read a successful response to `body`, and learn from it whether the model reasons."""
@@ -180,6 +206,8 @@ class Endpoint:
         except httpx2.HTTPError as error:
             message = scrub(f"{type(error).__name__}: {error}")
             raise TransientError(RequestError(message)) from None
+        response = _with_true_status(response)
+        self._raise_for_quota(response)
         self._raise_if_fatal(response)
         if response.status_code < 500 and response.status_code not in _TRANSIENT_STATUSES:
             return response
@@ -187,8 +215,9 @@ class Endpoint:
         raise TransientError(failure, self._requested_wait(response))
 
     def _requested_wait(self, response: httpx2.Response) -> float | None:
-        """Return the seconds in `Retry-After`. Raise `EndpointError` if that is too long."""
-        seconds = parse_retry_after(response.headers.get("retry-after", ""))
+        """Return the seconds that the server asks for. Raise `EndpointError` if too many."""
+        header = response.headers.get("retry-after", "")
+        seconds = parse_retry_after(header) or wait_in_body(response.text)
         if not seconds or seconds <= self._max_wait_s:
             return seconds
         fix = "Run again after that"
@@ -196,15 +225,30 @@ class Endpoint:
             fix += ", or raise teacher.max_wait_s"
         raise EndpointError(f"{self.base_url} asks for a wait of {seconds:.0f} seconds. {fix}.")
 
+    def _raise_for_quota(self, response: httpx2.Response) -> None:
+        """Raise if the response is about a quota: `TransientError` if waiting may help."""
+        quota = read_quota(response.status_code, response.text)
+        if quota is None:
+            return
+        answer = f"HTTP {response.status_code} ({_error_text(response)})"
+        if quota == "minute":
+            wait_s = self._requested_wait(response)
+            raise TransientError(RequestError(answer), wait_s, _MINUTE_LIMIT_FIRST_WAIT_S)
+        fix = "The quota is used up. Add credit and run again."
+        if quota == "day":
+            fix = "The quota for today is used up. Run again tomorrow, or raise the quota."
+        error = EndpointError(f"{self.base_url} answered {answer}. {fix}")
+        if quota == "unclear":
+            raise TransientError(error, self._requested_wait(response))
+        raise error
+
     def _raise_if_fatal(self, response: httpx2.Response) -> None:
         """Raise `EndpointError` if the response shows that every request will fail."""
         if response.is_success:
             return
         status = response.status_code
         text = _error_text(response)
-        if status == 402 or (status < 500 and _OUT_OF_QUOTA.search(response.text)):
-            fix = "The quota is used up. Add credit and run again."
-        elif status in (401, 403) or (status == 400 and _API_KEY.search(text)):
+        if status in (401, 403) or (status == 400 and _API_KEY.search(text)):
             fix = self._key_advice()
         elif status in (404, 405) or response.is_redirect:
             fix = "Check the model's name, and the base URL, which usually ends in /v1."
@@ -217,6 +261,31 @@ class Endpoint:
         if self._key:
             return f"Check the API key in {variable}."
         return f"Put an API key in {variable}."
+
+
+def _with_true_status(response: httpx2.Response) -> httpx2.Response:
+    """Turn a success that holds an error into that error.
+
+    A router such as OpenRouter sends its status before the provider behind it has failed.
+    """
+    if not response.is_success or '"error"' not in response.text:
+        return response
+    payload = _read_json(response)
+    error = payload.get("error")
+    with suppress(LookupError, TypeError, AttributeError):
+        choice = payload["choices"][0]
+        error = error or choice.get("error") or choice.get("finish_reason") == "error"
+    if not error:
+        return response
+    if not isinstance(error, dict):
+        error = {"message": scrub(response.text)}
+    status = 502
+    if re.fullmatch(r"[45]\d\d", str(error.get("code"))):
+        status = int(error["code"])
+    headers = {"retry-after": response.headers.get("retry-after", "")}
+    return httpx2.Response(
+        status, headers=headers, text=json.dumps({"error": error}, ensure_ascii=False)
+    )
 
 
 def _has_output(message: Json) -> bool:

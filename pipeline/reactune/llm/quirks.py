@@ -8,6 +8,13 @@ from dataclasses import dataclass, field
 
 from reactune.dialects.base import message_text
 from reactune_serve.base.json_values import Json
+from reactune_serve.gateway.handover import (
+    THINKING_FIELDS,
+    repair_for,
+    with_reasoning_content,
+    with_thought_signatures,
+    without_thinking,
+)
 
 _OPTIONAL = ("max_completion_tokens", "max_tokens", "temperature", "top_p", "seed", "stop")
 _PROVIDER_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")
@@ -22,19 +29,33 @@ class Quirks:
     renames_max_tokens: bool = False
     wants_reasoning: bool | None = None
     """True if every assistant message needs `reasoning_content`, and False if none may have it."""
+    wants_signatures: bool = False
+    """Whether every tool call needs Gemini's `thought_signature`."""
 
     def apply(self, request: Json) -> Json:
         """Return a copy of `request` with all known changes made."""
         body = dict(request)
         if self.renames_max_tokens and "max_tokens" in body:
             body["max_completion_tokens"] = body.pop("max_tokens")
-        if self.wants_reasoning is not None:
-            body["messages"] = [self._with_reasoning(message) for message in body["messages"]]
+        if self.wants_reasoning:
+            body = with_reasoning_content(body)
+        elif self.wants_reasoning is False:
+            body["messages"] = [_without_reasoning(message) for message in body["messages"]]
+        if self.wants_signatures:
+            body = with_thought_signatures(body)
         return {key: value for key, value in body.items() if key not in self.dropped}
 
     def learn_from_rejection(self, body: Json, param: str | None, error_text: str) -> None:
         """Learn from the error that `body` got. `param` is the parameter that the server blamed."""
-        if "reasoning_content" in error_text:
+        repair = repair_for(error_text)
+        if repair is with_thought_signatures:
+            self.wants_signatures = True
+            return
+        if repair is without_thinking:
+            # No reply's thinking blocks are sent back, so no later step could use thinking.
+            self.dropped.update(THINKING_FIELDS)
+            return
+        if repair is with_reasoning_content:
             # Try the opposite of what was rejected.
             replies = [message for message in body["messages"] if message["role"] == "assistant"]
             self.wants_reasoning = not all("reasoning_content" in reply for reply in replies)
@@ -56,12 +77,9 @@ class Quirks:
         ):
             self.dropped.add("stop")
 
-    def _with_reasoning(self, message: Json) -> Json:
-        if message["role"] != "assistant":
-            return message
-        if self.wants_reasoning:
-            return message | {"reasoning_content": message.get("reasoning_content", "")}
-        return {key: value for key, value in message.items() if key != "reasoning_content"}
+
+def _without_reasoning(message: Json) -> Json:
+    return {key: value for key, value in message.items() if key != "reasoning_content"}
 
 
 def with_provider_fields(message: Json, reply: Json) -> Json:

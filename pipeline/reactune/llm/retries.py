@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 OnRetry = Callable[[float], None]
 """Is called before each retry with the seconds lost: the failed attempt plus the coming wait."""
 
-_BACKOFF = tenacity.wait_exponential(multiplier=0.5)
+_DOUBLING = tenacity.wait_exponential()
 _JITTER = 0.25
 
 
@@ -22,13 +22,16 @@ class TransientError(Exception):
     """An attempt failed, but a later one may succeed.
 
     `failure` is the error to raise when no retry is left. `retry_after_s` is the wait that the
-    server asked for, if any.
+    server asked for, if any. Otherwise the waits start at `first_wait_s`.
     """
 
-    def __init__(self, failure: Exception, retry_after_s: float | None = None) -> None:
+    def __init__(
+        self, failure: Exception, retry_after_s: float | None = None, first_wait_s: float = 0.5
+    ) -> None:
         super().__init__(failure)
         self.failure = failure
         self.retry_after_s = retry_after_s
+        self.first_wait_s = first_wait_s
 
 
 async def with_retries(
@@ -36,8 +39,8 @@ async def with_retries(
 ) -> Result:
     """Await `attempt`, and repeat it up to `retries` times while it raises `TransientError`.
 
-    The wait is the one that the server asked for. Otherwise it starts at about half a second and
-    doubles each time, up to `max_wait_s`.
+    The wait is the one that the server asked for. Otherwise it doubles each time,
+    up to `max_wait_s`.
     """
     started = 0.0
 
@@ -49,10 +52,12 @@ async def with_retries(
     def choose_wait(state: tenacity.RetryCallState) -> float:
         assert state.outcome
         error = state.outcome.exception()
-        if isinstance(error, TransientError) and error.retry_after_s:
+        assert isinstance(error, TransientError)
+        if error.retry_after_s:
             return error.retry_after_s
         # The jitter keeps requests that failed together from all returning together.
-        return min(_BACKOFF(state) * random.uniform(1 - _JITTER, 1 + _JITTER), max_wait_s)
+        jitter = random.uniform(1 - _JITTER, 1 + _JITTER)
+        return min(error.first_wait_s * _DOUBLING(state) * jitter, max_wait_s)
 
     def report_retry(state: tenacity.RetryCallState) -> None:
         on_retry(time.monotonic() - started + state.upcoming_sleep)

@@ -78,3 +78,10 @@ def test_which_failures_are_retried(log, outcome, error, attempts):
     with pytest.raises(error):
         send(log, outcome, retries=2)
     assert (log.attempts, len(log.seconds_lost)) == (attempts, attempts - 1)
+
+
+def test_the_waits_for_a_limit_per_minute_outlast_the_minute(log):
+    message = "You exceeded your current quota. Tokens per minute."
+    with pytest.raises(RequestError, match="429"):
+        send(log, httpx2.Response(429, json={"error": {"message": message}}))
+    assert sum(log.waits) > 60 >= max(log.waits)
