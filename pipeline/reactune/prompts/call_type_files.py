@@ -24,7 +24,7 @@ _HEADER = """\
 # Call types. To use your corrections, name this file in format.call_types and train again.
 # To make text a slot, write {{name}} in its place, and add `name: {kind: value}` under `slots`.
 # To make a slot fixed, write its text in its place, and remove it from `slots`.
-# The kinds are date, value, choice, passages and text. See docs/guides/call-types.md.
+# The kinds are date, id, value, choice, passages and text. See docs/guides/call-types.md.
 """
 _FIRST_KEYS = ("name", "messages", "head", "turn", "tail", "closing", "slots", "optional_tools")
 _SET_BY_TRAINING = {"tag", "learnt", "unused_fields"}

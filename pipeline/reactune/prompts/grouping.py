@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from statistics import median
 
 from reactune.prompts.units import phrases, sentences
 
@@ -20,6 +21,9 @@ _CONTAINED_SHARE = 0.9
 _RARE_RATIO = 30
 """A phrase does not count as recurring if another of the same prompt is this much commoner."""
 _SLOT_SIZE_RATIO = 4
+_SHORT_PHRASE, _LONG_PHRASE = 3, 7
+_LONG_TEXT_CHARS = 2000
+"""Long texts on one subject share most short phrases by chance, so longer ones are compared."""
 
 
 @dataclass
@@ -63,10 +67,11 @@ def group_texts(texts: Sequence[str], min_count: int = 2) -> list[list[int]]:
 
     A phrase recurs if at least `min_count` of the texts have it.
     """
+    phrase_size = _LONG_PHRASE if median(map(len, texts)) > _LONG_TEXT_CHARS else _SHORT_PHRASE
 
     @cache
     def hash_phrases(sentence: str) -> _Phrases:
-        return frozenset(map(hash, phrases(sentence)))
+        return frozenset(map(hash, phrases(sentence, phrase_size)))
 
     @cache
     def phrases_of(text: str) -> _Phrases:

@@ -49,6 +49,8 @@ def describe_slot(values: Sequence[str]) -> Slot:
         usual = commonest if count >= _USUAL_SHARE * len(values) else None
         return Slot(kind="choice", values=sorted(counts), usual=usual)
     max_chars = 2 * max(map(len, counts)) + _SPARE_CHARS
+    if all(_is_one_word(value) and _DIGITS.search(value) for value in counts):
+        return Slot(kind="id", max_chars=max_chars)
     if is_short(list(counts)):
         return Slot(kind="value", max_chars=max_chars)
 
@@ -94,6 +96,8 @@ class SlotCheck:
             return False
         if slot.kind == "date":
             return DATE.fullmatch(value) is not None
+        if slot.kind == "id":
+            return _is_one_word(value)
         if slot.kind == "value":
             return not ends_a_sentence(value)
         lines = _lines(value)
@@ -139,6 +143,10 @@ def line_start(line: str) -> str:
     """Return the first token of a line, with any number in it written as 0."""
     first_tokens = tokens(line.lstrip()[:_LINE_START_CHARS])[:1]
     return _DIGITS.sub("0", "".join(first_tokens))
+
+
+def _is_one_word(value: str) -> bool:
+    return value.isascii() and value.split() == [value]
 
 
 def _lines(value: str) -> list[str]:

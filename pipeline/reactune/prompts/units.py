@@ -59,9 +59,9 @@ def count_words(text: str) -> float:
     return len(_SPACED_WORD.findall(text)) + len(_UNSPACED_CHARACTER.findall(text)) / 2
 
 
-def phrases(text: str) -> set[tuple[str, ...]]:
-    """Return every run of three tokens in a text, or the whole of a shorter text."""
+def phrases(text: str, size: int = 3) -> set[tuple[str, ...]]:
+    """Return every run of `size` tokens in a text, or the whole of a shorter text."""
     words = [word for token in tokens(text) if (word := token.strip())]
     if not words:
         return set()
-    return set(zip(words, words[1:], words[2:], strict=False)) or {tuple(words)}
+    return set(zip(*(words[start:] for start in range(size)), strict=False)) or {tuple(words)}

@@ -31,6 +31,7 @@ from reactune_serve.model.folder import ModelFolder
 from reactune_serve.model.templates import tool_parser
 from reactune_serve.protocols.replies import Reply
 
+_NAMING_KINDS = ("id", "value")
 _ANY_PROMPT = "any"
 """The call type of a request that a student takes although it was not trained on its prompt."""
 
@@ -208,7 +209,9 @@ class StudentStep:
         user_texts = (turn.text for turn in self._turns if isinstance(turn, UserTurn))
         first_text = next(user_texts, "")
         question = first_text[: scratchpad_start(first_text)].strip()
-        values = [value for name, value in slots.items() if prompt.slots[name].kind == "value"]
+        values = [
+            value for name, value in slots.items() if prompt.slots[name].kind in _NAMING_KINDS
+        ]
         return fingerprint([prompt.key(), question, *values])
 
     @property

@@ -12,9 +12,9 @@ class Slot(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    kind: Literal["date", "value", "choice", "passages", "text"]
-    """`date` takes a date or a time, `value` a few words such as a name, `choice` only its
-    `values`, `passages` lines that recur between requests, and `text` any text."""
+    kind: Literal["date", "id", "value", "choice", "passages", "text"]
+    """`date` takes a date or a time, `id` one word, `value` less than a sentence, `choice` only
+    its `values`, `passages` lines that recur between requests, and `text` any text."""
     values: list[str] = []
     """The texts of a `choice`, or the known lines of `passages`."""
     usual: str | None = None

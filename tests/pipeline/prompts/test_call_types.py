@@ -202,6 +202,12 @@ def test_recurring_passages_may_not_be_edited_or_added_to(pool, takes_new):
         assert not call_types.match(request(edit))
 
 
+def test_an_id_takes_no_second_word():
+    call_types = CallTypes(learn(chat(f"{RULES}The card is C{n}.") for n in range(9)))
+    matches = [call_types.match(chat(f"{RULES}The card is {card}.")) for card in ("X-1", "not C1")]
+    assert list(map(bool, matches)) == [True, False]
+
+
 def test_a_repeated_value_is_one_slot():
     (prompt,) = learn(chat(f"{RULES}Greet {name(n)} by name. Thank {name(n)}.") for n in range(9))
     assert prompt.messages[0]["content"].endswith("Greet {{greet}} by name. Thank {{greet}}.")
