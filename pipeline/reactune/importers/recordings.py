@@ -4,6 +4,7 @@ Each model call leaves here as an *exchange record*: an object with a `request` 
 OpenAI's API has them. `rebuilding` then joins these into runs.
 """
 
+import re
 from collections import OrderedDict
 from collections.abc import Iterator
 from itertools import islice
@@ -23,9 +24,11 @@ from reactune.importers.rejects import Reject
 from reactune.importers.shapes import decode_if_json, extract_text, to_chat_messages
 from reactune.importers.sources import LogSource
 from reactune.importers.traces import TraceFormat, find_trace_format
-from reactune.importers.traces.stitching import make_usage
 from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.anthropic import MESSAGES
+from reactune_serve.protocols.chat import CHAT
 
+_ANTHROPIC_STREAM = re.compile(r'"type":\s*"message_start"')
 _RECORDS_TO_INSPECT = 20
 _MAX_OPEN_TRACES = 1000
 """How many traces may wait in memory for more of their spans."""
@@ -133,8 +136,13 @@ def _to_exchange_records(record: Any, score_name: str | None) -> Iterator[Any]:
 
 
 def _translate_anthropic_exchange(record: Json) -> Json:
-    """Rewrite an exchange with Anthropic's API as one with OpenAI's. Any other stays as it is."""
+    """Rewrite an exchange with Anthropic's API as one with OpenAI's. Any other stays as it is.
+
+    Unlike the gateway's protocol, this also reads the steps of tools that the provider ran.
+    """
     request, response = decode_if_json(record["request"]), decode_if_json(record["response"])
+    if isinstance(response, str) and _ANTHROPIC_STREAM.search(response):
+        return record | {"path": MESSAGES}
     if not (isinstance(response, dict) and response.get("role") == "assistant"):
         return record
     if "messages" not in request or not isinstance(response.get("content"), list):
@@ -146,6 +154,7 @@ def _translate_anthropic_exchange(record: Json) -> Json:
     functions = listed_functions(request.get("tools") or [])
     finish_reason = "length" if response.get("stop_reason") == "max_tokens" else "stop"
     return record | {
+        "path": CHAT,
         "request": {
             "model": request.get("model"),
             "messages": messages,
@@ -154,12 +163,6 @@ def _translate_anthropic_exchange(record: Json) -> Json:
         "response": {
             "id": response.get("id"),
             "choices": [{"message": reply, "finish_reason": finish_reason}],
-            "usage": _translate_anthropic_usage(response.get("usage") or {}),
+            "usage": response.get("usage"),
         },
     }
-
-
-def _translate_anthropic_usage(usage: Json) -> Json:
-    # Anthropic counts new input, input read from its cache and input written to it separately.
-    input_counts = [count for key, count in usage.items() if key.endswith("input_tokens") and count]
-    return make_usage(sum(input_counts), usage.get("output_tokens"))

@@ -70,7 +70,7 @@ class CacheLookup:
             if body.get("temperature") or teacher_only_field(path, body):
                 return None
             return _CacheKey(self._scope(exchange), as_chat(path, body))
-        except (NotChatError, AttributeError, TypeError):
+        except (NotChatError, AttributeError, LookupError, TypeError):
             return None
 
     def _scope(self, exchange: Exchange) -> object:

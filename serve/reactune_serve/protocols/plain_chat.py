@@ -14,6 +14,7 @@ MAX_CALLS = 256
 UNREADABLE_REQUEST = "unreadable_request"
 NOT_TEXT = "not_text"
 BUILT_IN_TOOL = "built_in_tool"
+ITEM_REFERENCE = "item_reference"
 
 _ROLES = ("system", "user", "assistant", "tool")
 _ROLE_SYNONYMS = {"developer": "system", "function": "tool"}

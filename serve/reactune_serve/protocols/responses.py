@@ -14,9 +14,16 @@ from reactune_serve.protocols.interface import (
     read_metadata,
     requested_model,
 )
-from reactune_serve.protocols.plain_chat import BUILT_IN_TOOL, NotChatError, plain_text
+from reactune_serve.protocols.plain_chat import (
+    BUILT_IN_TOOL,
+    ITEM_REFERENCE,
+    NotChatError,
+    plain_text,
+)
 
 RESPONSES = "/v1/responses"
+
+_REASONING_ID_PREFIX = "rs_"
 
 _Event = tuple[str, Json]
 """The type of an event, and its other fields."""
@@ -117,11 +124,30 @@ def with_history(body: Json, earlier: list[Json]) -> Json:
     return request | {"input": earlier + input_items(body)}
 
 
+def referenced_id(item: object) -> str | None:
+    """Return the id that an item refers to, if it is a reference. A reference needs no `type`."""
+    if not isinstance(item, dict) or not isinstance(item.get("id"), str):
+        return None
+    kind = item.get("type")
+    if kind == "item_reference" or (kind is None and "role" not in item):
+        return str(item["id"])
+    return None
+
+
+def refers_to_reasoning(item: Json) -> bool:
+    """Return whether an item is a reference to reasoning, which a conversation can do without."""
+    return (referenced_id(item) or "").startswith(_REASONING_ID_PREFIX)
+
+
 def _items_as_messages(items: list[Json]) -> list[Json]:
     """Convert items to chat messages. A call joins the assistant message just before it."""
     messages: list[Json] = []
     for item in items:
         kind = item.get("type", "message")
+        if kind == "reasoning" or refers_to_reasoning(item):
+            continue
+        if referenced_id(item):
+            raise NotChatError(ITEM_REFERENCE)
         if kind == "message":
             messages.append({"role": item["role"], "content": plain_text(item.get("content"))})
         elif kind == "function_call":
@@ -133,7 +159,7 @@ def _items_as_messages(items: list[Json]) -> list[Json]:
         elif kind == "function_call_output":
             result = {"tool_call_id": item.get("call_id"), "content": item.get("output")}
             messages.append({"role": "tool"} | result)
-        elif kind != "reasoning":
+        else:
             raise NotChatError(BUILT_IN_TOOL)
     return messages
 

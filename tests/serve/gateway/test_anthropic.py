@@ -9,9 +9,8 @@ from anthropic.types import ErrorResponse, Message
 
 import provider_anthropic
 import reactune
-from provider import Provider, Raw, calling, recorded
-from reactune_serve.model.folder import MANIFEST
-from reactune_serve.model.manifest import Manifest
+from provider import Raw, calling, recorded
+from recorded_student import student_of_recording
 from support import cli_json, wait_for
 
 MODEL = "claude-sonnet-4-5"
@@ -76,16 +75,10 @@ def serving(start, paid, connect):
     for fruit in ("fig", "plum"):
         converse(connect(http, f"/sessions/{fruit}"), fruit, streamed=fruit == "fig")
         http.post("/feedback", json={"session": fruit, "success": True})
-    start.stop()
-    counts = cli_json("import", "traffic", "-o", "runs.jsonl")
-    assert (counts["trajectories"], counts["calls"], counts["successful"]) == (2, 2, 2)
-    agent = cli_json("format", "runs.jsonl", "--prompt", "drop", "-o", "rows.jsonl")["agent"]
-    Path("model").mkdir()
-    manifest = Manifest(base_model="base", weights_hash="a" * 12, rank=8, agent=agent)
-    (Path("model") / MANIFEST).write_text(manifest.model_dump_json(), encoding="utf-8")
-    with Provider() as student:
-        settings = ["mode=cascade", "models=model", f"replicas={student.url}", "verify=false"]
-        yield connect(start(*settings)), student
+    with student_of_recording(start) as (http, student):
+        runs = reactune.read_trajectories("runs.jsonl")
+        assert [(len(run.calls), run.outcome) for run in runs] == [(1, "success")] * 2
+        yield connect(http), student
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -102,6 +95,7 @@ def test_a_student_of_recorded_traffic_answers_the_sdk(serving, paid, streamed):
     assert (name, arguments, call.model) == ("price", {"name": "桃"}, MODEL)
     assert (answer.content[0].text, answer.stop_reason) == ("It costs 3.", "end_turn")
     assert (answer.usage.input_tokens, answer.usage.output_tokens) == (1000, 100)
+    assert student.requests[0]["stop"] == ["END"]
     assert "Sell fruit" not in json.dumps(student.requests)
 
 

@@ -1,19 +1,23 @@
+import codecs
 import json
 import os
+import re
 import resource
 import signal
 import stat
 import subprocess
 import threading
+from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx2
 import openai
 import pytest
 
-from provider import Raw, delta, recorded
+from provider import Raw, delta, event, recorded
 from support import REACTUNE, cli_json, wait_for
 
 CHAT = "/v1/chat/completions"
@@ -73,6 +77,41 @@ def test_keys_stay_off_the_disk_and_files_are_private(start, paid):
     assert stat.S_IMODE(Path("traffic").stat().st_mode) == 0o700
 
 
+@pytest.mark.parametrize("form", ["whole", "status 200", "not UTF-8", "streamed"])
+def test_no_credential_is_stored_when_an_error_quotes_the_request(start, paid, form):
+    secrets = {
+        "x-goog-api-key": "AIzaSyGoogle0001",
+        "cookie": "lang=en; sid=Cookie0002",
+        "x-vendor-pass": "Vendor0003/Vendor0004==",
+        "authorization": "Basic Base640005",
+    }
+    query = "key=Query0006&sig=Query0007%2BQuery0008&api-version=2024-10-21"
+    quoted = json.dumps({"url": f"/?{query}", "again": quote(query), "headers": secrets})
+    error = json.dumps({"error": {"message": f"Refused: {quoted}"}})
+    error = error.replace("/", "\\/").replace("=", "\\u003d").encode()
+    paid.script = [
+        {
+            "whole": Raw([error], 403, JSON),
+            "status 200": Raw([error], 200, JSON),
+            "not UTF-8": Raw([b"\xff" + error], 500, {}),
+            "streamed": Raw([delta(content="Hel"), b"data: " + error + b"\n\n"]),
+        }[form]
+    ]
+    assert error in start().post(f"{CHAT}?{query}", json=ASK, headers=secrets).content
+    (record,) = recorded()
+    stored = record.get("response") or b64decode(record["response_base64"]).decode("latin-1")
+    assert ("Refused" in stored, "2024-10-21" in stored) == (True, True)
+    assert re.findall(r"[A-Za-z]+\d*000\d", stored) == []
+
+
+def test_a_streamed_error_does_not_show_the_teachers_key_to_the_client(start, paid, monkeypatch):
+    monkeypatch.setenv("REACTUNE_GATEWAY_KEYS", "client-one")
+    monkeypatch.setenv("OPENAI_API_KEY", "teachers-key")
+    paid.script = [Raw([event(error={"message": "Bad key teachers-key"}), DONE])]
+    response = start().post(CHAT, json=STREAM, headers={"api-key": "client-one"})
+    assert "Bad key [key]" in response.text
+
+
 def test_a_placeholder_key_is_not_blanked_in_text(start):
     start().post(
         CHAT, json=ASK | {"user": "anything"}, headers={"Authorization": "Bearer anything"}
@@ -80,16 +119,20 @@ def test_a_placeholder_key_is_not_blanked_in_text(start):
     assert "anything" in recorded()[0]["request"]
 
 
-def test_a_stream_is_live_and_recorded_before_its_end(start, paid):
-    ending = [delta("stop"), DONE]
-    paid.script = [Raw([delta(content="Hel"), paid.gate.wait, delta(content="lo"), *ending])]
+@pytest.mark.parametrize("line_end", [b"\n", b"\r", b"\r\n"])
+def test_a_stream_is_live_and_recorded_before_its_end(start, paid, line_end):
+    events = [codecs.BOM_UTF8 + delta(content="Hel"), delta(content="lo"), delta("stop"), DONE]
+    first, second, *ending = [each.replace(b"\n", line_end) for each in events]
+    paid.script = [Raw([first, paid.gate.wait, second, *ending])]
     with start().stream("POST", CHAT, json=STREAM) as response:
         chunks = response.iter_raw()
-        assert (next(chunks), recorded()) == (delta(content="Hel"), [])
+        assert (next(chunks), recorded()) == (first, [])
         paid.gate.set()
         for chunk in chunks:
             assert b'"stop"' not in chunk or len(recorded()) == 1
-    assert recorded()[0]["response"].encode().endswith(b"".join(ending))
+    (record,) = recorded()
+    assert record["response"].encode().endswith(b"".join(ending))
+    assert record["ended"] == "complete"
 
 
 def test_a_client_that_hangs_up_ends_the_teachers_stream(start, paid):

@@ -10,6 +10,7 @@ from reactune.dialects.messages import TOO_MANY_CALLS, BadRecordError
 from reactune.importers.shapes.common import extract_text, make_assistant_message, make_tool_call
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.plain_chat import MAX_CALLS
+from reactune_serve.protocols.responses import refers_to_reasoning
 
 _CALL_MARK = "joins_previous"
 """Marks a call, which belongs to the assistant message before it."""
@@ -23,11 +24,14 @@ def matches(item: Json) -> bool:
         return False
     item_type = str(item.get("type"))
     is_call_or_result = item_type.endswith(("_call", "_call_output"))
-    return is_call_or_result or item_type in ("reasoning", "item_reference")
+    is_reasoning = item_type == "reasoning" or refers_to_reasoning(item)
+    return is_call_or_result or is_reasoning or item_type == "item_reference"
 
 
 def convert(item: Json) -> Iterator[Json]:
     """Yield the chat message for one item. An item whose content is not in the log is refused."""
+    if refers_to_reasoning(item):
+        return
     item_type = item["type"]
     if item_type == "reasoning":
         reasoning = extract_text(item.get("content") or item.get("summary"))
