@@ -30,7 +30,5 @@ class CompletionsProtocol(ChoicesProtocol):
         )
 
     def split_into_events(self, body: Json, payload: Json) -> Iterator[StreamEvent]:
-        """Send the whole text in one event, and the finish reason in a second."""
-        choice = payload["choices"][0]
-        pieces = [choice | {"finish_reason": None}, choice | {"text": ""}]
-        return chunk_events(body, payload, pieces)
+        """Send all in one event, because the SDK's type needs a finish reason in each."""
+        return chunk_events(body, payload, payload["choices"])
