@@ -77,7 +77,7 @@ def _rebuild_steps(session: str, records: list[Json]) -> dict[int | None, Step]:
 
 def _requested_model(record: Json) -> str | None:
     model: str | None = loads(record["request"].lstrip(_BYTE_ORDER_MARK)).get("model")
-    return model
+    return model or record.get("deployment")
 
 
 def _find_outage(records: list[Json]) -> str | None:

@@ -219,3 +219,29 @@ def test_labels_that_match_nothing_are_counted(rebuilt):
     strays = [label("success", response_id="gone"), label("success", session="other")]
     (run,) = rebuilt([label("success", session="s"), *record(*order(7), session="s"), *strays])
     assert (run.outcome, rebuilt.counts["unmatched_labels"]) == ("success", 2)
+
+
+def test_references_to_earlier_items_are_written_out(rebuilt):
+    def exchange(items, text, item_id):
+        content = [{"type": "output_text", "text": text}]
+        output = [{"type": "message", "id": item_id, "role": "assistant", "content": content}]
+        response = {"id": f"resp_{item_id}", "object": "response", "output": output}
+        return {"request": json.dumps({"input": items}), "response": response}
+
+    def reference(item_id):
+        return {"type": "item_reference", "id": item_id}
+
+    first = exchange([user("Hi")], "Hello!", "msg_1")
+    second = exchange([user("Hi"), *[reference("msg_1")] * 2, user("Find 7.")], "Oslo", "msg_2")
+    unknown = exchange([user("Hi"), reference("msg_0"), user("Find 8.")], "Rome", "msg_3")
+    (run,) = rebuilt([first, second, unknown])
+    assert [step.answer for step in run.steps] == ["Hello!", "Oslo"]
+    assert "refers to an item" in read_lines("runs.jsonl.rejects.jsonl")[0]["cause"]
+
+
+def test_the_path_of_a_record_names_its_protocol(rebuilt):
+    request = {"model": "paid", "system": "Help.", "messages": [user("Find 7.")]}
+    response = {"type": "message", **said([{"type": "text", "text": "Oslo"}])}
+    exchange = {"path": "/v1/messages", "request": request, "response": response}
+    (run,) = rebuilt([{"version": 1, "kind": "exchange", **exchange}])
+    assert (run.instructions, run.answer) == ("Help.", "Oslo")

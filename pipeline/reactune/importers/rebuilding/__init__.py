@@ -2,7 +2,8 @@
 
 `rebuild_runs` calls the other modules in this order:
 
-records    Reads the exchanges, and the outcomes that were reported for them.
+records    Reads the exchanges, and the outcomes that were reported for them. `references` writes
+           out the history that a request left on the server.
 linking    Finds the earlier exchange that each request continues. `matching` picks among the
            candidates, and `graph` has the nodes and links that result.
 retries    Sets aside the replies that no client used, and reads the runs off the graph.

@@ -86,7 +86,7 @@ def _make_origin(first: RecordedExchange, dialect_name: str) -> Origin:
     own_id = first.record.get("session") or first.record.get("id")
     return Origin(
         kind="recording",
-        name=str(first.request.get("model") or file_name),
+        name=str(first.request.get("model") or first.record.get("deployment") or file_name),
         file=file_name,
         line=line,
         dialect=dialect_name,

@@ -2,13 +2,13 @@
 
 import base64
 import json
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from reactune.core.trajectory import Outcome
 from reactune.dialects.messages import MAX_MESSAGES, RECORD_ERRORS, TOO_MANY_MESSAGES, outcome_of
+from reactune.importers.rebuilding.references import ServerState, list_referenced_ids
 from reactune.importers.rejects import UNMATCHED_REPLY, UNMATCHED_SESSION, Reject
 from reactune.store.entries import TOO_DEEP
 from reactune_serve.base.json_values import Json, loads, too_deep
@@ -18,17 +18,17 @@ from reactune_serve.protocols.completions import COMPLETIONS
 from reactune_serve.protocols.plain_chat import NotChatError
 from reactune_serve.protocols.replies import Reply, read_reply
 from reactune_serve.protocols.requests import as_chat
-from reactune_serve.protocols.responses import RESPONSES, input_items, with_history
+from reactune_serve.protocols.responses import RESPONSES, input_items
 from reactune_serve.protocols.table import PROTOCOLS
 
 Location = tuple[str, int]
 """The file and the line of a record."""
 LocatedRecord = tuple[Location, Any]
 
-_PREVIOUS_RESPONSE_ID = re.compile(r"""previous_response_id["']\s*:\s*["']([^"']{1,512})""")
 _NOT_CHAT_CAUSES = {
     "not_text": "the request holds an image, a sound or a file",
     "built_in_tool": "the request uses a tool that the provider runs",
+    "item_reference": "the request refers to an item that is not in this log",
     "unreadable_request": "the request has no readable messages",
 }
 
@@ -81,28 +81,26 @@ def is_traffic_record(record: Any) -> bool:
 
 
 def find_referenced_ids(records: Iterable[LocatedRecord | Reject]) -> set[str]:
-    """Return the ids of the responses that some request names in place of its history."""
+    """Return the ids of the responses and items that some request names in place of their text."""
     ids: set[str] = set()
     for item in records:
         if isinstance(item, Reject):
             continue
         _, record = item
         if is_traffic_record(record):
-            ids.update(_PREVIOUS_RESPONSE_ID.findall(str(record.get("request"))))
+            ids.update(list_referenced_ids(record.get("request")))
     return ids
 
 
 class ExchangeReader:
     """The reader makes one pass over a recording. It yields the exchanges and keeps the labels.
 
-    `referenced_ids` comes from `find_referenced_ids`. Only the histories of those responses are
-    kept in memory.
+    `referenced_ids` comes from `find_referenced_ids`. Only what they name is kept in memory.
     """
 
     def __init__(self, referenced_ids: set[str]) -> None:
         self.labels = Labels()
-        self._referenced_ids = referenced_ids
-        self._histories: dict[str, list[Json]] = {}
+        self._server_state = ServerState(referenced_ids)
         self._latest_number_by_id: dict[str | None, int] = {}
         """Some servers use a response id more than once. Feedback is for its latest use."""
         self._sessions: set[str] = set()
@@ -166,11 +164,12 @@ class ExchangeReader:
         if reply is None:
             return Reject(*location, _explain_missing_reply(record), unused=True)
         api_path = _find_api_path(record, request)
-        if previous_id := request.get("previous_response_id"):
-            if previous_id not in self._histories:
-                cause = f"its history is on the server: {previous_id} is not in this log"
-                return Reject(*location, cause)
-            request = with_history(request, self._histories[previous_id])
+        previous_id = request.get("previous_response_id")
+        if previous_id and not self._server_state.has_response(previous_id):
+            return Reject(
+                *location, f"its history is on the server: {previous_id} is not in this log"
+            )
+        request = self._server_state.write_out(request)
         if too_deep([request, reply.message]):
             return Reject(*location, TOO_DEEP)
         chat = as_chat(api_path, request)
@@ -190,8 +189,7 @@ class ExchangeReader:
             self._sessions.add(str(session))
         if exchange.record.get("outcome") is not None:
             self.labels.by_exchange[number] = Label(number, outcome_of(exchange.record["outcome"]))
-        if reply.id in self._referenced_ids:
-            self._histories[reply.id] = [*input_items(exchange.request), *reply.output]
+        self._server_state.add(exchange.request, reply)
 
 
 def _read_recorded_reply(record: Json) -> Reply | None:
