@@ -26,7 +26,7 @@ def read_history(value: Any, location: str) -> list[Json]:
             "or rename the field if it means something else."
         )
     history_turns(value, location)
-    return [plain_message(message) for message in value]
+    return [_read_message(message, location) for message in value]
 
 
 def history_turns(messages: Sequence[Any], location: str) -> list[UserTurn | Step]:
@@ -53,7 +53,7 @@ def history_turns(messages: Sequence[Any], location: str) -> list[UserTurn | Ste
 
 def _read_message(raw_message: Any, place: str) -> Json:
     try:
-        message = plain_message(raw_message)
+        message = plain_message(raw_message | {"role": raw_message["role"].strip().lower()})
     except (NotChatError, LookupError, TypeError, ValueError, AttributeError):
         raise InputError(
             f'{place} is not a chat message. Give it a "role" of user, assistant or tool, and '

@@ -42,7 +42,8 @@ def test_a_history_is_read_from_a_cell_and_is_part_of_the_id(tmp_path):
         rows = [["Question", "History"], ["And fig", json.dumps(HISTORY)], ["And fig", ""]]
         csv.writer(file).writerows(rows)
     from_cell, without = read_tasks(tmp_path / "t.csv")
-    rows = [TASK, TASK | {"history": HISTORY[:1]}]
+    typed = [ASKED | {"role": " User"}, *HISTORY[1:]]
+    rows = [TASK | {"history": typed}, TASK | {"history": HISTORY[:1]}]
     from_line, shorter = read_tasks(write_lines(tmp_path / "t.jsonl", rows))
     assert (from_cell.id, from_cell.history) == (from_line.id, from_line.history)
     assert (len({from_line.id, shorter.id, without.id}), without.history) == (3, [])
