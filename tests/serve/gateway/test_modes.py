@@ -215,6 +215,18 @@ def test_a_shadow_is_unseen_and_logged(serving, student, paid):
     assert [results[reply.json()["id"]] for reply in replies] == ["agreed", "differed"]
 
 
+def test_only_shadows_count_towards_the_limit_on_shadows(serving, student, monkeypatch):
+    monkeypatch.setattr("reactune_serve.gateway.shadows._MAX_SHADOWS", 1)
+    student.reply = lambda _: student.gate.wait() and CALL
+    with Provider() as hook:
+        hook.reply = lambda _: hook.gate.wait() and "ok"
+        http = serving("shadow", "alert_usd=0.001", f"alert_url={hook.url}")
+        for _ in range(2):
+            http.post(CHAT, json=classic())
+        wait_for(lambda: hook.requests and student.requests)
+        assert http.get("/stats").json()["shadow"] == {"student_busy": 1}
+
+
 def test_a_canary_gets_whole_runs(serving, student):
     http = serving("canary", "share=0.3")
     student.reply = lambda body: (
