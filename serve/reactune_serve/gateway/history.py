@@ -13,7 +13,7 @@ from reactune_serve.base.ids import is_own_id
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.recent import RecentTable
 from reactune_serve.gateway.refusals import RefusalError
-from reactune_serve.protocols.responses import input_items, with_history
+from reactune_serve.protocols.responses import input_items, referenced_id, with_history
 
 _MAX_BYTES = 64 * 2**20
 _BYTES_PER_ENTRY = 256
@@ -68,7 +68,7 @@ class ResponseHistory:
             return body
         items, expanded = [], set()
         for item in body["input"]:
-            item_id = _referenced_id(item)
+            item_id = referenced_id(item)
             stored = self._items.get(item_id) if item_id and is_wanted(item_id) else None
             if stored is None:
                 items.append(item)
@@ -84,20 +84,10 @@ def _size(stored: bytes) -> int:
     return len(stored) + _BYTES_PER_ENTRY
 
 
-def _referenced_id(item: object) -> str | None:
-    """Return the id that an item refers to, if it is a reference. A reference needs no `type`."""
-    if not isinstance(item, dict) or not isinstance(item.get("id"), str):
-        return None
-    kind = item.get("type")
-    if kind == "item_reference" or (kind is None and "role" not in item):
-        return str(item["id"])
-    return None
-
-
 def _without_own_id(item: object) -> object:
     if not isinstance(item, dict) or not is_own_id(item.get("id")):
         return item
-    if _referenced_id(item):
+    if referenced_id(item):
         raise _forgotten("item_not_found", item["id"])
     return {key: value for key, value in item.items() if key != "id"}
 
