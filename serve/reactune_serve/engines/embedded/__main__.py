@@ -40,7 +40,9 @@ def main() -> None:
         sys.exit(f"{type(error).__name__}: {error}")
     if args.chat_template:
         tokenizer.chat_template = args.chat_template.read_text(encoding="utf-8")
-    app = create_app(Scheduler(model, tokenizer), args.name, args.max_model_len)
+    text_config = model.config.get_text_config()
+    model_limit = getattr(text_config, "max_position_embeddings", args.max_model_len)
+    app = create_app(Scheduler(model, tokenizer), args.name, min(args.max_model_len, model_limit))
     uvicorn.run(
         app,
         host=args.host,
