@@ -133,7 +133,9 @@ def to_client_message(reply: Reply, client: Client) -> Json:
     text_message: Json = {"role": "assistant", "content": message_text(message)}
     if not client.dialect.native:
         return text_message
-    step = client.dialect.parse(message, None)
+    step = client.dialect.parse(message, client.tools or None)
+    if step.malformed:  # Where a wrong call is not escalated, the client still gets it as a call.
+        step = client.dialect.parse(message, None)
     if not step.calls:
         if message.get("tool_calls"):
             text_message["tool_calls"] = message["tool_calls"]

@@ -24,14 +24,14 @@ _THOUGHT: Json = {"type": "regex", "pattern": "([^<{ \\t\\r\\n][^<]*)?"}
 
 
 def constraint(dialect: Dialect, tools: Sequence[ToolSpec], *, bare_input: bool = False) -> Json:
-    """Return the fields that make each call fit its tool. `bracket` has none, nor has no tool.
+    """Return the fields that make each call fit its tool, or `{}` for `bracket` or no tools.
 
     With `bare_input`, a call's input is any one line of text instead of a JSON object.
     """
     if not tools or dialect.name == "bracket":
         return {}
     if dialect.name == "json":
-        return {"structured_outputs": {"json": _json_reply_schema(tools)}}
+        return {"structured_outputs": {"json": grammar_schema(_json_reply_schema(tools))}}
     if dialect.native:
         call = _tagged_call(tools, {tool.name for tool in tools})
         return _fields(_text_with_calls(_CALL_START, [call], only_one=False))
@@ -104,14 +104,14 @@ def _tagged_call(tools: Sequence[ToolSpec], strict_names: set[str]) -> Json:
         if tool.name in strict_names:
             arguments = _ordered_json(schema)
         else:  # Its teacher kept to no order, and a fixed one would shut out optional arguments.
-            arguments = _json(grammar_schema(schema)) | {"any_order": True}
+            arguments = _json(grammar_schema(schema, "any")) | {"any_order": True}
         calls.append(_tag(f'{{"name": {dump(tool.name)}, "arguments": ', arguments, "}"))
     return _tag(_CALL_START, _sequence(_LINE_BREAK, _one_of(calls), _LINE_BREAK), _CALL_END)
 
 
 def _ordered_json(schema: Json) -> Json:
     """Return JSON with its keys in the schema's order, or with the required ones first."""
-    orders = [grammar_schema(schema), grammar_schema(schema, required_first=True)]
+    orders = [grammar_schema(schema), grammar_schema(schema, "required_first")]
     distinct = {dump(order): order for order in orders}
     return _one_of([_json(order) for order in distinct.values()])
 
@@ -154,7 +154,7 @@ def _fields(reply_format: Json | None) -> Json:
 def _input_format(tool: ToolSpec, bare_input: bool) -> Json:
     if bare_input:
         return {"type": "regex", "pattern": "[^\\n]*"}
-    return _json(_arguments_schema(tool))
+    return _json(grammar_schema(_arguments_schema(tool)))
 
 
 def _arguments_schema(tool: ToolSpec) -> Json:

@@ -4,9 +4,11 @@ What is left out is not lost, because each reply is validated against the whole 
 """
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 from reactune_serve.base.json_values import Json
+
+KeyOrder = Literal["listed", "required_first", "any"]
 
 _MAX_DEPTH = 16
 _MAX_COUNT = 64
@@ -26,12 +28,9 @@ _LOCAL_REFERENCE = re.compile(r"#(?:/(?:\$defs|definitions)/[\w.-]+)?")
 _PLAIN_PATTERN = re.compile(r"\^(?:[\w @#:/+*?\[\]-]|\\[dw.+-]|\{\d\d?(?:,\d?\d?)?\}){1,80}\$")
 
 
-def grammar_schema(schema: Json, *, required_first: bool = False) -> Json:
-    """Return the part of `schema` that goes into a grammar.
-
-    A grammar wants keys in the order of `properties`. `required_first` moves optional ones last.
-    """
-    reduced = _reduce(schema, required_first, _MAX_DEPTH)
+def grammar_schema(schema: Json, order: KeyOrder = "listed") -> Json:
+    """Return the part of `schema` that goes into a grammar with that order of keys."""
+    reduced = _reduce(schema, order, _MAX_DEPTH)
     # A reference that leads back to itself before any text would leave the engine no token.
     _drop_leading_references(reduced, "#")
     for keyword in _DEFINITIONS:
@@ -40,12 +39,12 @@ def grammar_schema(schema: Json, *, required_first: bool = False) -> Json:
     return reduced
 
 
-def _reduce(schema: Any, required_first: bool, depth: int) -> Json:
+def _reduce(schema: Any, order: KeyOrder, depth: int) -> Json:
     if not isinstance(schema, dict) or not depth:
         return {}
 
     def reduce(part: Any) -> Json:
-        return _reduce(part, required_first, depth - 1)
+        return _reduce(part, order, depth - 1)
 
     parts = schema.get("allOf")
     if isinstance(parts, list) and len(parts) == 1 and "type" not in schema:
@@ -61,7 +60,7 @@ def _reduce(schema: Any, required_first: bool, depth: int) -> Json:
         elif keyword in ("properties", *_DEFINITIONS) and isinstance(value, dict):
             reduced[keyword] = {name: reduce(part) for name, part in value.items()}
     if reduced.get("properties"):
-        return _with_keys(reduced, schema.get("required"), required_first)
+        return _with_keys(reduced, schema.get("required"), order)
     return _left_open(reduced, schema)
 
 
@@ -86,19 +85,22 @@ def _is_kept(keyword: str, value: Any) -> bool:
     return keyword in _COPIED
 
 
-def _with_keys(reduced: Json, required: Any, required_first: bool) -> Json:
+def _with_keys(reduced: Json, required: Any, order: KeyOrder) -> Json:
     """Finish an object that lists its keys. It gets no other key, unless its schema asks for it."""
     reduced.pop("anyOf", None)  # Engines differ on which of the two they obey.
     properties = reduced["properties"]
     wanted = set(map(str, required)) if isinstance(required, list) else set()
     names = list(properties)
-    if required_first:
+    if order == "required_first":
         names.sort(key=lambda name: name not in wanted)
     keys = {
         "properties": {name: properties[name] for name in names},
         "required": [name for name in properties if name in wanted],
     }
-    return {"type": "object", "additionalProperties": False} | reduced | keys
+    result = {"type": "object", "additionalProperties": False} | reduced | keys
+    if order == "any" and result["additionalProperties"] is False:
+        result["maxProperties"] = len(names)  # Such a grammar would let a key repeat without end.
+    return result
 
 
 def _left_open(reduced: Json, schema: Json) -> Json:

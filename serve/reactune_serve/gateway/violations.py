@@ -12,7 +12,7 @@ _UNPARSED_CALL = "<tool_call>"
 
 
 def violated_rule(chat: Json, message: Json, *, cut_off: bool) -> str | None:
-    """Name the rule of `chat`, a result of `as_chat_with_rules`, that `message` breaks, if any."""
+    """Return the reason to escalate if `message` breaks a rule of `chat`, which has `rules`."""
     rules = chat["rules"]
     calls = [call["function"] for call in message.get("tool_calls") or ()]
     text = message.get("content") or ""
@@ -24,7 +24,7 @@ def violated_rule(chat: Json, message: Json, *, cut_off: bool) -> str | None:
     if strict_names := set(rules.get("strict_tools", ())):
         is_broken = _UNPARSED_CALL in text or (cut_off and bool(calls))
         if is_broken or not _calls_fit(calls, schemas, strict_names):
-            return "strict_tools"
+            return "breaks_schema"
     if response_format := rules.get("response_format"):
         schema = response_format.get("schema", {"type": "object"})
         if cut_off or not (calls or _fits(text, schema)):

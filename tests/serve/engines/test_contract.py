@@ -14,7 +14,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import reactune
-from reactune.dialects.constraints import constraint
+from reactune.dialects.constraints import constraint, rules_constraint
 from reactune_serve.model.folder import ModelFolder
 from reactune_serve.protocols.next_best import (
     LOGPROB_FIELDS,
@@ -174,9 +174,28 @@ def test_a_constraint_forces_a_call_that_the_model_would_not_write(server, clien
         fields["structured_outputs"]["json"]["anyOf"].pop()
         fields["structured_outputs"]["json"]["anyOf"][0]["properties"].pop("thought")
     asked = {"model": server.model, "messages": [{"role": "user", "content": "Price of fig"}]}
-    asked |= {"temperature": 0, "max_tokens": 48, "extra_body": fields}
+    asked |= {"temperature": 0, "max_tokens": 96, "extra_body": fields}
     text = client.chat.completions.create(**asked).choices[0].message.content
     assert [call.tool for call in dialect.parse(text, tools).calls] == ["weigh"], text
+
+
+@pytest.mark.usefixtures("of_the_engine")
+def test_a_requests_rules_force_replies_that_the_model_would_not_write(chat):
+    dialect, tools = reactune.get_dialect("tools"), [spec("weigh", wet="boolean")]
+
+    def write(rules):
+        fields = rules_constraint(dialect, tools, rules)
+        asked = [{"role": "user", "content": "Write about the sea."}]
+        return chat(asked, extra_body=fields, max_tokens=160).choices[0].message.content
+
+    schema = {"properties": {"mood": {"enum": ["glad"]}}, "required": ["mood"]}
+    rules = {"response_format": {"type": "json_schema", "schema": schema}, "tool_choice": "none"}
+    assert json.loads(write(rules)) == {"mood": "glad"}
+    text = write({"tool_choice": "required", "parallel_tool_calls": False})
+    assert [call.tool for call in dialect.parse(text, tools).calls] == ["weigh"], text
+    rules["response_format"]["schema"] = {"type": "integer", "minimum": 2, "maximum": 1}
+    with pytest.raises(openai.BadRequestError):
+        write(rules)
 
 
 def test_a_tool_call_is_parsed_and_its_result_used(chat, example):

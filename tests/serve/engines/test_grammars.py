@@ -47,6 +47,7 @@ REPLIES = {
     "hostile": call(HOSTILE, **{HOSTILE: HOSTILE}),
     "thought": "Fine.\n" + call(size="S"),
     "bad_call": call(size="XL"),
+    "key_without_end": call(size="S").replace('"S"', '"S"' + ', "size": "S"' * 3),
     "prose": "Hello <b>",
     "compact": '{"reply":"a","mood":"sad"}',
     "spaced": '{"reply": "桃", "mood": "sad"}',
@@ -116,6 +117,7 @@ def test_constrain_forces_the_calls_of_either_dialect(accepted):
     replies = {
         "good": 'Thought: Hm.\nAction: order\nAction Input: {"size": "S"}',
         "bare": "Action: order\nAction Input: a/b",
+        "more": 'Action: order\nAction Input: {"size": "S", "more": 1}',
         "unknown": "Action: sell\nAction Input: {}",
         "answer": "Final Answer: 3",
     }

@@ -15,6 +15,7 @@ from reactune_serve.gateway.contracts import ReplyCheck
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.protocols.replies import Reply
 from reactune_serve.protocols.requests import teacher_only_field
+from support import spec
 
 CHAT = "/v1/chat/completions"
 COUNT = {
@@ -71,9 +72,9 @@ def answer(fields, text, finish_reason="stop", path=CHAT, ask=None, request=None
         (FORMAT, '```json\n{"count": 2}\n```', "response_format"),
         ({"response_format": {"type": "json_object"}}, "[2]", "response_format"),
         ({"response_format": {"type": "json_object"}}, '{"count": NaN}', "response_format"),
-        ({}, call(count="2"), "strict_tools"),
-        ({}, call("Buy", count=2), "strict_tools"),
-        ({}, '<tool_call>{"name": "buy", "argu', "strict_tools"),
+        ({}, call(count="2"), "breaks_schema"),
+        ({}, call("Buy", count=2), "breaks_schema"),
+        ({}, '<tool_call>{"name": "buy", "argu', "breaks_schema"),
         ({"tool_choice": "required"}, call("sell"), "tool_choice"),
         ({"tool_choice": "none"}, "<tool_call>{", "tool_choice"),
         (
@@ -97,6 +98,26 @@ def test_the_rules_of_the_responses_api_are_checked_too():
     fields = {"input": "Hi", "text": {"format": {"type": "json_schema", "schema": COUNT}}}
     assert answer(fields, "{}", path="/v1/responses") == "response_format"
     assert answer(fields, '{"count": 2}', path="/v1/responses")["content"] == '{"count": 2}'
+
+
+def test_the_rules_of_anthropics_api_are_checked_too():
+    def anthropic(text, **fields):
+        tools = [{"name": "buy", "input_schema": COUNT, "strict": True}]
+        return answer({"tools": tools, "max_tokens": 9} | fields, text, path="/v1/messages")
+
+    assert anthropic("Hi", tool_choice={"type": "auto"})["content"] == "Hi"
+    assert anthropic(call(count=2), tool_choice={"type": "tool", "name": "buy"})["tool_calls"]
+    assert anthropic("Hi", tool_choice={"type": "any"}) == "tool_choice"
+    assert anthropic(call(count="2")) == "breaks_schema"
+    output_config = {"format": {"type": "json_schema", "schema": COUNT}}
+    assert anthropic("{}", output_config=output_config) == "response_format"
+
+
+def test_the_client_gets_the_call_that_was_checked():
+    client = Client(reactune.get_dialect("tools"), [spec("price", name="string")])
+    text = '<tool_call>{"name": "Price", "arguments": {"name": "fig"}}</tool_call>'
+    (sent,) = to_client_message(Reply({"content": text}), client)["tool_calls"]
+    assert sent["function"] == {"name": "price", "arguments": '{"name": "fig"}'}
 
 
 def test_a_client_that_parses_all_text_gets_no_thought_beside_a_call():

@@ -111,14 +111,12 @@ def _in_any_order(schema: Any) -> Any:
             result[keyword] = {name: _in_any_order(part) for name, part in value.items()}
         elif keyword not in _DATA_KEYWORDS:
             result[keyword] = _in_any_order(value)
-    if len(result.get("properties", ())) <= 1:
+    if not result.get("properties"):
         return result
     # llguidance keeps to the order of `properties`, but to none among `patternProperties`.
     properties = result.pop("properties")
     result["patternProperties"] = {_exactly(name): part for name, part in properties.items()}
     result["minProperties"] = len(result.pop("required", ()))
-    if result.get("additionalProperties") is False:
-        result["maxProperties"] = len(properties)
     return result
 
 
