@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from reactune.core.conversations import is_small_talk
-from reactune.core.conversations import question_key as question_key
 from reactune.core.json_values import as_text, fingerprint
 from reactune.core.trajectory import Trajectory, UserTurn
 from reactune.store import sheets
