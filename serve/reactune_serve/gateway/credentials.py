@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from urllib.parse import parse_qsl
 
+from reactune_serve.base.json_values import loads
+
 KEY_HEADERS = ("authorization", "api-key", "x-api-key")
 """The headers in which a client may send its API key."""
 
@@ -27,8 +29,8 @@ _PUBLIC_NAME = re.compile(
 # so values are compared word by word, and an escape is matched only to step over it.
 _ESCAPE_OR_WORD = re.compile(rb"%(?:25)*[0-9A-Fa-f]{2}|\\+u[0-9A-Fa-f]{4}|\\+[nrt]?|[\w-]+")
 _SHORTEST_WORD = 6
-# A JSON string escapes quotation marks and line breaks, so a reply's own text cannot match this.
-_ERROR = re.compile(rb'"error"\s*:\s*[{"]|"type"\s*:\s*"error"|(?<![^\r\n])event: ?error')
+_SIGN_OF_ERROR = re.compile(rb'"error"\s*:\s*[{"\[]|"type"\s*:\s*"error"|event: ?error')
+_LINE = re.compile(rb"[^\r\n]+")
 
 
 def without_scheme(value: str) -> str:
@@ -57,12 +59,9 @@ def private_values(fields: Fields) -> list[str]:
 
 def hide_in_error(reply: bytes, secrets: Iterable[str], *, failed: bool) -> bytes:
     """Hide `secrets` in all of a reply that `failed`, and otherwise in any error that it holds."""
-    start = 0
-    if not failed:
-        error = _ERROR.search(reply)
-        if error is None:
-            return reply
-        start = max(reply.rfind(b"\ndata:", 0, error.start()), 0)
+    start = 0 if failed else _find_error(reply)
+    if start is None:
+        return reply
     words = _ESCAPE_OR_WORD.findall(" ".join(secrets).encode())
     secret_words = {word for word in words if len(word) >= _SHORTEST_WORD}
 
@@ -70,3 +69,28 @@ def hide_in_error(reply: bytes, secrets: Iterable[str], *, failed: bool) -> byte
         return _HIDDEN if word[0] in secret_words else word[0]
 
     return reply[:start] + _ESCAPE_OR_WORD.sub(hide, reply[start:])
+
+
+def _find_error(reply: bytes) -> int | None:
+    """Return where the error starts in a whole reply or in a stream, or None if there is none."""
+    if not _SIGN_OF_ERROR.search(reply):
+        return None
+    if reply.lstrip().startswith(b"{"):
+        return 0 if _is_error(reply) else None
+    for line in _LINE.finditer(reply):
+        if _SIGN_OF_ERROR.search(line[0]) and _is_error(line[0].removeprefix(b"data:")):
+            return line.start()
+    return None
+
+
+def _is_error(data: bytes) -> bool:
+    """Tell an error from a reply whose tools or calls have a field named `error`.
+
+    What cannot be read counts as an error, because that is the safe side.
+    """
+    try:
+        payload = loads(data)
+        parts = [payload, payload.get("response") or {}, *(payload.get("choices") or ())]
+        return any(part.get("error") or part.get("type") == "error" for part in parts)
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        return True

@@ -1,6 +1,7 @@
 """OpenAI's older Completions API."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.choices import ChoicesProtocol, chunk_events, write_one_choice
@@ -23,8 +24,9 @@ class CompletionsProtocol(ChoicesProtocol):
         return [{"role": "user", "content": require_string(prompt)}]
 
     def write_reply(self, body: Json, reply: OutgoingReply) -> Json:
-        """Write a `text_completion` object."""
+        """Write a `text_completion` object. This API has no tool calls."""
         content = {"text": reply.message["content"] or ""}
+        reply = replace(reply, message={"content": content["text"]})
         return write_one_choice(
             body, reply, content, id_prefix="cmpl-", object_type="text_completion"
         )

@@ -11,7 +11,7 @@ import provider_anthropic
 import reactune
 from provider import Raw, calling, recorded
 from recorded_student import student_of_recording
-from support import cli_json, wait_for
+from support import cli_json
 
 MODEL = "claude-sonnet-4-5"
 SCHEMA = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
@@ -125,7 +125,6 @@ def test_cache_reads_and_writes_have_their_own_prices(start, paid, streamed):
     paid.usage |= {"cache_read_input_tokens": 700, "cache_creation_input_tokens": 200}
     paid.script, http = ["3"], start()
     http.post("/v1/messages", json=ASK | {"stream": streamed})
-    wait_for(lambda: http.get("/stats").json()["spend"]["usd"])
     expected = (100 * 3 + 700 * 0.3 + 200 * 3.75 + 100 * 15) / 1e6
     assert http.get("/stats").json()["spend"]["usd"] == pytest.approx(expected)
 

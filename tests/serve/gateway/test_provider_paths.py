@@ -6,7 +6,6 @@ import pytest
 from provider import recorded
 from reactune_serve.gateway.paths import read_target, teacher_base_url, teacher_url
 from recorded_student import student_of_recording
-from support import wait_for
 
 VERSION = "api-version=2024-10-21"
 DEPLOYMENT = "/openai/deployments/prod"
@@ -63,7 +62,7 @@ def test_an_azure_client_is_relayed_recorded_and_priced(start, paid, monkeypatch
     def spend():
         return http.get("/stats", headers={"api-key": "client-one"}).json()["spend"]
 
-    wait_for(lambda: spend()["estimated_usd"])
+    assert spend()["estimated_usd"] > 0  # The stream gave no usage.
     assert spend()["usd"] - spend()["estimated_usd"] == pytest.approx(usd_of_whole_reply)
 
 

@@ -17,7 +17,7 @@ import httpx2
 import openai
 import pytest
 
-from provider import Raw, delta, event, recorded
+from provider import Raw, calling, delta, event, recorded
 from support import REACTUNE, cli_json, wait_for
 
 CHAT = "/v1/chat/completions"
@@ -61,6 +61,7 @@ def test_other_routes_pass_unrecorded(start, paid):
     assert http.get("/v1/models").json() == http.get("/models").json() == {"data": [{"id": "paid"}]}
     paid.script = ["vector"]
     assert http.post("/v1/embeddings", json={"input": "fig"}).is_success
+    assert http.get(CHAT).is_success
     assert (http.get("/health").status_code, recorded()) == (200, [])
 
 
@@ -102,6 +103,12 @@ def test_no_credential_is_stored_when_an_error_quotes_the_request(start, paid, f
     stored = record.get("response") or b64decode(record["response_base64"]).decode("latin-1")
     assert ("Refused" in stored, "2024-10-21" in stored) == (True, True)
     assert re.findall(r"[A-Za-z]+\d*000\d", stored) == []
+
+
+def test_a_call_with_a_field_named_error_is_stored_as_it_is(start, paid):
+    paid.script = [calling("report", error="support is down")]
+    start().post("/v1/messages", json=ASK, headers={"x-app": "support"})
+    assert "support is down" in recorded()[0]["response"]
 
 
 def test_a_streamed_error_does_not_show_the_teachers_key_to_the_client(start, paid, monkeypatch):
