@@ -26,7 +26,7 @@ from reactune.curation.signatures import Signatures
 from reactune.curation.split import split_by_group
 from reactune.dialects.schemas import read_tools_file
 from reactune.parallel import map_batches
-from reactune.redaction.runs import IN_PROMPT, Redactor
+from reactune.redaction.runs import Redactor
 from reactune.store.entries import Entry
 from reactune.store.manifest import read_summary, run_if_stale, sidecar_path
 from reactune.store.records import read_entries
@@ -180,11 +180,6 @@ def _curate_entries(
         _write_files(spooled_runs, selection, output)
     if not selection.kept:
         raise NothingLeftError(_explain_nothing_left(selection, chain.path, output))
-    if redacted_prompts := selection.redactions.pop(IN_PROMPT, 0):
-        note(
-            f"curate: the prompt of {redacted_prompts:,} runs was redacted, so the gateway will "
-            "not recognise it. List what is your own, such as a support address, in redact.keep."
-        )
     return _summarise(selection)
 
 

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from reactune.prompts.units import DATE, count_words, ends_a_sentence, phrases, tokens
+from reactune.prompts.units import DATE, count_words, ends_a_sentence, phrases, sentences, tokens
 from reactune_serve.model.manifest import Slot
 
 _MAX_VALUE_CHARS = 80
@@ -24,6 +24,7 @@ _MIN_NEW_SHARE = 0.1
 _USUAL_SHARE = 0.8
 _MIN_OPEN_PASSAGES = 5
 _MAX_KNOWN_PASSAGES = 500
+_MIN_LINES = 50
 _MAX_LINE_STARTS = 4
 _LINES_PER_START = 3
 _EDITED_SHARE = 0.5
@@ -55,11 +56,12 @@ def describe_slot(values: Sequence[str]) -> Slot:
         return Slot(kind="value", max_chars=max_chars)
 
     lines = Counter(line for value in values for line in _lines(value))
-    line_counts = {len(_lines(value)) for value in counts}
+    line_counts = Counter(len(_lines(value)) for value in values)
     slot = Slot(
         kind="text",
         max_chars=max_chars,
         max_lines=max(line_counts),
+        one_sentence_a_line=lines.total() >= _MIN_LINES and all(map(_is_one_sentence, lines)),
         line_starts=_common_starts(list(lines)),
         paragraphs=any("\n\n" in value for value in counts),
     )
@@ -70,7 +72,8 @@ def describe_slot(values: Sequence[str]) -> Slot:
         slot.new_passages = can_tell and len(lines) >= _MIN_OPEN_PASSAGES
     elif not any(map(ends_a_sentence, counts)):
         return Slot(kind="value", max_chars=max_chars)
-    elif len(line_counts - {0}) > 1:
+    elif line_counts[max(line_counts)] < max(2, _MIN_NEW_SHARE * len(values)):
+        # A count that many values reach is a retriever's limit. A rare one is only chance.
         slot.max_lines = 2 * max(line_counts)
     return slot
 
@@ -111,6 +114,8 @@ class SlotCheck:
             return False
         if not slot.paragraphs and "\n\n" in value:
             return False
+        if slot.one_sentence_a_line and not all(map(_is_one_sentence, lines)):
+            return False
         return not slot.line_starts or all(line_start(line) in slot.line_starts for line in lines)
 
     def _accepts_passages(self, lines: list[str]) -> bool:
@@ -147,6 +152,10 @@ def line_start(line: str) -> str:
 
 def _is_one_word(value: str) -> bool:
     return value.isascii() and value.split() == [value]
+
+
+def _is_one_sentence(line: str) -> bool:
+    return len(sentences(line)) == 1
 
 
 def _lines(value: str) -> list[str]:

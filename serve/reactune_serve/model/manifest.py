@@ -25,6 +25,8 @@ class Slot(BaseModel):
     """The most characters in a value."""
     max_lines: int | None = None
     """The most lines in a value, without the empty ones."""
+    one_sentence_a_line: bool = False
+    """Whether a line may hold only one sentence."""
     line_starts: list[str] = []
     """If it is not empty, each line must start with one of these. `0` stands for any number."""
     paragraphs: bool = True
