@@ -9,13 +9,14 @@ from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
-from reactune_serve.base.progress import with_progress
+from reactune_serve.base.progress import note, with_progress
+from reactune_serve.model.folder import ModelFolder
 from reactune_serve.model.loading import load
-from reactune_serve.model.templates import stop_tokens
+from reactune_serve.model.templates import stop_tokens, tool_parser
 from reactune_train.examples import read_examples
 from reactune_train.sequences import ExampleTokenizer
 from reactune_train.settings import TOO_LONG, TrainSettings, run_token_limit
-from reactune_train.template import check_template, install_template
+from reactune_train.template import BUNDLED, check_template, install_template, lacks_only_tools
 
 _MAX_DEV_ROWS = 64
 
@@ -34,13 +35,18 @@ class TrainingData:
     """The number of sequences that are too long to share a forward pass with another."""
 
 
-def load_tokenizer(settings: TrainSettings) -> ExampleTokenizer:
+def load_tokenizer(settings: TrainSettings, examples: Path | None = None) -> ExampleTokenizer:
     """Load the base model's tokenizer, with the chat template that training will use.
 
+    A ChatML model with no syntax for tools gets the bundled template, if `examples` need one.
     Its limit on tokens is `train.max_run_tokens`, or the model's own limit if that is lower.
     """
     tokenizer = load(AutoTokenizer, settings.model)
-    install_template(tokenizer, settings.chat_template)
+    template = settings.chat_template
+    if not template and lacks_only_tools(tokenizer) and _needs_tools(settings, examples):
+        note(f"train: the model's chat template has no tool calls, so {BUNDLED} is used.")
+        template = BUNDLED
+    install_template(tokenizer, template)
     config = load(AutoConfig, settings.model)
     try:
         generation_config = GenerationConfig.from_pretrained(settings.model)
@@ -48,6 +54,18 @@ def load_tokenizer(settings: TrainSettings) -> ExampleTokenizer:
         generation_config = GenerationConfig.from_model_config(config)
     settings = settings.model_copy(update={"max_run_tokens": run_token_limit(settings, config)})
     return ExampleTokenizer(tokenizer, stop_tokens(tokenizer, generation_config), settings)
+
+
+def _needs_tools(settings: TrainSettings, examples: Path | None) -> bool:
+    """Return whether the examples have native tools, or the model to continue from had them."""
+    if settings.start_from:
+        template = ModelFolder.open(settings.start_from).tuned().template
+        if template and tool_parser(template.read_text(encoding="utf-8")):
+            return True
+    return examples is not None and any(
+        example.tools or any(message.tool_calls for message in example.messages)
+        for example in read_examples(examples)
+    )
 
 
 def prepare_data(path: Path, tokenizer: ExampleTokenizer, settings: TrainSettings) -> TrainingData:

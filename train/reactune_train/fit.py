@@ -37,7 +37,7 @@ def fit(job: Job) -> None:
     silence_transformers()
     settings = job.settings
     device, dtype = choose_device_and_dtype(settings)
-    tokenizer = load_tokenizer(settings)
+    tokenizer = load_tokenizer(settings, job.examples)
     if settings.method == "dpo":
         data = prepare_pairs(job.examples, tokenizer, settings)
     else:

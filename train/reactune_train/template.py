@@ -45,6 +45,12 @@ def install_template(tokenizer: Any, replacement: str | None) -> None:
         tokenizer.chat_template = _MERGE_SYSTEM_INTO_USER + template
 
 
+def lacks_only_tools(tokenizer: Any) -> bool:
+    """Return whether the model's own template is plain ChatML, which the bundled one extends."""
+    template = _read_template(tokenizer, None) or ""
+    return "<|im_start|>" in template and "tool" not in template
+
+
 def check_template(tokenizer: Any, examples: Sequence[Example]) -> None:
     """Refuse a chat template that would lose a kind of content that the examples have.
 

@@ -37,7 +37,7 @@ from reactune.tools.functions import as_tool
 from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
-from reactune_serve.base.progress import note, with_progress
+from reactune_serve.base.progress import with_progress
 
 _HELD_OUT_SPLITS = ("dev", "test")
 _MAX_NAMES_IN_SUMMARY = 50

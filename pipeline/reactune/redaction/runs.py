@@ -23,9 +23,6 @@ from reactune.redaction.stand_ins import StandIns
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import known_keys
 
-IN_PROMPT = "in_prompt"
-"""The name of the count of runs whose instructions or tools held a sensitive value."""
-
 _Attribute = tuple[object, str]
 """An object in a run, and the name of one of its attributes."""
 
@@ -85,10 +82,7 @@ class Redactor:
         return run.to_line()
 
     def redact(self, run: Trajectory) -> Counter[str]:
-        """Change `run` in place, and return how many different values of each kind it held.
-
-        The result also has `IN_PROMPT` if one of them was in the prompt or the tools.
-        """
+        """Change `run` in place, and return how many different values of each kind it held."""
         if not self.kinds:
             return Counter()
         stand_ins = StandIns(run.id)
@@ -96,7 +90,6 @@ class Redactor:
         tools = [[tool.description, tool.parameters] for tool in run.tools]
         for value in self._find([run.instructions, tools, _list_recorded_prompt(run, requests)]):
             stand_ins.add(value, shared=True)
-        prompt_has_values = bool(stand_ins.counts)
         for value in self._find([run.group, run.task_id, run.origin.id]):
             stand_ins.add(value, shared=True)  # Other runs may have the same group or ids.
         own_attributes = list(_list_own_attributes(run))
@@ -111,10 +104,7 @@ class Redactor:
         for owner, name in [*own_attributes, *_list_shared_attributes(run)]:
             setattr(owner, name, _replace_in(getattr(owner, name), replace_text))
         _store_requests(run, _replace_in(requests, replace_text))
-        counts = stand_ins.counts.copy()
-        if prompt_has_values:
-            counts[IN_PROMPT] = 1
-        return counts
+        return stand_ins.counts
 
     def redact_text(self, text: str) -> str:
         """Return the text with its sensitive values replaced."""

@@ -47,7 +47,7 @@ def folder(tmp_path_factory, smollm):
 @pytest.fixture(scope="module")
 def second_folder(folder, smollm):
     path = folder.path.parent
-    settings = [f"train.model={smollm}", "train.chat_template=chatml-tools", "train.rank=20"]
+    settings = [f"train.model={smollm}", "train.rank=20"]
     config = reactune.load_config(None, [*settings, "train.dtype=float32"])
     reactune.train(path / "chat.jsonl", path / "second", config)
     return ModelFolder.open(path / "second")
