@@ -37,6 +37,7 @@ DOTTED_PATHS = [
 # The keys inside these objects are data, such as the reasons that happened to occur.
 COUNTS = {"arguments", "by", "dropped", "escalations", "lessons", "masked", "parameters"}
 COUNTS |= {"redacted", "request_delta", "sources", "stopped"}
+COUNTS |= {"call_type_requests", "details", "reasons", "slots", "unused_fields"}
 CONFIG = """
 agent: {max_tokens: 24}
 environment: {tools: "tools.py:price"}
@@ -183,6 +184,8 @@ def _data_facts():
     yield from _json_facts("init", "starter")
     yield from _json_facts("collect", "-o", "collected.jsonl")
     yield from _json_facts("import", "collected.jsonl", "-o", "imported.jsonl")
+    if hasattr(reactune, "audit"):
+        yield from _json_facts("audit", "collected.jsonl")
     yield from _json_facts("label", "imported.jsonl", "-o", "labelled.jsonl")
     yield from _json_facts("curate", "labelled.jsonl", "-o", "curated.jsonl")
     yield from _json_facts("format", "curated.jsonl", "-o", "examples.jsonl")
@@ -226,6 +229,17 @@ def _gateway_facts(student_url):
             for path, body in bodies.items():
                 yield from _route_facts("gateway", root, f"POST {prefix}/{path}", body)
             yield from _route_facts("gateway", root, f"GET {prefix}/models")
+        if hasattr(reactune, "audit"):
+            body = {
+                "model": "claude",
+                "max_tokens": 9,
+                "messages": known[1:],
+                "system": known[0]["content"],
+            }
+            for path in ("/v1/messages", "/v1/messages/count_tokens"):
+                yield from _route_facts("gateway", root, f"POST {path}", body)
+            route = "POST /openai/deployments/one/chat/completions"
+            yield from _route_facts("gateway", root, route, bodies["chat/completions"])
         for path in ("/feedback", "/v1/feedback"):
             label = {"session": "one", "success": True, "comment": "Right."}
             yield from _route_facts("gateway", root, f"POST {path}", label)
@@ -278,7 +292,8 @@ def _key_facts(label, value, path=""):
         for key, item in value.items():
             dotted = f"{path}.{key}".removeprefix(".")
             yield f"{label} {dotted}"
-            if key not in COUNTS:
+            is_by_name = key == "call_types" and isinstance(item, dict)
+            if key not in COUNTS and not is_by_name:
                 yield from _key_facts(label, item, dotted)
 
 

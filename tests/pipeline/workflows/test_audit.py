@@ -16,7 +16,7 @@ from reactune.serving.students import TunedStudent
 from reactune.store.manifest import written_summary
 from reactune.workflows.run import prepare_examples
 from reactune_serve.gateway.cascade import Cascade, EscalationError
-from reactune_serve.model.folder import MANIFEST, ModelFolder
+from reactune_serve.model.folder import MANIFEST, TEMPLATE, ModelFolder
 from reactune_serve.model.manifest import Manifest
 from reactune_serve.protocols.chat import CHAT
 from reactune_serve.protocols.replies import Reply
@@ -59,6 +59,7 @@ def prepare_student(records, *settings):
     work.model.mkdir()
     manifest = Manifest(base_model="base", weights_hash="a" * 12, rank=8, agent=agent)
     (work.model / MANIFEST).write_text(manifest.model_dump_json())
+    (work.model / TEMPLATE).write_text("<tool_call>")
     student = TunedStudent(ModelFolder.open(work.model), config.gateway, config.serve, "react")
     return work, Cascade([student], config.gateway)
 
@@ -105,8 +106,8 @@ def test_the_audit_loads_no_torch_and_keeps_a_corrected_file():
     assert list(result["other"]["reasons"]) == ["prompt_changed"]
 
 
-def test_tau_bench_is_one_call_type(data):
-    (call_type,) = reactune.audit([data / "logs" / "tau-bench"])["call_types"]
+def test_tau_bench_is_one_call_type(shared):
+    (call_type,) = reactune.audit([shared / "logs" / "tau-bench"])["call_types"]
     assert call_type["servable"] == call_type["requests"] > 2000
     assert (call_type["labelled"], call_type["successful"], call_type["usd"]) == (200, 84, None)
 

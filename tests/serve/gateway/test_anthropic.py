@@ -172,3 +172,13 @@ def test_a_stream_that_breaks_off_is_an_error_for_the_sdk(start, paid, connect):
         list(connect(start()).messages.create(**ASK, stream=True))
     assert ErrorResponse.model_validate(failure.value.body).error.type == "api_error"
     assert recorded()[0]["ended"] == "upstream_broke"
+
+
+def test_the_rest_of_a_prefilled_reply_is_not_trained_on(start, paid):
+    paid.reply = lambda _: '"price": 3}'
+    messages = [{"role": "user", "content": "Price of fig"}, {"role": "assistant", "content": "{"}]
+    start().post("/v1/messages", json={"model": "claude", "max_tokens": 9, "messages": messages})
+    start.stop()
+    reactune.import_logs(["traffic"], "runs.jsonl")
+    (run,) = reactune.read_trajectories("runs.jsonl")
+    assert [step.masked for step in run.steps] == ["not_recorded", "prefill"]

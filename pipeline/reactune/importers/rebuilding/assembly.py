@@ -23,6 +23,7 @@ from reactune.prompts.clients import Client, dialect_of, results_of, shows_short
 from reactune.prompts.listed_tools import listed_tools
 from reactune.prompts.prompt import Prompt
 from reactune_serve.base.json_values import Json
+from reactune_serve.protocols.table import PROTOCOLS
 
 
 def build_trajectory(
@@ -214,6 +215,8 @@ def _copy_recorded_details(step: Step, exchange: RecordedExchange) -> None:
         step.masked = "students_own"
     elif served_by == "cache":
         step.masked = "cached"
+    elif PROTOCOLS[exchange.api_path].teacher_only_feature(exchange.request) == "prefill":
+        step.masked = "prefill"  # It is only the rest of a reply that the client began.
     step.usage = exchange.reply.usage
     step.seconds = _as_finite_number(exchange.record.get("seconds"))
     step.confidence = _as_finite_number(exchange.record.get("confidence"))
