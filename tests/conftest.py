@@ -38,6 +38,7 @@ SLOWEST = [
     "walks",
     "workflow",
     "faults",
+    "sdk_agents",
     "frameworks",
     "verify",
     "engines",
@@ -56,6 +57,7 @@ MODEL_PATHS = [
     "tests/serve/engines/test_embedded.py",
     "tests/serve/engines/test_streaming.py",
     "tests/serve/gateway/test_frameworks.py",
+    "tests/serve/gateway/test_sdk_agents.py",
 ]
 
 
