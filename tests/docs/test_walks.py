@@ -13,27 +13,6 @@ import pytest
 from reactune_serve.engines.server import claim_port
 from support import REACTUNE, ROOT, read_lines, refusal, write_lines
 
-AGENT = """
-import csv, json, os, sys, urllib.request
-
-def run(question):
-    system = "Sell fruit. Write Action: price, Action Input: a fruit, or Final Answer: its price."
-    messages = [{"role": "system", "content": system}, {"role": "user", "content": question}]
-    for _ in range(3):
-        body = json.dumps({"model": "gpt-4o", "messages": messages, "max_tokens": 48}).encode()
-        url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-        request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
-        reply = json.load(urllib.request.urlopen(request))["choices"][0]["message"]
-        if "Final Answer: " in reply["content"]:
-            return reply["content"].split("Final Answer: ")[1]
-        result = "3" if reply["content"].endswith("fig") else "Error: no such fruit"
-        messages += [reply, {"role": "user", "content": f"Observation: {result}"}]
-
-asked = csv.DictReader(open(sys.argv[2])) if sys.argv[1:] else [json.load(sys.stdin)]
-for task in asked:
-    print(run(task["question"]))
-"""
-
 
 def executable(path, text):
     path.write_text(text, encoding="utf-8")
@@ -41,11 +20,11 @@ def executable(path, text):
 
 
 @pytest.fixture
-def walk(tmp_path, tiny_model, teacher, monkeypatch):
+def walk(tmp_path, tiny_model, monkeypatch):
     (folder := tmp_path / "我的 project").mkdir()
     monkeypatch.chdir(folder)
 
-    def walk(name, *settings):
+    def walk(name, *settings, replacing=None):
         port = claim_port("127.0.0.1", 0)
         given = [f"train.model={tiny_model}", "serve.engine=embedded", "agent.max_tokens=24"]
         flags = shlex.join(f"--set={s}" for s in [*given, f"gateway.port={port}", *settings])
@@ -56,10 +35,13 @@ def walk(tmp_path, tiny_model, teacher, monkeypatch):
         )
         page = (ROOT / "docs" / "start" / f"{name}.md").read_text(encoding="utf-8")
         script = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL)).replace("8080", str(port))
+        for old, new in (replacing or {}).items():
+            assert old in script
+            script = script.replace(old, new)
+        executable(tmp_path / "python", f'#!/bin/sh\nexec {shlex.quote(sys.executable)} "$@"\n')
         done = subprocess.run(
             ["bash", "-ec", f"trap 'jobs -p | xargs -r kill; wait' EXIT\n{script}"],
-            env=os.environ
-            | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "TEACHER_URL": teacher.url},
+            env=os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"},
             capture_output=True,
             text=True,
             timeout=900,
@@ -72,15 +54,17 @@ def walk(tmp_path, tiny_model, teacher, monkeypatch):
 
 
 def test_from_a_running_agent(walk):
-    executable(Path("my-agent"), f"#!{sys.executable}{AGENT}")
-    for name, numbers in (("seen", range(4)), ("test", range(4, 10))):
-        rows = "".join(f"Day {n}: price of fig,3\n" for n in numbers)
-        Path(f"{name}.csv").write_text(f"question,answer\n{rows}")
+    fewer = {"chat 0 300": "chat 0 8", "1000 1100": "1000 1006", "2000 2100": "2000 2002"}
+    fewer["8100"] = str(claim_port("127.0.0.1", 0))
     # The toy student takes no step in its cascade, so the gate is loosened until it passes.
-    report, printed = walk("agent", "gate.margin=0.5", "gate.min_student_share=0")
+    loose = ["gate.margin=0.5", "gate.min_student_share=0", "gateway.student_max_tokens=8"]
+    report, printed = walk("agent", *loose, "eval.arms=[teacher, cascade]", replacing=fewer)
     assert (report["mode"], report["verdict"]["verdict"]) == ("command", "pass")
     assert report["arms"]["teacher"]["successes"] == 6
-    assert printed.index("Mode: cascade") < printed.index("Mode: teacher")
+    agent, title = report["gates"]["cascade"]["call_types"].values()
+    assert (title["escalations"], agent["runs"]) == ({"teachers_call_type": 6}, 6)
+    assert "prompt_changed" not in str(report) + printed
+    assert printed.index("Mode: cascade") < printed.index("2 of 2") < printed.index("Mode: teacher")
 
 
 def test_from_logs(walk):

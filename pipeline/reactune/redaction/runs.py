@@ -141,7 +141,7 @@ class Redactor:
         """Return the values to replace in a text or any JSON value, perhaps with repeats."""
         texts: dict[str, None] = {}  # An ordered set.
         found_by_name: list[SensitiveValue] = []
-        _collect_texts(content, texts, found_by_name)
+        _collect_texts(content, texts, found_by_name, set())
         text = blank_escapes("\0".join(texts))  # No pattern matches across a null character.
         values = found_by_name
         if "key" in self.kinds:
@@ -206,23 +206,25 @@ def _store_requests(run: Trajectory, requests: list[Json]) -> None:
 
 
 def _collect_texts(
-    content: Any, texts: dict[str, None], found_by_name: list[SensitiveValue]
+    content: Any, texts: dict[str, None], found_by_name: list[SensitiveValue], seen_lists: set[int]
 ) -> None:
     """Add every string, field name and whole number in a JSON value to `texts`.
 
-    A value that the name of its field gives away is added to `found_by_name`.
+    A value that the name of its field gives away is added to `found_by_name`. The requests of a run
+    share their list of tools, so a list whose id is in `seen_lists` is not read again.
     """
     if isinstance(content, str):
         texts[content] = None
-    elif isinstance(content, list):
+    elif isinstance(content, list) and id(content) not in seen_lists:
+        seen_lists.add(id(content))
         for item in content:
-            _collect_texts(item, texts, found_by_name)
+            _collect_texts(item, texts, found_by_name, seen_lists)
     elif isinstance(content, dict):
         for name, item in content.items():
             texts[name] = None
             if type(item) in (str, int):
                 found_by_name.extend(find_by_field_name(name, str(item)))
-            _collect_texts(item, texts, found_by_name)
+            _collect_texts(item, texts, found_by_name, seen_lists)
     elif type(content) is int:  # isinstance would accept a bool.
         texts[str(content)] = None
 

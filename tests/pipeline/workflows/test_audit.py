@@ -114,7 +114,7 @@ def test_tau_bench_is_one_call_type(shared):
 
 def test_a_student_is_sent_what_it_was_trained_on_and_never_a_type_that_it_did_not_learn():
     recorded = exchanges(range(60))
-    work, cascade = prepare_student(recorded, "format.results=used")
+    work, cascade = prepare_student(recorded, "format.results=used", "redact.kinds=[]")
     rows = read_lines(work.examples)
     assert "Never change an order" not in str(rows)
     trained = set()
