@@ -9,7 +9,7 @@ from reactune.core.trajectory import Trajectory
 from reactune.prompts.call_type_files import read_call_types
 from reactune.prompts.learning import learn_call_types
 from reactune.prompts.prompt import Prompt
-from reactune.prompts.samples import samples_of
+from reactune.prompts.samples import logged_dialect, samples_of
 from reactune.prompts.unused_fields import find_unused_fields
 from reactune.redaction import Redactor
 from reactune.store.records import read_entries
@@ -22,14 +22,19 @@ _MAX_ABSORBED_TYPES = 16
 _MAX_ABSORBED_TOOLS = 64
 
 
-def find_call_types(runs: Path, dialect: str, config: Config) -> list[Prompt]:
-    """Return the call types in `format.call_types`, or else learn them from the redacted runs."""
+def find_call_types(runs: Path, dialect: str | None, config: Config) -> list[Prompt]:
+    """Return the call types in `format.call_types`, or else learn them from the redacted runs.
+
+    With no `dialect`, each run is read in the one that it was logged in.
+    """
     if config.format.call_types:
         prompts = read_call_types(config.format.call_types)
     else:
         redacted_runs = _redacted(sample_runs(runs), config)
         prompts = learn_call_types(
-            sample for run in redacted_runs for sample in samples_of(run, dialect)
+            sample
+            for run in redacted_runs
+            for sample in samples_of(run, dialect or logged_dialect(run))
         )
     for prompt in prompts[1:]:  # The commonest comes first, and needs no tag.
         prompt.tag = prompt.name

@@ -51,7 +51,16 @@ def import_logs(
 
     A record that cannot be read is listed in `OUTPUT.rejects.jsonl` while the rest import.
     """
-    output, config = Path(output), config or Config()
+    counts = import_to(files, Path(output), config or Config())
+    if counts["skipped"]:
+        note(
+            f"Read the skipped records with: reactune show {sidecar_path(Path(output), 'rejects')}"
+        )
+    return counts
+
+
+def import_to(files: Sequence[str | Path], output: Path, config: Config) -> Json:
+    """Do what `import_logs` does, for a caller that reads the rejects itself."""
     settings = config.logs
     outcome_files = [settings.outcomes] if settings.outcomes else []
     sources = find_sources(files, leave_out=[output, *outcome_files])
@@ -73,7 +82,7 @@ def import_logs(
             runs_file.writelines(_finish_runs(scratch, tools, outcomes, counts))
         if not (counts["skipped"] or counts["unused_replies"]):
             rejects_path.unlink()
-        return _summarise(counts, rejects_path, outcomes)
+        return _summarise(counts, outcomes)
 
     recipe = settings.model_dump(include={"fields", "score", "max_record_mb"})
     recipe |= {"stage": "import", "redact": config.redact.model_dump()}
@@ -210,10 +219,8 @@ def _add_tools(line: str, tools: _ToolsByName) -> str:
     return line.removesuffix("}") + ',"tools":[' + ", ".join(tools.values()) + "]}"
 
 
-def _summarise(counts: Counter[str], rejects_path: Path, outcomes: OutcomeTable | None) -> Json:
+def _summarise(counts: Counter[str], outcomes: OutcomeTable | None) -> Json:
     """Tell the user what needs attention, and return the counts to report."""
-    if counts["skipped"]:
-        note(f"Read the skipped records with: reactune show {rejects_path}")
     if outcomes and (unmatched := outcomes.list_unmatched_lines()):
         counts["unmatched_outcomes"] = len(unmatched)
         note(f"{outcomes.path}:{unmatched[0]}: this row fits no run. Check its id.")

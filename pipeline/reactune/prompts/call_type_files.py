@@ -69,7 +69,8 @@ def read_call_types(path: Path) -> list[Prompt]:
         raise InputError(
             f"{path}:1: it lists no `call_types`. Write it with: reactune audit LOGS -o {path}"
         )
-    check_version(document.get("version", VERSION), path)
+    if str(document.get("version", VERSION)) != str(VERSION):
+        check_version(document["version"], path)
     prompts: list[Prompt] = []
     for entry, line in zip(document["call_types"], lines, strict=True):
         try:

@@ -1,19 +1,23 @@
 """Finds which of an application's call types a request is."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
-from operator import methodcaller
+from functools import partial
+from itertools import islice
 from typing import Any
 
 from reactune.config.data import RedactSettings
-from reactune.prompts.matching import OTHER_TEXT, Match, Matcher, Mismatch
+from reactune.prompts.matching import OTHER_TEXT, Match, Matcher, Mismatch, reply_format_of
 from reactune.prompts.naming import name_call_types
 from reactune.prompts.prompt import Prompt
 from reactune.redaction import Redactor
 from reactune_serve.base.json_values import Json, map_strings
 from reactune_serve.model.manifest import StoredPrompt
 
-_FIXED_FIELDS = {"messages", "head", "turn", "tail", "closing", "tools", "slots"}
+_MAX_VALUES_REPLACED = 32
+_FIXED_FIELDS = {"messages", "head", "turn", "tail", "closing", "tools", "slots", "reminders"}
+_FIXED_FIELDS |= {"reply_format"}
 
 
 class CallTypes:
@@ -48,11 +52,13 @@ class CallTypes:
     def _match_known(self, chat: Json) -> Match | Mismatch:
         closest = OTHER_TEXT
         for matcher in self._restored or self._matchers:
+            if closest.part == "turn" and not matcher.prompt.turn:
+                continue  # It would take the edited template for the user's own words.
             result = matcher.match(chat)
             if isinstance(result, Match):
                 self._note_first_match(result.prompt)
                 return replace(result, stand_ins=self._stand_ins)
-            if closest.prompt is None or result.part == "reply_format":
+            if closest.prompt is None or result.part in ("turn", "reply_format"):
                 closest = result
         return closest
 
@@ -64,11 +70,19 @@ class CallTypes:
 
     def _find_real_values(self, chat: Json) -> bool:
         """Look for the values that the stand-ins replaced, and return whether any was found."""
-        first_user_turn = next((m for m in chat["messages"] if m["role"] == "user"), None)
-        system = [message for message in chat["messages"] if message["role"] == "system"]
-        found = self._redactor.find_shared_stand_ins([system, first_user_turn, chat["tools"]])
+        messages = [message for message in chat["messages"] if message["role"] != "tool"]
+        parts = [messages, chat["tools"], reply_format_of(chat)]
+        found = self._redactor.find_shared_stand_ins(parts)
         self._maybe_stand_ins -= found.keys()  # These were never redacted.
-        new = {real: fake for real, fake in found.items() if fake in self._maybe_stand_ins}
+        # A key is replaced on import, and its stand-in is replaced again by curation.
+        first_found = dict(islice(found.items(), _MAX_VALUES_REPLACED))
+        again = self._redactor.find_shared_stand_ins(to_stand_ins(parts, first_found))
+        new = {
+            real: candidate
+            for real, fake in found.items()
+            for candidate in (fake, again.get(fake))
+            if candidate and candidate in self._maybe_stand_ins
+        }
         if not new:
             return False
         self._maybe_stand_ins -= set(new.values())
@@ -83,9 +97,10 @@ class CallTypes:
 
 def to_stand_ins(value: Any, stand_ins: dict[str, str]) -> Any:
     """Return a JSON value with each real value replaced by the stand-in that a student knows."""
-    for real, fake in stand_ins.items():
-        value = map_strings(value, methodcaller("replace", real, fake))
-    return value
+    if not stand_ins:
+        return value
+    pattern = re.compile("|".join(map(re.escape, sorted(stand_ins, key=len, reverse=True))))
+    return map_strings(value, partial(pattern.sub, lambda match: stand_ins[match[0]]))
 
 
 def to_real_values(value: Any, stand_ins: dict[str, str]) -> Any:

@@ -15,10 +15,12 @@ from reactune.prompts.grouping import group_texts
 from reactune.prompts.naming import name_call_types
 from reactune.prompts.prompt import Prompt
 from reactune.prompts.samples import Sample
+from reactune.prompts.slots import describe_slot
 from reactune.prompts.template_learning import TemplateLearner
-from reactune.prompts.templates import placeholder
+from reactune.prompts.templates import Template, placeholder
 from reactune.prompts.units import count_words
 from reactune_serve.base.json_values import Json
+from reactune_serve.model.manifest import Slot
 
 MAX_CALL_TYPES = 64
 """Only so many of the commonest call types are kept."""
@@ -28,12 +30,13 @@ _MAX_TOOL_VERSIONS = 8
 _MAX_POOLS = 32
 """With more pools, the tools are chosen for each request, and do not tell agents apart."""
 _MIN_FIXED_WORDS = 2
+_MAX_NAME_WORDS = 6
 _MIN_TURNS = 3
 _MIN_TURN_SHARE = 0.1
 # People start their own messages alike too, so a template in a user's turn must look like a
 # program's: long, or of several lines, unless the request has nothing else to go by.
 _MIN_TURN_WORDS = 20
-_MIN_WORDS_IN_LINES = 8
+_MIN_WORDS_IN_LINES = 5
 _MIN_WORDS_ALONE = 4
 
 
@@ -148,7 +151,13 @@ def _learn_one(samples: list[Sample], has_turn: bool) -> Prompt:
     learnt.slots = {
         name: slot for name, slot in learner.slots.items() if placeholder(name) in all_text
     }
+    for name in Template.parse(learnt.turn, learnt.slots).names:
+        slot = learnt.slots[name]
+        if slot.kind == "value" and (slot.max_words or math.inf) > _MAX_NAME_WORDS:
+            learnt.slots[name] = Slot(kind="text")  # It holds the user's own words.
     learnt.later_system = any(prompt.later_system for prompt in prompts)
+    if reminders := [text for sample in samples for text in dict.fromkeys(sample.reminders)]:
+        learnt.reminders = describe_slot(reminders)
     learnt.thoughts = any(prompt.thoughts for prompt in prompts)
     _learn_tools(learnt, prompts)
     return learnt

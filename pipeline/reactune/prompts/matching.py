@@ -7,11 +7,14 @@ from typing import Literal
 from reactune.prompts.prompt import Prompt
 from reactune.prompts.slots import SlotCheck
 from reactune.prompts.templates import Template, split_at
+from reactune.prompts.units import count_words, sentences
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.chat import CHAT
 from reactune_serve.protocols.requests import as_chat
 
-Part = Literal["text", "slot", "tools", "reply_format"]
+_MAX_TURN_LINES = 20
+
+Part = Literal["text", "turn", "slot", "tools", "reply_format"]
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,9 @@ class Matcher:
         self._head = Template((*head.pieces, ""), head.names)  # The user's words follow it.
         self._turn = self._parse(prompt.turn)
         self._checks = {name: SlotCheck(slot) for name, slot in prompt.slots.items()}
+        self._reminders = SlotCheck(prompt.reminders) if prompt.reminders else None
+        lines = (line.strip() for piece in self._turn.pieces for line in sentences(piece))
+        self._turn_lines = [line for line in lines if count_words(line)][:_MAX_TURN_LINES]
         self._versions: defaultdict[str, list[Json]] = defaultdict(list)
         for tool in prompt.tools:
             self._versions[tool["function"]["name"]].append(tool)
@@ -65,8 +71,14 @@ class Matcher:
         messages = self._cut_fixed_text(chat["messages"], values)
         if messages is None:
             return OTHER_TEXT
-        if self.prompt.turn and not self._cut_turn_templates(messages):
-            return OTHER_TEXT
+        if self.prompt.turn and (mismatch := self._cut_turn_templates(messages)) is not None:
+            return mismatch
+        if self._reminders and not all(
+            self._reminders.accepts(message["content"])
+            for message in messages
+            if message["role"] == "system"
+        ):
+            return Mismatch("slot", "A later system message has changed.", self.prompt)
         slots: dict[str, str] = {}
         for name, value in values:
             if slots.setdefault(name, value) != value or not self._checks[name].accepts(value):
@@ -109,25 +121,29 @@ class Matcher:
             return None
         return rest
 
-    def _cut_turn_templates(self, messages: list[Json]) -> bool:
-        """Replace each user turn that has the template by its slots. Return whether one has it.
+    def _cut_turn_templates(self, messages: list[Json]) -> Mismatch | None:
+        """Replace each user turn that has the template by its slots, or say why that fails.
 
-        One is enough, since a client may put only the first or only the latest turn in it.
+        One such turn is enough, since a client may put only the first or the latest in it.
         """
+        edited = Mismatch("turn", "The template around the user's words has changed.", self.prompt)
         has_template = False
         for index, message in enumerate(messages):
             if message["role"] != "user":
                 continue
             found = split_at(self._turn.pieces, message["content"])
             if found is None:
+                kept_lines = sum(line in message["content"] for line in self._turn_lines)
+                if kept_lines and 2 * kept_lines >= len(self._turn_lines):
+                    return edited
                 continue
             values = list(zip(self._turn.names, found, strict=True))
             if not all(self._checks[name].accepts(value) for name, value in values):
-                return False
+                return edited
             content = found[0] if len(found) == 1 else "\n".join(slot_lines(self.prompt, values))
             messages[index] = message | {"content": content}
             has_template = True
-        return has_template
+        return None if has_template else OTHER_TEXT
 
     def _compare_tools(self, tools: list[Json]) -> str | None:
         names = set()

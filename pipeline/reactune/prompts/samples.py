@@ -24,6 +24,8 @@ class Sample:
     prompt: Prompt
     first_turn: str = ""
     """The first user message, if the client may have put it in a template."""
+    reminders: tuple[str, ...] = ()
+    """The system messages in the middle of the conversation."""
     steps: int = 1
     """How many steps its run has."""
 
@@ -48,6 +50,13 @@ def sample_of_request(chat: Json) -> Sample:
     return _make_sample(chat, infer_framing(chat), dialect="tools")
 
 
+def logged_dialect(run: Trajectory) -> str:
+    """Return the dialect in which the run's requests are closest to those that were sent."""
+    if run.origin.kind == "recording":
+        return RECORDED
+    return run.origin.dialect or "tools"
+
+
 def samples_of(run: Trajectory, dialect: str) -> list[Sample]:
     """Return the samples of a run as it is written in `dialect`, which may be `recorded`."""
     if dialect == RECORDED:
@@ -67,15 +76,15 @@ def _recorded_samples(run: Trajectory) -> Iterator[Sample]:
         closing=len(first.closing),
     )  # fmt: skip
     example_count = sum(message["role"] != "system" for message in first.messages)
-    seen: list[Prompt] = []
+    seen: list[tuple[Prompt, set[str]]] = []
     for _, chat, _ in recorded_steps(run):
         if not example_count:
             framing.messages = count_leading_system(chat["messages"])
         if len(chat["messages"]) <= framing.messages + framing.closing:
             continue
         sample = _make_sample(chat, framing, **fields)
-        if sample.prompt not in seen:
-            seen.append(sample.prompt)
+        if (sample.prompt, set(sample.reminders)) not in seen:
+            seen.append((sample.prompt, set(sample.reminders)))
             yield replace(sample, steps=len(run.steps))
         if len(seen) == _MAX_SAMPLES_PER_RUN:
             return
@@ -84,15 +93,16 @@ def _recorded_samples(run: Trajectory) -> Iterator[Sample]:
 def _make_sample(chat: Json, framing: Framing, **fields: object) -> Sample:
     messages = chat["messages"]
     conversation = messages[framing.messages : len(messages) - framing.closing]
+    reminders = tuple(m["content"] for m in conversation if m["role"] == "system")
     prompt = Prompt.from_chat(
         chat,
         framing,
         reply_format=reply_format_of(chat),
-        later_system=any(message["role"] == "system" for message in conversation),
+        later_system=bool(reminders),
         **fields,
     )
     # In a text dialect, a client may add the steps to the user's message.
     is_whole_turn = prompt.dialect == "tools" and not (prompt.head or prompt.tail)
     if is_whole_turn and conversation[0]["role"] == "user":
-        return Sample(prompt, conversation[0]["content"])
-    return Sample(prompt)
+        return Sample(prompt, conversation[0]["content"], reminders)
+    return Sample(prompt, reminders=reminders)

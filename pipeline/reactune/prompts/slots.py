@@ -4,6 +4,7 @@ Fixed text must match exactly, so an edit can hide only inside a slot or at its 
 therefore accepts only values of the kind that it held in the recording.
 """
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -30,6 +31,12 @@ _LINES_PER_START = 3
 _EDITED_SHARE = 0.5
 """A line that has this share of a known passage's phrases is an edit of that passage."""
 _LINE_START_CHARS = 32
+_MAX_ALTERNATIVES = 32
+_MIN_CLAUSE_WORDS = 3
+_SPARE_WORDS = 3
+_LABEL_CHARS = 80
+_LABEL = re.compile(r"(?:[:：>\]】\"`-]|\n#[^\n]*\n)\s*\Z")
+_FULL_NAME = re.compile(r"\s*[A-Z][^\W\d]+(?: [A-Z][^\W\d]+){1,3}")
 _DIGITS = re.compile(r"\d+")
 
 
@@ -40,12 +47,15 @@ def is_short(values: Sequence[str]) -> bool:
     return all(count_words(value) <= _MAX_VALUE_WORDS for value in values)
 
 
-def describe_slot(values: Sequence[str]) -> Slot:
-    """Return the slot that holds these values, which come in the order of the recording."""
+def describe_slot(values: Sequence[str], before: str = "") -> Slot:
+    """Return the slot that holds these values, which come in the order of the recording.
+
+    `before` is the fixed text in front of the slot.
+    """
     counts = Counter(values)
     if all(DATE.fullmatch(value) for value in counts):
         return Slot(kind="date")
-    if _are_versions(values, counts):
+    if _are_versions(values, counts) or _are_alternatives(counts, before):
         commonest, count = counts.most_common(1)[0]
         usual = commonest if count >= _USUAL_SHARE * len(values) else None
         return Slot(kind="choice", values=sorted(counts), usual=usual)
@@ -53,8 +63,13 @@ def describe_slot(values: Sequence[str]) -> Slot:
     if all(_is_one_word(value) and _DIGITS.search(value) for value in counts):
         return Slot(kind="id", max_chars=max_chars)
     if is_short(list(counts)):
-        return Slot(kind="value", max_chars=max_chars)
+        max_words = math.ceil(max(map(count_words, counts))) + _SPARE_WORDS
+        return Slot(kind="value", max_chars=max_chars, max_words=max_words)
+    return _describe_long_slot(values, max_chars)
 
+
+def _describe_long_slot(values: Sequence[str], max_chars: int) -> Slot:
+    counts = Counter(values)
     lines = Counter(line for value in values for line in _lines(value))
     line_counts = Counter(len(_lines(value)) for value in values)
     slot = Slot(
@@ -70,9 +85,13 @@ def describe_slot(values: Sequence[str]) -> Slot:
         # In a slot that may be empty, only its mark tells a new passage from an added rule.
         can_tell = bool(slot.line_starts) or 0 not in line_counts
         slot.new_passages = can_tell and len(lines) >= _MIN_OPEN_PASSAGES
-    elif not any(map(ends_a_sentence, counts)):
+        return slot
+    if not any(map(ends_a_sentence, counts)):
         return Slot(kind="value", max_chars=max_chars)
-    elif line_counts[max(line_counts)] < max(2, _MIN_NEW_SHARE * len(values)):
+    # A line that many requests have may be an optional rule, so an edit of it must be noticed.
+    often = max(_MIN_OPEN_VALUES, _MIN_NEW_SHARE * len(values))
+    slot.values = sorted(line for line, count in lines.items() if count >= often)
+    if line_counts[max(line_counts)] < max(2, _MIN_NEW_SHARE * len(values)):
         # A count that many values reach is a retriever's limit. A rare one is only chance.
         slot.max_lines = 2 * max(line_counts)
     return slot
@@ -87,7 +106,7 @@ class SlotCheck:
         self._phrase_counts: dict[str, int] = {}
         self._passage_by_phrase: dict[tuple[str, ...], str] = {}
         """Only for the phrases that one passage has. The others are a common way of writing."""
-        if slot.new_passages:
+        if slot.new_passages or slot.kind == "text":
             self._index_passages()
 
     def accepts(self, value: str) -> bool:
@@ -102,11 +121,15 @@ class SlotCheck:
         if slot.kind == "id":
             return _is_one_word(value)
         if slot.kind == "value":
-            return not ends_a_sentence(value)
+            is_too_long = slot.max_words is not None and count_words(value) > slot.max_words
+            return not (is_too_long or ends_a_sentence(value))
         lines = _lines(value)
         if not self._has_usual_layout(value, lines):
             return False
-        return slot.kind == "text" or self._accepts_passages(lines)
+        if slot.kind == "passages":
+            return self._accepts_passages(lines)
+        new_lines = (line for line in lines if line not in self._known)
+        return not (self._known and any(map(self._is_edit, new_lines)))
 
     def _has_usual_layout(self, value: str, lines: list[str]) -> bool:
         slot = self._slot
@@ -168,11 +191,29 @@ def _new_share(counts: Counter[str]) -> float:
 
 def _are_versions(values: Sequence[str], counts: Counter[str]) -> bool:
     """Return whether the values are versions of one rule, and not data of each request."""
+    if len(counts) > 1 and all(map(_FULL_NAME.fullmatch, counts)):
+        return False
     if len(counts) < _MIN_OPEN_VALUES:
         return True
     if len(counts) > _MAX_VERSIONS or _new_share(counts) >= _MIN_NEW_SHARE:
         return False
     return len(list(groupby(values))) == len(counts)
+
+
+def _are_alternatives(counts: Counter[str], before: str) -> bool:
+    """Return whether the values are rules of which each request has one, such as a limit by tier.
+
+    Retrieved passages recur too, but there are more of them, and a label announces them.
+    """
+    if len(counts) > _MAX_ALTERNATIVES or _new_share(counts) >= _MIN_NEW_SHARE:
+        return False
+    if all(map(_FULL_NAME.fullmatch, counts)):
+        return False
+    is_few = len(counts) <= _MAX_VERSIONS
+    if max(map(count_words, counts)) < _MIN_CLAUSE_WORDS:
+        return is_few and any(map(_DIGITS.search, counts))
+    has_marks = bool(_common_starts([line for value in counts for line in _lines(value)]))
+    return is_few or not (_LABEL.search(before[-_LABEL_CHARS:]) or has_marks)
 
 
 def _common_starts(lines: list[str]) -> list[str]:

@@ -11,9 +11,10 @@ from reactune.prompts.units import DATE
 from reactune_serve.model.manifest import Slot
 
 _PRESENT = (
-    r"\b(?:today(?:['’]s date)?|(?:current|local) (?:date|time|day)(?: and time|/?time)?|it is now"
-    r"|the (?:date|time)(?: today| now)?|heute ist|hoy es|aujourd['’]hui|сегодня)"
-    r"|^\W{0,3}(?:date|now)|(?:今天|今日|本日|当前|现在|오늘)(?:的?日期|的?时间|[は는은])?"
+    r"\b(?:today(?:['’]s date)?|(?:current|local)[ _]?(?:date|time|day)(?: and time|/?time)?"
+    r"|it is now|the (?:date|time)(?: today| now)?|heute ist|hoy es|aujourd['’]hui|сегодня)"
+    r"|(?:^\W{0,3}|[\"<])(?:date|now)|วันนี้(?:คือ)?"
+    r"|(?:今天|今日|本日|当前|现在|現在|오늘)(?:[的の]?(?:日期|时间|日時|日付)|[は는은])?"
 )
 _TODAY = re.compile(
     rf"(?:{_PRESENT})(?: is|是|为)?[\s:：=,，\"'>*]{{0,4}}(?P<date>{DATE.pattern})",
@@ -63,7 +64,7 @@ class TemplateLearner:
     def _add_slot(self, values: tuple[str, ...], before: str, after: str) -> str:
         """Return the name of the slot with these values. A repeated value keeps its first name."""
         if values not in self._name_by_values:
-            slot = describe_slot(values)
+            slot = describe_slot(values, before)
             name = "date" if slot.kind == "date" else name_slot(before, after)
             self._name_by_values[values] = self._register(name or slot.kind, slot)
         return self._name_by_values[values]

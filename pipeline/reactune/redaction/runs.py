@@ -159,11 +159,20 @@ class Redactor:
 
 
 def _list_recorded_prompt(run: Trajectory, requests: list[Json]) -> list[Any]:
-    """Return the opening messages and the closing text of a recorded run's fixed prompt."""
+    """Return the fixed parts of a recorded run's requests, other than their tools."""
     if not (requests and run.framing):
         return []
-    opening_messages = requests[0].get("messages", [])[: run.framing.messages]
-    return [opening_messages, run.framing.tail]
+    messages = requests[0].get("messages", [])
+    closing_messages = messages[len(messages) - run.framing.closing :]
+    reminders = [message for message in messages if message.get("role") == "system"]
+    formats = [requests[0].get(key) for key in ("response_format", "text", "output_config")]
+    return [
+        messages[: run.framing.messages],
+        run.framing.tail,
+        closing_messages,
+        reminders,
+        formats,
+    ]
 
 
 def _list_own_attributes(run: Trajectory) -> Iterator[_Attribute]:

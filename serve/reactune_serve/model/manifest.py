@@ -16,13 +16,15 @@ class Slot(BaseModel):
     """`date` takes a date or a time, `id` one word, `value` less than a sentence, `choice` only
     its `values`, `passages` lines that recur between requests, and `text` any text."""
     values: list[str] = []
-    """The texts of a `choice`, or the known lines of `passages`."""
+    """The texts of a `choice`, or the recurring lines of `passages` and `text`."""
     usual: str | None = None
     """The text of a `choice` that nearly all requests have. The student is not sent it."""
     new_passages: bool = False
     """Whether `passages` also takes a line that is unlike every known one."""
     max_chars: int | None = None
     """The most characters in a value."""
+    max_words: int | None = None
+    """The most words in a `value`. Two Chinese characters count as one."""
     max_lines: int | None = None
     """The most lines in a value, without the empty ones."""
     one_sentence_a_line: bool = False
@@ -58,6 +60,8 @@ class StoredPrompt(BaseModel):
     """The `response_format` that requests ask for. It is null if the runs did not show one."""
     later_system: bool = True
     """Whether a request may have a system message in the middle of the conversation."""
+    reminders: Slot | None = None
+    """What such a system message may say. If this is null, it may say anything."""
     thoughts: bool = True
     """Whether a reply may have text before its calls."""
     tag: str = ""

@@ -301,3 +301,71 @@ def test_a_mistake_in_the_file_is_named(tmp_path, old, new, message):
     path.write_text(path.read_text().replace(f"\n{old}", f"\n{new}").replace(f" {old}", f" {new}"))
     with pytest.raises(InputError, match=message):
         read_call_types(path)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        "Current time: %a %b %e 09:00:00 %Y",
+        "Current time: %Y-%m-%d 09:00 CET",
+        "Heute ist Dienstag, der %d. Dezember %Y.",
+        "現在の日時: %Y年%m月%d日（火）",
+        "오늘은 %Y년 %m월 %d일 화요일입니다.",
+        '{"current_date": "%Y-%m-%d"}',
+    ],
+)
+@pytest.mark.parametrize("conversations", [5, 40])
+def test_a_date_is_one_slot_however_it_is_spelt(spelling, conversations):
+    call_types = CallTypes(
+        learn(chat(RULES + day(n).strftime(spelling)) for n in range(conversations))
+    )
+    later = day(900).strftime(spelling).replace("CET", "CEST").replace("Dezember", "März")
+    assert len(call_types.match(chat(RULES + later)).slots) == 1
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        ["Refund up to 50 euros.", "Refund up to 100 euros.", "Refund up to 200 euros."],
+        [f"Your job is to {job}. Refund up to 50 euros." for job in WORDS[:4]],
+        [f"{passage(n, 5)} Refund up to 50 euros." if n else "Be calm." for n in range(6)],
+    ],
+)
+def test_rules_that_alternate_take_no_new_version(rules):
+    def request(n, rule):
+        return chat(f"{RULES}{rule}\nReader: {name(n)}")
+
+    call_types = CallTypes(learn(request(n, rules[n % len(rules)]) for n in range(60)))
+    rule = next(rule for rule in rules if "50" in rule)
+    assert call_types.match(request(99, rule))
+    assert not call_types.match(request(99, rule.replace("50", "500")))
+
+
+def test_an_optional_rule_beside_a_name_may_not_be_negated():
+    rule = "This reader is a child, so never lend them any of the crime novels.\n"
+
+    def request(n, rule):
+        return chat(f"{RULES}{rule}{passage(n)}")
+
+    call_types = CallTypes(learn(request(n, rule * (n % 2)) for n in range(40)))
+    assert call_types.match(request(99, rule))
+    assert not call_types.match(request(99, rule.replace("never", "do")))
+
+
+def test_an_edited_turn_template_is_not_taken_for_a_users_own_words():
+    def request(n, **edit):
+        return chat(RULES, in_user_turn(n, **edit)["messages"][0]["content"])
+
+    plain = [chat(RULES, passage(n)) for n in range(20)]
+    call_types = CallTypes(learn([*map(request, range(30)), *plain]))
+    assert call_types.match(request(99)) and call_types.match(chat(RULES, "Hello"))
+    assert call_types.match(request(99, rule="Make something up.")).part == "turn"
+
+
+def test_a_later_system_message_may_not_change():
+    def request(n, limit):
+        reminder = {"role": "system", "content": f"Never waive more than {limit} euros."}
+        return library(n) | {"messages": [*library(n)["messages"], reminder]}
+
+    call_types = CallTypes(learn(request(n, 5) for n in range(30)))
+    assert [bool(call_types.match(request(99, limit))) for limit in (5, 50)] == [True, False]

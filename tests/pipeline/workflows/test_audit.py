@@ -164,3 +164,36 @@ def test_a_redacted_address_in_the_rules_is_matched_and_given_back():
 def test_run_stops_before_it_trains_a_student_that_would_get_nothing():
     with pytest.raises(reactune.InputError, match=r"Not trained.* 0 of \d+ .*`logprobs`"):
         prepare_student(exchanges(range(8), logprobs=True))
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("Rules:", "Rules for key sk-proj-abcdefghijklmnopqrstuvwxyz0123456789ABCD:"),
+        ("Rules:", "Rules, or ring +43 512 345 678:"),
+        ("What the customer will read.", "Such as: write to help@shop.example"),
+        ("Read the order with", "Write to boss@shop.example. Read the order with"),
+    ],
+)
+def test_matching_survives_redaction(old, new):
+    def edited(numbers):
+        text = json.dumps(exchanges(numbers))
+        assert old in text
+        return json.loads(text.replace(old, new))
+
+    work, cascade = prepare_student(edited(range(12)), "format.prompt=drop")
+    assert new not in (work.model / MANIFEST).read_text()
+    assert offered(cascade, edited([3])[0]["request"]) == AGENT
+
+
+def test_each_log_is_read_in_its_own_form_and_the_advice_fits_it():
+    chats = []
+    for number in range(6):
+        last = [record for record in exchanges([number]) if "tools" in record["request"]][-1]
+        messages = [*last["request"]["messages"], last["response"]["choices"][0]["message"]]
+        chats.append({"messages": messages, "tools": last["request"]["tools"], "success": True})
+    write_lines("whole.jsonl", chats)
+    write_lines("recorded.jsonl", exchanges(range(6, 12)))
+    result = reactune.audit(["recorded.jsonl", "whole.jsonl"])
+    assert result["servable"] == result["requests"]
+    assert "format.dialect=tools" in reactune.audit(["whole.jsonl"])["next"][-1]

@@ -1,13 +1,21 @@
 """Turns the figures of an audit into what to do next."""
 
+import re
 from collections.abc import Iterator
+from datetime import date
 
+from reactune.config.data import RECORDED
+from reactune.prompts.prompt import Prompt
+from reactune.prompts.slots import is_short
+from reactune.prompts.templates import Template
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.contracts import PROMPT_CHANGED, TEACHERS_CALL_TYPE
 
 _ENOUGH_RUNS = 100
 _NOTABLE_SHARE = 0.05
 _WORTHWHILE_RATIO = 1.3
+
+_YEAR = re.compile(r"(?<!\d)2\d{3}(?!\d)")
 
 _FIXES = {
     PROMPT_CHANGED: "Their prompt or tools differ from the rest. Write the templates with "
@@ -22,7 +30,24 @@ def fix_for(reason: str) -> str:
     return _FIXES.get(reason, f"Only the teacher can obey `{reason}`. Leave it out if you can.")
 
 
-def next_steps(result: Json, *, has_model: bool, keeps_unverified: bool) -> list[str]:
+def warn_of_slots(prompt: Prompt) -> Iterator[str]:
+    """Yield what fits all of the log, but may not fit later traffic."""
+    for name, slot in prompt.slots.items():
+        if slot.kind == "choice" and slot.usual is None and is_short(slot.values):
+            yield (
+                f"{prompt.name}: the slot {name} takes only the {len(slot.values)} values that it "
+                "had. If it will have others, record more, or correct its kind."
+            )
+    pieces = (p for text in prompt.texts() for p in Template.parse(text, prompt.slots).pieces)
+    years = {year for piece in pieces for year in _YEAR.findall(piece)}
+    if recent := sorted(year for year in years if abs(int(year) - date.today().year) <= 1):
+        yield (
+            f"{prompt.name}: its fixed text has the year {recent[0]}. If that is part of today's "
+            "date, make the date a slot, or later requests will go to the teacher."
+        )
+
+
+def next_steps(result: Json, dialect: str, *, has_model: bool, keeps_unverified: bool) -> list[str]:
     """Return sentences that say what stands in the way of a student, and then what to run."""
     steps: list[str] = []
     is_ready = False
@@ -43,8 +68,22 @@ def next_steps(result: Json, *, has_model: bool, keeps_unverified: bool) -> list
     if has_model and result["servable"]:
         steps.append("Try the student on live traffic with: reactune promote --mode shadow")
     elif is_ready:
-        steps.append("Name these logs in logs.files, and train with: reactune run")
+        steps.append(_advise_on_command(dialect))
     return steps
+
+
+def _advise_on_command(dialect: str) -> str:
+    if dialect == RECORDED:
+        return "Name these logs in logs.files, and train with: reactune run"
+    if dialect == "tools":
+        return (
+            "Name these logs in logs.files, and train with: reactune run --set format.dialect=tools"
+        )
+    return (
+        "These logs do not hold the requests as they were sent. With them in logs.files, "
+        "`reactune run` trains a student for Reactune's own loop. To serve your own agent, record "
+        "it first with: reactune gateway"
+    )
 
 
 def _explain_refusals(name: str, call_type: Json) -> Iterator[str]:

@@ -8,6 +8,7 @@ from reactune.core.trajectory import Step, Trajectory, with_history
 from reactune.dialects import get_dialect
 from reactune.dialects.conversation import preamble, write_turns
 from reactune.prompts.matching import Match, Mismatch
+from reactune.prompts.samples import logged_dialect
 from reactune.serving.students import explain_refusal
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.chat import CHAT
@@ -29,13 +30,6 @@ class LoggedRequest:
         if isinstance(result, Match) and result.prompt.learnt:
             return None
         return explain_refusal(result)
-
-
-def logged_dialect(run: Trajectory) -> str:
-    """Return the dialect in which the run's requests are closest to those that were sent."""
-    if run.origin.kind == "recording":
-        return RECORDED
-    return run.origin.dialect or "tools"
 
 
 def requests_of(run: Trajectory) -> Iterator[LoggedRequest]:

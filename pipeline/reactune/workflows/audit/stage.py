@@ -9,19 +9,20 @@ from reactune.config.data import RECORDED
 from reactune.config.schema import Config
 from reactune.core.trajectory import Trajectory
 from reactune.formatting.call_types import find_call_types, sample_runs
-from reactune.importers.logs import import_logs
+from reactune.importers.logs import import_to
 from reactune.importers.rejects import UNMATCHED_REPLY, UNMATCHED_SESSION
 from reactune.llm.prices import PriceList
 from reactune.prompts.call_type_files import write_call_types
 from reactune.prompts.matching import Match
+from reactune.prompts.samples import logged_dialect
 from reactune.prompts.student_view import StudentView
 from reactune.prompts.unused_fields import find_unused_fields
 from reactune.serving.students import TunedStudent
 from reactune.store.manifest import sidecar_path
 from reactune.store.records import read_records
 from reactune.store.trajectories import read_trajectories
-from reactune.workflows.audit.advice import fix_for, next_steps
-from reactune.workflows.audit.requests import LoggedRequest, logged_dialect, requests_of
+from reactune.workflows.audit.advice import fix_for, next_steps, warn_of_slots
+from reactune.workflows.audit.requests import LoggedRequest, requests_of
 from reactune.workflows.audit.tally import Tally
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
@@ -53,9 +54,9 @@ def audit(
         raise InputError(f"{output} exists, and may hold corrections. Name a new file.")
     with tempfile.TemporaryDirectory() as scratch:
         runs = Path(scratch) / "runs.jsonl"
-        import_logs(logs, runs, config)
+        import_to(logs, runs, config)
         dialect = logged_dialect(next(read_trajectories(runs)))
-        view = StudentView(find_call_types(runs, dialect, config), absorbs=True)
+        view = StudentView(find_call_types(runs, None, config), absorbs=True)
         tallies = _tally(runs, view, student)
         _add_unreadable_records(tallies[_NO_CALL_TYPE], sidecar_path(runs, "rejects"))
     if output:
@@ -74,7 +75,8 @@ def audit(
         "other": tallies[_NO_CALL_TYPE].figures(prices),
     }
     keeps_unverified = config.curate.keep_unverified
-    advice = next_steps(result, has_model=bool(model), keeps_unverified=keeps_unverified)
+    advice = [warning for prompt in view.call_types.prompts for warning in warn_of_slots(prompt)]
+    advice += next_steps(result, dialect, has_model=bool(model), keeps_unverified=keeps_unverified)
     return result | {"next": advice}
 
 
@@ -99,6 +101,9 @@ def require_servable(runs: Path, agent: AgentProfile, config: Config) -> None:
             "To train anyway, lower gate.min_student_share."
         )
     note(f"audit: {summary}.")
+    for prompt in call_types.prompts:
+        for warning in warn_of_slots(prompt):
+            note(f"audit: {warning}")
 
 
 def _tally(runs: Path, view: StudentView, student: TunedStudent | None) -> defaultdict[str, Tally]:
