@@ -121,7 +121,8 @@ class TunedStudent:
             for message in request["messages"]
         ]
         request |= self._grammar(match.prompt, client, chat.get("rules", {}))
-        turns = client.turns(match.messages)
+        # After a handoff, the history holds calls of tools that this request no longer offers.
+        turns = replace(client, lenient=True).turns(match.messages)
         second_guesses = 0  # They are only needed where there is a failed call to repeat.
         if escalation.failed_calls(turns) and not self._serve.constrain:
             second_guesses = self._serve.second_guesses

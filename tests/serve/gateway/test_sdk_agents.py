@@ -174,9 +174,6 @@ def work(tmp_path_factory, warm_start, clients):
 def name(request):
     if request.param == "java_sdk" and (reason := why_no_java()):
         pytest.skip(reason)
-    if request.param == "agents_sdk" and {"trusting", "wary"} & set(request.fixturenames):
-        fault = "the step after a handoff is escalated as after_tool_error"
-        request.applymarker(pytest.mark.xfail(reason=fault, strict=True))
     return request.param
 
 
