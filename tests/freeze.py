@@ -16,7 +16,7 @@ from pathlib import Path
 import httpx2
 
 import reactune
-from provider import Provider
+from provider import Provider, calling
 from reactune.llm.cache import ReplyCache
 from support import TOOLS, fruit_run, write_lines, write_runs
 from tiny import save_tiny_model
@@ -38,6 +38,18 @@ calibrate: {thresholds: [-1]}
 improve: {rounds: 1, tasks: 1}
 cost: {machine_usd_per_hour: 1}
 """
+STALL_CONFIG = """version: 1
+name: stall
+gateway: {record: traffic, port: 0, shutdown_s: 1}
+logs: {files: traffic, held_out: 1}
+agent: {max_tokens: 24}
+train: {model: ../tiny, learning_rate: 0.01, epochs: 1}
+serve: {engine: embedded}
+eval: {arms: [tuned]}
+"""
+CUSTOMERS = {"Ann Oak": "fig", "Bo Elm": "plum", "Cy Ash": "kiwi", "Di Fir": "桃", "Ed Yew": "yam"}
+CUSTOMERS |= {"Flo Box": "lime", "Gus Bay": "pear", "Hal Gum": "date"}
+PRICE_TOOL = {"name": "price", "parameters": {"properties": {"name": {"type": "string"}}}}
 
 
 def write_project():
@@ -50,6 +62,8 @@ def write_project():
     }.items():
         tasks = [{"question": f"Price of {name}", "answer": p} for name, p in prices.items()]
         write_lines(f"{split}.jsonl", tasks)
+    history = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello."}]
+    write_lines("later.jsonl", [{"history": history, "question": "Price of fig", "answer": 3}])
     Path("notes").mkdir()
     Path("notes/fruit.md").write_text("# 桃\n\n桃子七月成熟。\n", encoding="utf-8")
     save_tiny_model(Path("tiny"))
@@ -60,6 +74,7 @@ def use_everything(teacher):
         return reactune.load_config("reactune.yaml", [f"teacher.base_url={teacher.url}", *settings])
 
     reactune.run(load())
+    reactune.collect(load("tasks.train=later.jsonl"), "with-history.jsonl")
     with reactune.gateway(load("gateway.port=0", "gateway.shutdown_s=1")) as gateway:
         reactune.ask(load(f"teacher.base_url={gateway.base_url}"), "Price of fig")
         reply = httpx2.post(f"{gateway.base_url}/chat/completions", json=CHAT, trust_env=False)
@@ -77,11 +92,59 @@ def use_everything(teacher):
     reactune.curate("imported.jsonl", "kept.jsonl", judging)
 
 
+def serve_customer(base_url, teacher, day, customer, fruit):
+    """Plays a greeting that gets a vote down, a question that gets one up, and a call for a title."""
+
+    def post(path, body):
+        return httpx2.post(f"{base_url}/{path}", json=body, trust_env=False).json()
+
+    def step(said, reply, vote=None):
+        messages.append(said)
+        teacher.script = [reply]
+        answer = post("chat/completions", {"messages": messages, "tools": tools})
+        messages.append(answer["choices"][0]["message"])
+        if vote is not None:
+            post("feedback", {"response_id": answer["id"], "success": vote})
+
+    prompt = f"You sell fruit. Never guess.\nToday is 2026-12-0{day}.\nThe customer is {customer}."
+    messages = [{"role": "system", "content": prompt}]
+    tools = [{"type": "function", "function": PRICE_TOOL}]
+    call = calling("price", name=fruit)
+    result = {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": str(day)}
+    question = {"role": "user", "content": f"Price of {fruit}"}
+    step({"role": "user", "content": "Hi"}, "What now?", vote=False)
+    step(question, call)
+    step(result, str(day), vote=True)
+    teacher.script = [f"About {fruit}"]
+    post("chat/completions", {"messages": [{"role": "system", "content": "Title it."}, question]})
+
+
+def record_an_application(teacher):
+    """Stores a second project, whose student learns a call type with slots from a recording."""
+    Path("stall").mkdir()
+    os.chdir("stall")
+    Path("reactune.yaml").write_text(STALL_CONFIG)
+    config = reactune.load_config("reactune.yaml", [f"teacher.base_url={teacher.url}"])
+    with reactune.gateway(config) as gateway:
+        for day, (customer, fruit) in enumerate(CUSTOMERS.items(), 1):
+            serve_customer(gateway.base_url, teacher, day, customer, fruit)
+        reactune.run(config)
+        name = reactune.audit(["traffic"])["call_types"][0]["name"]
+        reactune.switch(
+            "teacher",
+            models=["runs/stall/model"],
+            call_types={name: "shadow"},
+            url=gateway.base_url,
+        )
+    os.chdir("..")
+
+
 def main(target):
     with tempfile.TemporaryDirectory() as scratch, Provider() as teacher:
         os.chdir(scratch)
         write_project()
         use_everything(teacher)
+        record_an_application(teacher)
         for path in Path().rglob("*.sqlite"):
             with closing(sqlite3.connect(path)) as database:
                 database.executescript("pragma wal_checkpoint(truncate)")

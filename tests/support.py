@@ -84,6 +84,20 @@ def read_lines(path):
     return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
 
 
+def assert_holds(opened, stored):
+    """A later release may add to what was stored, and lose none of it."""
+    if hasattr(opened, "model_dump"):
+        opened = opened.model_dump(mode="json")
+    if isinstance(stored, dict):
+        for key in stored.keys() - {"version", "reactune"}:
+            assert_holds(opened[key], stored[key])
+    elif isinstance(stored, list):
+        for pair in zip(opened, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert opened == stored
+
+
 def spec(tool, /, **types):
     properties = {key: {"type": kind} for key, kind in types.items()}
     parameters = {"type": "object", "properties": properties, "required": list(types)}

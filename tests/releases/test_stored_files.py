@@ -15,7 +15,7 @@ from reactune.store.manifest import read_summary
 from reactune_serve.gateway.state import Route, State
 from reactune_serve.model.folder import ModelFolder
 from reactune_train.examples import read_examples
-from support import ROOT, cli, read_lines
+from support import ROOT, assert_holds, cli, read_lines
 
 WORK = Path("runs/fruit")
 
@@ -29,20 +29,6 @@ def _release(request, tmp_path, monkeypatch):
 
 def load(*settings):
     return reactune.load_config("reactune.yaml", settings)
-
-
-def assert_holds(opened, stored):
-    """A later release may add to what was stored, and lose none of it."""
-    if hasattr(opened, "model_dump"):
-        opened = opened.model_dump(mode="json")
-    if isinstance(stored, dict):
-        for key in stored.keys() - {"version", "reactune"}:
-            assert_holds(opened[key], stored[key])
-    elif isinstance(stored, list):
-        for pair in zip(opened, stored, strict=True):
-            assert_holds(*pair)
-    else:
-        assert opened == stored
 
 
 def read_json(path):
