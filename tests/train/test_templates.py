@@ -1,7 +1,9 @@
 """Every dialect against real chat templates, each on a stand-in tokenizer with its tokens."""
 
 import json
+from datetime import datetime
 from functools import cache
+from types import SimpleNamespace
 
 import pytest
 
@@ -180,3 +182,19 @@ def test_a_template_without_the_models_stop_token_is_refused():
 def test_a_base_checkpoint_is_refused():
     with pytest.raises(InputError, match="instruct model"):
         install_template(tiny_tokenizer(None), None)
+
+
+@pytest.mark.parametrize("family", ["llama3_2", "gptoss"])
+def test_a_saved_template_does_not_change_overnight(family, monkeypatch):
+    tokenizer = tiny_tokenizer(real_template(family), bos="<s>")
+    chat = [{"role": "user", "content": "Hi"}]
+
+    def on(day):
+        clock = SimpleNamespace(now=lambda: datetime(2030, 5, day))
+        monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", clock)
+        return tokenizer.apply_chat_template(chat, tokenize=False)
+
+    assert on(1) != on(2)
+    install_template(tokenizer, None)
+    assert on(1) == on(2)
+    assert "2025" in on(1)

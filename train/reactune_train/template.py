@@ -1,6 +1,9 @@
 """Chooses the chat template, and refuses one that would lose part of the examples."""
 
+import json
+import re
 from collections.abc import Sequence
+from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -16,6 +19,9 @@ BUNDLED = "chatml-tools"
 """The name of the template that comes with Reactune."""
 
 _MAX_PROBE_CALLS = 2
+_CLOCK_CALL = re.compile(r"""strftime_now\(\s*(["'])(?P<format>[^"'\\]*)\1\s*\)""")
+_FIXED_DATE = datetime(2025, 1, 1)
+"""It is the same in every training, so that students can share a template and a server."""
 
 # These go in front of the template itself, so that they reach every server with it.
 _NO_THINKING = "{%- set enable_thinking = false -%}"
@@ -30,7 +36,7 @@ def install_template(tokenizer: Any, replacement: str | None) -> None:
     """Give `tokenizer` the template to train with: its own, the bundled one, or one from a file.
 
     Thinking is switched off. If the template has no system role, the system message is made part of
-    the first user turn.
+    the first user turn. Today's date becomes a fixed one, or the prompt would change overnight.
     """
     template = _read_template(tokenizer, replacement)
     if not template:
@@ -38,6 +44,7 @@ def install_template(tokenizer: Any, replacement: str | None) -> None:
             "This model has no chat template. Set train.model to an instruct model, because LoRA "
             "cannot teach a base model its end-of-turn token."
         )
+    template = _CLOCK_CALL.sub(_fixed_date, template)
     if "enable_thinking" in template and _NO_THINKING not in template:
         template = _NO_THINKING + template
     tokenizer.chat_template = template
@@ -89,6 +96,10 @@ def _read_template(tokenizer: Any, replacement: str | None) -> str | None:
     if isinstance(template, dict):  # The model has several named templates.
         return template.get("default")
     return template
+
+
+def _fixed_date(call: re.Match[str]) -> str:
+    return json.dumps(_FIXED_DATE.strftime(call["format"]), ensure_ascii=False)
 
 
 def _renders_system_message(tokenizer: Any) -> bool:
