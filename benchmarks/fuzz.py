@@ -27,7 +27,7 @@ from reactune.llm.rewording import term_orders
 from reactune.prompts.listed_tools import listed_tools
 from reactune.redaction import Redactor
 from reactune.tools.knowledge.documents import read_passages
-from reactune_serve.engines.embedded.tool_calls import split_tool_calls
+from reactune_serve.engines.api.tool_calls import split_tool_calls
 from reactune_serve.model.control_tokens import escape
 from reactune_serve.protocols.replies import read_reply
 from reactune_serve.protocols.tokens import estimate_tokens

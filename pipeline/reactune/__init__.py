@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from reactune.formatting.export import export
     from reactune.importers.logs import import_logs
     from reactune.reporting import write_report
+    from reactune.serving.convert import convert
     from reactune.serving.gateway import gateway
+    from reactune.serving.install import install
     from reactune.serving.jobs.launch import serve_jobs
     from reactune.serving.serve import serve
     from reactune.serving.switch import switch
@@ -56,7 +58,9 @@ _NAMES_BY_MODULE = {
     "reactune.formatting.export": ["export"],
     "reactune.importers.logs": ["import_logs"],
     "reactune.reporting": ["write_report"],
+    "reactune.serving.convert": ["convert"],
     "reactune.serving.gateway": ["gateway"],
+    "reactune.serving.install": ["install"],
     "reactune.serving.jobs.launch": ["serve_jobs"],
     "reactune.serving.serve": ["serve"],
     "reactune.serving.switch": ["switch"],
@@ -92,6 +96,7 @@ __all__ = [
     "audit",
     "calibrate",
     "collect",
+    "convert",
     "curate",
     "doctor",
     "estimate",
@@ -105,6 +110,7 @@ __all__ = [
     "improve",
     "index",
     "init",
+    "install",
     "label",
     "load_config",
     "promote",

@@ -6,7 +6,7 @@ import pytest
 
 import reactune
 from reactune.redaction import Redactor
-from reactune_serve.engines.embedded.tool_calls import split_tool_calls
+from reactune_serve.engines.api.tool_calls import split_tool_calls
 from support import read_lines, write_lines
 
 ASKED = {"role": "user", "content": "Hi"}

@@ -29,7 +29,7 @@ PROGRAMS = {
 }
 IMPORTS = {
     MODEL_SOCKET: [
-        "reactune_serve.engines.embedded.api",
+        "reactune_serve.engines.api.app",
         "reactune_serve.engines.embedded.model",
         "reactune_train.fit",
         "transformers.models.llama.modeling_llama",

@@ -37,7 +37,7 @@ def base_agent(
         agent,
         settings=settings,
         examples=agent.examples or shots,
-        second_guesses=_allowed_second_guesses(config.serve),
+        second_guesses=_allowed_second_guesses(config.serve, folder),
     )
 
 
@@ -66,10 +66,10 @@ def student_endpoint(server: Server) -> Endpoint:
     return Endpoint(server.base_url, server.model, api_key_env=STUDENT_KEY_ENV)
 
 
-def _allowed_second_guesses(settings: ServeSettings) -> int:
+def _allowed_second_guesses(settings: ServeSettings, folder: ModelFolder) -> int:
     """Return how many second guesses to try. They need an engine that can continue a reply."""
     if settings.constrain or not settings.second_guesses:
         return 0
-    if not choose_engine(settings).capabilities.continues_replies:
+    if not choose_engine(settings, folder.tuned()).capabilities.continues_replies:
         return 0
     return settings.second_guesses

@@ -39,6 +39,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "train": model.train,
     "serve": model.serve,
     "verify": model.verify,
+    "convert": model.convert,
     "gateway": gateway.gateway,
     "switch": gateway.switch,
     "eval": evaluation.eval_,
@@ -53,6 +54,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "index": agent.index,
     "estimate": project.estimate,
     "doctor": project.doctor,
+    "install": model.install,
     "parse": inspect.parse,
     "show": inspect.show,
 }

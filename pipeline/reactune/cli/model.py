@@ -105,3 +105,42 @@ def verify(
             print(f"{status:7}{name}: {check['detail']}")
     if not result["passed"]:
         raise typer.Exit(1)
+
+
+def convert(
+    output: Annotated[Path, typer.Option("--output", "-o", help="The .gguf file to write.")],
+    model: Annotated[
+        Path | None, typer.Argument(help="The model folder. Default: the work folder's.")
+    ] = None,
+    to: Annotated[str, typer.Option(help="The format. There is only gguf.")] = "gguf",
+    config: ConfigFile = None,
+    overrides: Overrides = None,
+    workdir: WorkFolder = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a student as a GGUF file for llama.cpp, with a Modelfile for Ollama."""
+    from reactune.config.workdir import Workdir
+
+    settings = reactune.load_config(config, overrides or ())
+    result = reactune.convert(model or Workdir(settings, workdir).model, output, settings, to=to)
+    if as_json:
+        print_json(result)
+    else:
+        size = f"{result['bytes'] / 1e6:,.0f} MB, {result['type']}"
+        print(f"Wrote {result['file']} ({size}) and {result['modelfile']}.")
+
+
+def install(
+    engine: Annotated[str, typer.Argument(help="The engine. There is only llamacpp.")],
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The folder for it. Default: that of this command."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Build llama.cpp's server for this machine's CPU. It needs cmake and a C++ compiler."""
+    result = reactune.install(engine, output)
+    if as_json:
+        print_json(result)
+    else:
+        print(f"Installed {result['version']} as {result['file']}.")

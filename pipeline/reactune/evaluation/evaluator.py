@@ -123,8 +123,11 @@ class Evaluator:
             else:
                 parts.append(model.weights)
             parts.append(file_hash(model.template) if model.template else None)
-            parts.append(choose_engine(config.serve).name)
+            engine = choose_engine(config.serve, model)
+            parts.append(engine.name)
             serve = config.serve.model_dump(exclude=_SERVE_SETTINGS_WITHOUT_EFFECT)
+            if not engine.capabilities.gguf:
+                del serve["gguf_type"]
             parts.append(serve | {"max_model_len": config.serve.max_model_len or MIN_LENGTH})
         if arm.folder and config.gateway.call_types:
             parts.append(config.gateway.call_types)

@@ -103,7 +103,7 @@ def run_checks(folder: ModelFolder, base_url: str) -> Json:
     except _RefusedError as error:
         checks = {"weights": Check(False, str(error))}
     except (LookupError, TypeError, ValueError):
-        detail = "It gives no token ids or log-probabilities. Give the URL of vLLM itself."
+        detail = "It gives no token ids or log-probabilities. Start it with: reactune serve"
         checks = {"weights": Check(False, detail)}
     return {
         "passed": all(check.passed for check in checks.values()),
@@ -130,6 +130,7 @@ def _request_scores(http: httpx2.Client, model_name: str, probe: Probe) -> Any:
     """Ask for the log-probability of each token of the probe's prompt and reply."""
     tokens = probe.prompt_tokens + probe.reply_tokens
     body = {"model": model_name, "prompt": tokens, "max_tokens": 1, "prompt_logprobs": 0}
+    body["scored_tokens"] = len(probe.tuned)  # llama.cpp would take long to score them all.
     return _post(http, "/completions", body)
 
 

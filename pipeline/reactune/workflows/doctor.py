@@ -25,6 +25,7 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.engines.choice import choose_engine
 from reactune_serve.engines.settings import ServeSettings
+from reactune_serve.model.folder import Servable
 from reactune_train.launch import check_recipe
 from reactune_train.settings import TrainSettings
 
@@ -53,7 +54,7 @@ def doctor(config: Config, workdir: str | Path | None = None) -> Json:
         "tasks": lambda: _check_tasks(config.tasks),
         "tools": check_tools,
         "teacher": lambda: _check_teacher(config),
-        "vllm": lambda: _check_engine(config.serve),
+        "vllm": lambda: _check_engine(config.serve, config.train.model),
         "memory": lambda: _check_memory(config.train),
     }
     results = {}
@@ -104,15 +105,15 @@ async def _probe_teacher(agent: Agent, settings: TeacherSettings) -> Finding:
     return "ok", f"{endpoint.model} answers in the {agent.dialect.name} dialect."
 
 
-def _check_engine(settings: ServeSettings) -> Finding:
-    fix = "Install vLLM, or set serve.command."
+def _check_engine(settings: ServeSettings, base_model: str) -> Finding:
     try:
-        engine = choose_engine(settings)
-    except MissingExtraError:
-        return "warning", f"Nothing can serve a student. {fix}"
-    if not engine.capabilities.production:
-        return "warning", f"The slower {engine.name} engine will serve. {fix}"
-    return "ok", f"{engine.version()}."
+        engine = choose_engine(settings, Servable("base", base_model))
+    except MissingExtraError as error:
+        return "warning", f"Nothing can serve a student. {error}"
+    version = engine.version()
+    if slowness := engine.slowness():
+        return "warning", slowness
+    return "ok", f"{version}."
 
 
 def _check_memory(settings: TrainSettings) -> Finding:

@@ -34,6 +34,7 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
 from reactune_serve.engines.choice import choose_engine
+from reactune_serve.model.folder import Servable
 from reactune_serve.model.manifest import AgentProfile
 from reactune_train import launch
 
@@ -121,7 +122,7 @@ def _check_setup(config: Config) -> None:
             read_tasks(path)
     build_agent(config)
     launch.check_recipe(config.train)
-    choose_engine(config.serve)
+    choose_engine(config.serve, Servable("base", config.train.model))
 
 
 def _should_collect(config: Config) -> bool:

@@ -10,19 +10,28 @@ from typing import TextIO
 
 
 @contextmanager
-def atomic_file(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
-    """Yield a text file that replaces `path` once the block has finished without an error."""
+def atomic_path(path: Path, mode: int = 0o666) -> Iterator[Path]:
+    """Yield an empty file's path. It replaces `path` if the block finishes without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         partial.touch(mode)
-        with partial.open("w", encoding="utf-8", newline="\n") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_file(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
+    """Yield a text file that replaces `path` once the block has finished without an error."""
+    with (
+        atomic_path(path, mode) as partial,
+        partial.open("w", encoding="utf-8", newline="\n") as file,
+    ):
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def remove_orphans(path: Path) -> None:

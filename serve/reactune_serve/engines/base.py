@@ -1,8 +1,13 @@
 """Defines what every engine provides. Other code checks its capabilities, never its name."""
 
+import shlex
+import shutil
+import sys
 from dataclasses import dataclass
+from pathlib import Path
 from typing import ClassVar, Protocol
 
+from reactune_serve.base.errors import InputError
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import Servable
 
@@ -19,8 +24,8 @@ class Capabilities:
     """One server can run several adapters on one base model."""
     prefix_caching_setting: bool
     """It follows `serve.prefix_caching`."""
-    production: bool
-    """It is fast enough for real traffic."""
+    gguf: bool
+    """It serves a GGUF file, so it follows `serve.gguf_type`."""
 
 
 class Engine(Protocol):
@@ -37,6 +42,9 @@ class Engine(Protocol):
     def find(cls, settings: ServeSettings) -> "Engine | None":
         """Return the installed engine, or None to let `serve.engine=auto` try the next one."""
 
+    def refusal(self, model: Servable) -> str | None:
+        """Return why it cannot serve `model`, with the fix, or None if it can."""
+
     def command(self, model: Servable, max_model_len: int) -> list[str]:
         """Return the command line that serves `model`. The caller adds `--host` and `--port`."""
 
@@ -48,3 +56,37 @@ class Engine(Protocol):
 
     def version(self) -> str:
         """Return the engine's name and version. Raises `ReactuneError` if it cannot start."""
+
+    def slowness(self) -> str | None:
+        """Return why it is slower than it should be here, with the fix, or None."""
+
+
+def split_command(command: str) -> list[str]:
+    """Split a command as a shell does, unless all of it is a path, which may hold spaces."""
+    try:
+        if Path(command).is_file():
+            return [command]
+        return shlex.split(command)
+    except ValueError:
+        return [command]
+
+
+def runnable_command(command: str) -> list[str]:
+    """Return the words of `serve.command`. Raises `InputError` if it names no program."""
+    words = split_command(command)
+    if not words or not shutil.which(words[0]):
+        raise InputError(
+            f"serve.command: {command} is not a program that can be run. Check the path."
+        )
+    return words
+
+
+def api_command(module: str, model: Servable, max_model_len: int) -> list[str]:
+    """Return the command line that serves `model` with one of Reactune's own programs."""
+    command = [sys.executable, "-m", module, model.weights]
+    command += ["--name", model.name, "--max-model-len", str(max_model_len)]
+    if model.template:
+        command += ["--chat-template", str(model.template)]
+    if model.adapter:
+        command += ["--adapter", str(model.adapter)]
+    return command

@@ -1,4 +1,4 @@
-"""Starts vLLM, or the embedded engine, and waits until it serves the model."""
+"""Starts an engine, and waits until it serves the model."""
 
 import socket
 import subprocess
@@ -64,9 +64,7 @@ def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterato
 
     If memory does not hold the default length, the server is started again with a shorter one.
     """
-    engine = choose_engine(settings)
-    if model.other_adapters and not engine.capabilities.several_adapters:
-        raise InputError("Only vLLM serves several adapters at once. Set serve.command.")
+    engine = choose_engine(settings, model)
     length = choose_length(model, settings.max_model_len)
     with ExitStack() as stack:
         try:

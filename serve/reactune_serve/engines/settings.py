@@ -10,16 +10,20 @@ class ServeSettings(BaseModel):
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True)
 
-    engine: Literal["auto", "vllm", "embedded"] = "auto"
-    """`auto` takes vLLM if `command` is set or `vllm` is on PATH, else the embedded engine."""
+    engine: Literal["auto", "vllm", "llamacpp", "embedded"] = "auto"
+    """`auto` takes vLLM on a GPU, else llama.cpp, else vLLM on the CPU, else the embedded engine,
+    whichever is installed."""
     command: str | None = None
-    """This is the `vllm` program to run. It may be installed in another environment."""
+    """This is the `vllm` or `llama-server` program to run. It may be in another environment."""
     args: list[str] = []
-    """These arguments are added to `vllm serve`. They come last, so they override Reactune's."""
+    """These arguments are added to `vllm serve` or `llama-server`, and override Reactune's. With
+    `auto` and no `command`, they are for vLLM."""
+    gguf_type: Literal["q8_0", "f16", "f32"] = "q8_0"
+    """llama.cpp and `reactune convert` store each weight in 8, 16 or 32 bits."""
     weights: Literal["merged", "adapter"] = "merged"
     """`merged` serves the merged model, and `adapter` serves the adapter on its base model."""
     prefix_caching: bool = True
-    """If true, vLLM reuses its work on the start of a prompt that it has read before."""
+    """If true, the engine reuses its work on the start of a prompt that it has read before."""
     speculate: int = Field(default=4, ge=0, le=16)
     """vLLM guesses this many tokens ahead, to reply faster. 0 turns guessing off."""
     drafter: Literal["ngram", "phrases"] = "ngram"
@@ -29,7 +33,8 @@ class ServeSettings(BaseModel):
     constrain: bool = False
     """If true, evaluation and the gateway let the engine write only calls that fit their schema."""
     second_guesses: int = Field(default=0, ge=0, le=16)
-    """If an open model repeats a failed call, try this many next-best replies. It needs vLLM."""
+    """If an open model repeats a failed call, try this many next-best replies. The embedded engine
+    cannot."""
     host: str = "127.0.0.1"
     """The server listens on this address."""
     port: int = Field(default=8000, ge=0, le=65535)

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from reactune_serve.base.errors import InputError, ReactuneError, install_command
-from reactune_serve.engines.base import Capabilities
+from reactune_serve.engines.base import Capabilities, runnable_command
 from reactune_serve.engines.failures import KnownFailure, explain_failure
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import Servable
@@ -54,7 +53,7 @@ class Vllm:
         continues_replies=True,
         several_adapters=True,
         prefix_caching_setting=True,
-        production=True,
+        gguf=False,
     )
 
     program: list[str]
@@ -63,18 +62,18 @@ class Vllm:
     @classmethod
     def find(cls, settings: ServeSettings) -> "Vllm | None":
         """Return the installed vLLM, or None if it is missing and the settings do not need it."""
-        program = _split_command(settings.command or "vllm")
-        if program and shutil.which(program[0]):
-            return cls(program, settings)
         if settings.command:
-            raise InputError(
-                f"serve.command: {settings.command} is not a program that can be run. "
-                "Check the path."
-            )
+            return cls(runnable_command(settings.command), settings)
+        if shutil.which("vllm"):
+            return cls(["vllm"], settings)
         if settings.engine == cls.name:
             raise InputError(
                 f"vllm is not on PATH. Set serve.command, or run: {install_command('vllm')}"
             )
+        return None
+
+    def refusal(self, model: Servable) -> str | None:
+        """Return None. vLLM says what it cannot serve when it starts."""
         return None
 
     def command(self, model: Servable, max_model_len: int) -> list[str]:
@@ -94,7 +93,7 @@ class Vllm:
             drafter = _DRAFTERS[settings.drafter] | {"num_speculative_tokens": settings.speculate}
             args += ["--speculative-config", json.dumps(drafter)]
         args += _model_arguments(model)
-        if not _has_gpu():
+        if not has_gpu():
             args += _CPU_ARGUMENTS
         return args + settings.args
 
@@ -126,6 +125,10 @@ class Vllm:
             raise ReactuneError(f"vLLM does not start. {cause}")
         return f"vLLM {version[0]}"
 
+    def slowness(self) -> str | None:
+        """Return None, because vLLM is fast enough for real traffic."""
+        return None
+
 
 def check_adapter(rank: int, target_modules: Sequence[str]) -> None:
     """Refuse training settings that would give an adapter that vLLM cannot serve."""
@@ -145,19 +148,9 @@ def settings_for_sampling(settings: ServeSettings) -> ServeSettings:
     On a CPU, speculation is turned off unless the user has set it. With speculation, one such
     request corrupts every reply in its batch (seen in vLLM 0.32).
     """
-    if _has_gpu() or "speculate" in settings.model_fields_set:
+    if has_gpu() or "speculate" in settings.model_fields_set:
         return settings
     return settings.model_copy(update={"speculate": 0})
-
-
-def _split_command(command: str) -> list[str]:
-    """Split a command as a shell does, unless all of it is a path, which may hold spaces."""
-    try:
-        if Path(command).is_file():
-            return [command]
-        return shlex.split(command)
-    except ValueError:
-        return [command]
 
 
 def _model_arguments(model: Servable) -> list[str]:
@@ -183,5 +176,6 @@ def _adapter_arguments(adapters: Sequence[Servable]) -> list[str]:
     return args
 
 
-def _has_gpu() -> bool:
+def has_gpu() -> bool:
+    """Say whether this machine has a GPU driver. It loads no torch."""
     return bool(shutil.which("nvidia-smi") or shutil.which("rocm-smi"))

@@ -2,7 +2,7 @@
 
 A small model that is decoded greedily often answers an error with the same call. A next-best
 reply copies the first one up to a token where the model nearly chose another, takes that other
-token, and lets the model continue from there. This needs vLLM.
+token, and lets the model continue from there. This needs vLLM or llama.cpp.
 """
 
 from collections.abc import Awaitable, Callable, Sequence

@@ -1,6 +1,7 @@
-"""One contract for both engines, on SmolLM2 really tuned in the `tools` dialect.
+"""One contract for every engine, on SmolLM2 really tuned in the `tools` dialect.
 
-vLLM's half runs when REACTUNE_TEST_VLLM names a `vllm` command.
+vLLM runs when REACTUNE_TEST_VLLM names a `vllm`, and llama.cpp when REACTUNE_TEST_LLAMACPP names a
+`llama-server`.
 """
 
 import json
@@ -14,6 +15,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import reactune
+from llama_server import LLAMA_SERVER, needs_llamacpp
 from reactune.dialects.constraints import constraint, rules_constraint
 from reactune_serve.model.folder import ModelFolder
 from reactune_serve.protocols.next_best import (
@@ -57,14 +59,15 @@ def second_folder(folder, smollm):
     scope="module",
     params=[
         pytest.param((engine, weights), id=f"{engine}-{weights}", marks=marks)
-        for engine, marks in [("embedded", ()), ("vllm", needs_vllm)]
+        for engine, marks in [("embedded", ()), ("llamacpp", needs_llamacpp), ("vllm", needs_vllm)]
         for weights in ("merged", "adapter")
     ],
 )
 def server(request, folder):
     engine, weights = request.param
     settings = [f"engine={engine}", f"weights={weights}", "port=0", "max_model_len=512"]
-    settings += [f"command={VLLM}"] if engine == "vllm" else []
+    if command := {"vllm": VLLM, "llamacpp": LLAMA_SERVER}.get(engine):
+        settings.append(f"command={command}")
     settings += ["speculate=4", "drafter=phrases"] if weights == "merged" else []
     config = reactune.load_config(None, [f"serve.{setting}" for setting in settings])
     folders = [folder]
@@ -147,7 +150,7 @@ def test_the_drafter_learns_a_reply_and_leaves_it_unchanged(request, server, cha
 
 
 @pytest.mark.usefixtures("of_the_engine")
-def test_vllm_gives_a_next_best_reply(server, chat):
+def test_a_next_best_reply(server, chat):
     asked = [{"role": "user", "content": "Price of fig"}]
     if server.engine == "embedded":
         with pytest.raises(openai.BadRequestError, match="top_logprobs"):

@@ -6,9 +6,10 @@ import torch
 from starlette.testclient import TestClient
 
 from reactune import InputError
-from reactune_serve.engines.embedded.api import create_app
+from reactune_serve.engines.api.app import create_app
+from reactune_serve.engines.api.backend import Generation
 from reactune_serve.engines.embedded.model import load_model
-from reactune_serve.engines.embedded.scheduler import Generation, Scheduler
+from reactune_serve.engines.embedded.scheduler import Scheduler
 from support import wait_for
 from tiny import random_model, real_template, tiny_tokenizer
 

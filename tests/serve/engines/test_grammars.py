@@ -1,4 +1,4 @@
-"""The grammars that Reactune builds, as the embedded engine compiles and follows them."""
+"""The grammars that Reactune builds, as the embedded engine and llama.cpp follow them."""
 
 import json
 
@@ -7,13 +7,16 @@ import torch
 from starlette.testclient import TestClient
 
 import reactune
+from llama_server import grammar_judge, needs_llamacpp
 from reactune.core.trajectory import ToolSpec
 from reactune.dialects.constraints import constraint, rules_constraint
 from reactune_serve.base.schemas import find_violation
-from reactune_serve.engines.embedded.api import create_app
-from reactune_serve.engines.embedded.grammars import GrammarCompiler, GrammarError
+from reactune_serve.engines.api.app import create_app
+from reactune_serve.engines.api.backend import Generation, GrammarError
+from reactune_serve.engines.embedded.grammars import GrammarCompiler
 from reactune_serve.engines.embedded.model import load_model
-from reactune_serve.engines.embedded.scheduler import Generation, Scheduler
+from reactune_serve.engines.embedded.scheduler import Scheduler
+from reactune_serve.engines.llamacpp.gbnf import to_gbnf
 from support import wait_for
 from tiny import random_model, real_template, tiny_tokenizer
 
@@ -60,9 +63,20 @@ ANSWERS = {"compact", "spaced", "indented"}
 TEXTS = ANSWERS | {"prose", "other_json", "endless"}
 
 
-@pytest.fixture(scope="module", params=["as text", "as one token"])
+def accepted_by_llamacpp(fields, replies=REPLIES):
+    grammar = to_gbnf(json.loads(fields["structured_outputs"]["structural_tag"])["format"])
+    with grammar_judge(replies.values()) as accepts:
+        return {name for name, text in replies.items() if accepts(grammar, text)}
+
+
+@pytest.fixture(
+    scope="module",
+    params=["as text", "as one token", pytest.param("llama.cpp", marks=needs_llamacpp)],
+)
 def accepted(request):
     """Return which replies a request's fields allow, however the tokenizer writes the tags."""
+    if request.param == "llama.cpp":
+        return accepted_by_llamacpp
     tokenizer = tiny_tokenizer(real_template("smollm2"))
     if request.param == "as one token":
         tokenizer.add_tokens(["<tool_call>", "</tool_call>"])
@@ -205,7 +219,7 @@ def test_one_failing_request_leaves_the_others_alone(served, scheduler):
     batch = [
         generation([5, 6]),
         generation([7, outside]),  # It fails in the forward pass that all share.
-        generation([outside, 7], score_prompt=True),  # It fails when it is admitted.
+        generation([outside, 7], scored_prompt_tokens=1),  # It fails when it is admitted.
         generation([8, 9], temperature=torch.nan),  # It fails when it is sampled.
     ]
     for each in batch:

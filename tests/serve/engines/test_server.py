@@ -2,13 +2,11 @@
 
 import socket
 import subprocess
-from pathlib import Path
 
 import psutil
 import pytest
 
 from reactune_serve.engines import vllm
-from reactune_serve.engines.choice import choose_engine
 from reactune_serve.engines.lengths import choose_length
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.control_tokens import escape, unescape
@@ -77,13 +75,6 @@ def test_bad_settings(model):
     assert "reactune train" in refusal("serve", model.parent)
     (model / "reactune.json").write_text('{"version": 2}')
     assert "Upgrade Reactune" in refusal("serve", model)
-
-
-def test_vllm_on_the_path_is_the_default(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert choose_engine(ServeSettings()).name == "embedded"
-    Path(tmp_path / "vllm").touch(0o755)
-    assert choose_engine(ServeSettings()).program == ["vllm"]
 
 
 def test_vllm_arguments_follow_from_the_folder(model):

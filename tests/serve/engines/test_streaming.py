@@ -14,7 +14,7 @@ import pytest
 import uvicorn
 from sse_starlette.sse import AppStatus
 
-from reactune_serve.engines.embedded.api import create_app
+from reactune_serve.engines.api.app import create_app
 from support import wait_for
 
 

@@ -1,11 +1,10 @@
 """Says how to start the embedded engine. This module loads no torch."""
 
-import sys
 from importlib.metadata import version
 from typing import ClassVar
 
 from reactune_serve.base.errors import require_extra
-from reactune_serve.engines.base import Capabilities
+from reactune_serve.engines.base import Capabilities, api_command
 from reactune_serve.engines.failures import explain_failure
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import Servable
@@ -20,7 +19,7 @@ class Embedded:
         continues_replies=False,
         several_adapters=False,
         prefix_caching_setting=False,
-        production=False,
+        gguf=False,
     )
 
     @classmethod
@@ -30,15 +29,13 @@ class Embedded:
         require_extra("serve", "torch", "transformers", "llguidance", *server_packages)
         return cls()
 
+    def refusal(self, model: Servable) -> str | None:
+        """Return None. Its program says what it cannot serve, once it has loaded the model."""
+        return None
+
     def command(self, model: Servable, max_model_len: int) -> list[str]:
         """Return the command line that serves `model` with this Python."""
-        command = [sys.executable, "-m", "reactune_serve.engines.embedded", model.weights]
-        command += ["--name", model.name, "--max-model-len", str(max_model_len)]
-        if model.template:
-            command += ["--chat-template", str(model.template)]
-        if model.adapter:
-            command += ["--adapter", str(model.adapter)]
-        return command
+        return api_command("reactune_serve.engines.embedded", model, max_model_len)
 
     def environment(self) -> dict[str, str]:
         """Return no variables, because this engine needs none."""
@@ -51,3 +48,10 @@ class Embedded:
     def version(self) -> str:
         """Return the engine's name and the version of transformers."""
         return f"The embedded engine on transformers {version('transformers')}"
+
+    def slowness(self) -> str | None:
+        """Return the advice to install another engine."""
+        return (
+            "The slower embedded engine will serve. On a GPU, install vLLM or set serve.command. "
+            "On a CPU, run: reactune install llamacpp"
+        )

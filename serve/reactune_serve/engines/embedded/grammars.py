@@ -9,15 +9,12 @@ import torch
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 from llguidance.hf import from_tokenizer
 
+from reactune_serve.engines.api.backend import GrammarError
 from reactune_serve.engines.embedded.lark import to_lark
 
 _CACHED_GRAMMARS = 64
 _SPECIAL_TOKEN_MARK = b"\xff"
 """llguidance starts the bytes of a token with this if no text may match the token."""
-
-
-class GrammarError(Exception):
-    """A grammar cannot be compiled, or leaves a reply no way to go on."""
 
 
 class Grammar:

@@ -4,20 +4,18 @@ import queue
 import threading
 import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from os.path import commonprefix
 from typing import Any
 
 import torch
 
-from reactune_serve.engines.embedded.grammars import Grammar, GrammarError
+from reactune_serve.engines.api.backend import GRAMMAR_FAILED, Generation, GrammarError, TokenScore
+from reactune_serve.engines.embedded.grammars import Grammar, GrammarCompiler
 from reactune_serve.engines.embedded.model import Chunk, KeyValues, next_logits, prompt_logprobs
 from reactune_serve.model.templates import stop_tokens
-
-GRAMMAR_FAILED = "grammar_failed"
-"""The finish reason of a reply whose grammar allows no next token, or is too large to follow."""
 
 _MAX_RUNNING = 32
 _TOKENS_PER_PASS = 512
@@ -27,31 +25,6 @@ _TOKENS_WORTH_WAITING_FOR = 16
 """A request waits for another's prefix if it can then reuse more than this many extra tokens."""
 _GREEDY_BELOW_TEMPERATURE = 1e-5
 _INCOMPLETE_CHARACTER = "\ufffd"
-
-
-@dataclass(eq=False)
-class Generation:
-    """Holds one request and its result. The scheduler fills in the fields from `output` on."""
-
-    prompt: list[int]
-    max_tokens: int
-    on_progress: Callable[[], None]
-    """Called on the scheduler's thread when `text` has grown or `finish_reason` is set."""
-    temperature: float = 0
-    top_p: float = 1
-    seed: int | None = None
-    stop: list[str] = field(default_factory=list)
-    score_prompt: bool = False
-    """Whether to compute `prompt_logprobs`."""
-    grammar: Grammar | None = None
-    output: list[int] = field(default_factory=list)
-    logprobs: list[float] = field(default_factory=list)
-    """They are the model's own, so a token that the grammar forced does not look likely."""
-    prompt_logprobs: list[float] = field(default_factory=list)
-    text: str = ""
-    """The text that is safe to send: it never holds the start of a stop string."""
-    cached_tokens: int = 0
-    finish_reason: str | None = None
 
 
 @dataclass(eq=False)
@@ -69,17 +42,24 @@ class _Sequence:
 
 
 class Scheduler:
-    """Runs all generations of one model in shared batches, on a thread of its own."""
+    """Implements `Backend`: runs all generations in shared batches, on a thread of its own."""
+
+    continues_replies = False
 
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self._model = model
         self.stop_tokens = stop_tokens(tokenizer, model.generation_config)
+        self._grammars = GrammarCompiler(tokenizer, self.stop_tokens)
         self._submitted: queue.SimpleQueue[Generation] = queue.SimpleQueue()
         self._waiting: list[Generation] = []
         self._running: list[_Sequence] = []
         self._finished_caches: deque[KeyValues] = deque()
         threading.Thread(target=self._run_forever, daemon=True).start()
+
+    def start_grammar(self, structural_tag: str) -> Grammar:
+        """Return the grammar for a new reply, or raise `GrammarError`."""
+        return self._grammars.start(structural_tag)
 
     def submit(self, generation: Generation) -> None:
         """Start a generation. To stop it early, set its `finish_reason`."""
@@ -117,8 +97,9 @@ class Scheduler:
         source, reusable = self._find_best_cache(prefix)
         if self._reusable_soon(prefix) > reusable + _TOKENS_WORTH_WAITING_FOR:
             return False
-        if generation.score_prompt:
-            generation.prompt_logprobs = prompt_logprobs(self._model, generation.prompt)
+        if generation.scored_prompt_tokens:
+            logprobs = prompt_logprobs(self._model, generation.prompt)
+            generation.prompt_logprobs = dict(enumerate(logprobs, start=1))
         cache = KeyValues(len(generation.prompt) + generation.max_tokens)
         if source and reusable:
             cache.copy_prefix(source, reusable)
@@ -179,7 +160,7 @@ class Scheduler:
             generation.grammar.advance(token)
         else:
             token = _sample(logits, sequence)
-        generation.logprobs.append(float(logits[token] - logits.logsumexp(-1)))
+        generation.scores.append(TokenScore(token, float(logits[token] - logits.logsumexp(-1))))
         self._append_token(generation, token)
 
     def _retire(self, sequence: _Sequence) -> None:

@@ -1,4 +1,4 @@
-"""The embedded engine's HTTP routes."""
+"""The HTTP routes. They turn messages into tokens exactly as training did."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -11,18 +11,17 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from reactune_serve.engines.embedded.errors import ApiError
-from reactune_serve.engines.embedded.grammars import Grammar, GrammarCompiler, GrammarError
-from reactune_serve.engines.embedded.replies import ReplyWriter
-from reactune_serve.engines.embedded.scheduler import Generation, Scheduler
-from reactune_serve.engines.embedded.schema import ChatRequest, CompletionRequest, GenerationRequest
+from reactune_serve.engines.api.backend import Backend, Generation, GrammarError
+from reactune_serve.engines.api.errors import ApiError
+from reactune_serve.engines.api.replies import ReplyWriter
+from reactune_serve.engines.api.schema import ChatRequest, CompletionRequest, GenerationRequest
 from reactune_serve.engines.event_stream import stream_events
 from reactune_serve.model.templates import encode, render, tool_parser
 
 
-def create_app(scheduler: Scheduler, name: str, max_model_len: int) -> Starlette:
-    """Return the web application that serves the scheduler's model under `name`."""
-    api = _Api(scheduler, name, max_model_len)
+def create_app(backend: Backend, name: str, max_model_len: int) -> Starlette:
+    """Return the web application that serves the backend's model under `name`."""
+    api = _Api(backend, name, max_model_len)
     routes = [
         Route("/health", _health),
         Route("/v1/models", api.list_models),
@@ -42,7 +41,7 @@ async def _health(_: Request) -> Response:
 
 
 async def _refuse_route(request: Request) -> Response:
-    raise ApiError(f"The embedded engine does not serve {request.url.path}. Use vLLM.")
+    raise ApiError(f"This engine does not serve {request.url.path}. Use vLLM.")
 
 
 async def _error_response(_: Request, error: Exception) -> Response:
@@ -55,10 +54,9 @@ async def _error_response(_: Request, error: Exception) -> Response:
 class _Api:
     """The handlers of the routes that need the model."""
 
-    def __init__(self, scheduler: Scheduler, name: str, max_model_len: int) -> None:
-        self._scheduler = scheduler
-        self._tokenizer = scheduler.tokenizer
-        self._grammars = GrammarCompiler(scheduler.tokenizer, scheduler.stop_tokens)
+    def __init__(self, backend: Backend, name: str, max_model_len: int) -> None:
+        self._backend = backend
+        self._tokenizer = backend.tokenizer
         self._name = name
         self._max_model_len = max_model_len
 
@@ -74,7 +72,10 @@ class _Api:
     async def chat(self, request: Request) -> Response:
         body = ChatRequest.model_validate_json(await request.body())
         if body.tools and tool_parser(self._tokenizer.chat_template) != "hermes":
-            raise ApiError("The embedded engine parses only <tool_call> templates.", "tools")
+            raise ApiError("This engine parses only <tool_call> templates.", "tools")
+        for field in ("top_logprobs", "continue_final_message"):
+            if getattr(body, field) and not self._backend.continues_replies:
+                raise ApiError(f"This engine refuses {field}. Use llama.cpp or vLLM.", field)
         body.max_tokens = body.max_completion_tokens or body.max_tokens
         return await self._answer(request, body, self._encode_chat(body))
 
@@ -90,8 +91,11 @@ class _Api:
 
     def _encode_chat(self, body: ChatRequest) -> list[int]:
         try:
-            text = render(self._tokenizer, body.messages, body.tools, generation=True)
-            return encode(self._tokenizer, text)
+            messages, opening = body.messages, ""
+            if body.continue_final_message:
+                messages, opening = messages[:-1], messages[-1]["content"]
+            text = render(self._tokenizer, messages, body.tools, generation=True)
+            return encode(self._tokenizer, text + opening)
         except (TemplateError, LookupError, TypeError, ValueError, AttributeError) as error:
             raise ApiError(f"These are not text messages: {error!r}", "messages") from None
 
@@ -115,7 +119,9 @@ class _Api:
             top_p=body.top_p,
             seed=body.seed,
             stop=body.stop_strings,
-            score_prompt=body.wants_prompt_logprobs,
+            streamed=body.stream,
+            top_logprobs=body.top_logprobs_wanted,
+            scored_prompt_tokens=body.prompt_tokens_to_score(len(prompt)),
             grammar=await self._start_grammar(body),
         )
         writer = ReplyWriter(self._name, body, generation)
@@ -128,14 +134,14 @@ class _Api:
                     break
         return JSONResponse(writer.whole_reply(self._tokenizer))
 
-    async def _start_grammar(self, body: GenerationRequest) -> Grammar | None:
+    async def _start_grammar(self, body: GenerationRequest) -> object:
         if body.structured_outputs is None:
             return None
         structural_tag = body.structured_outputs.as_structural_tag()
         try:
-            return await asyncio.to_thread(self._grammars.start, structural_tag)
+            return await asyncio.to_thread(self._backend.start_grammar, structural_tag)
         except GrammarError as error:
-            message = f"The embedded engine cannot compile this grammar: {error}"
+            message = f"This engine cannot compile this grammar: {error}"
             raise ApiError(message, "structured_outputs") from None
 
     def _check_options(self, body: GenerationRequest) -> None:
@@ -143,7 +149,7 @@ class _Api:
             raise ApiError(f"The model here is {self._name}, not {body.model}.", "model", 404)
         wants_details = body.wants_prompt_logprobs or body.return_token_ids or body.wants_logprobs
         if body.stream and wants_details:
-            raise ApiError("The embedded engine streams no token ids or logprobs.", "stream")
+            raise ApiError("This engine streams no token ids or logprobs.", "stream")
 
     def _reply_limit(self, body: GenerationRequest, prompt: list[int]) -> int:
         """Return the most tokens that the reply may have, or refuse one that cannot fit."""
@@ -159,7 +165,7 @@ class _Api:
         self, generation: Generation, progressed: asyncio.Event
     ) -> AsyncGenerator[None]:
         """Start the generation, and yield whenever it has changed. Closing this stops it."""
-        self._scheduler.submit(generation)
+        self._backend.submit(generation)
         try:
             while not generation.finish_reason:
                 await progressed.wait()

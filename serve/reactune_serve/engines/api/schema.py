@@ -1,4 +1,4 @@
-"""The part of the OpenAI API that the embedded engine serves. Any other field is refused."""
+"""The part of the OpenAI API that is served. Any other field is refused."""
 
 import json
 from typing import Any, Literal, Self
@@ -77,6 +77,19 @@ class GenerationRequest(_StrictModel):
         return isinstance(self, ChatRequest) and self.logprobs
 
     @property
+    def top_logprobs_wanted(self) -> int | None:
+        """Return how many of the likeliest tokens to list, or None if no scores are wanted."""
+        if isinstance(self, ChatRequest) and self.logprobs:
+            return self.top_logprobs
+        return None
+
+    def prompt_tokens_to_score(self, prompt_length: int) -> int:
+        """Return how many of the prompt's last tokens need a log-probability."""
+        if not isinstance(self, CompletionRequest) or self.prompt_logprobs is None:
+            return 0
+        return min(self.scored_tokens or prompt_length, prompt_length - 1)
+
+    @property
     def wants_prompt_logprobs(self) -> bool:
         """Say whether the client asks for the log-probabilities of the prompt's tokens."""
         return isinstance(self, CompletionRequest) and self.prompt_logprobs is not None
@@ -92,10 +105,19 @@ class ChatRequest(GenerationRequest):
 
     messages: list[dict[str, Any]] = Field(min_length=1)
     logprobs: bool = False
+    top_logprobs: int = Field(default=0, ge=0, le=20)
+    continue_final_message: bool = False
+    add_generation_prompt: bool = True
     max_completion_tokens: int | None = Field(default=None, ge=1)
     tools: list[dict[str, Any]] = []
     tool_choice: Literal["auto", "none"] = "auto"
     parallel_tool_calls: Literal[True] = True
+
+    @model_validator(mode="after")
+    def _require_a_place_to_write(self) -> Self:
+        if self.continue_final_message == self.add_generation_prompt:
+            raise ValueError("set either add_generation_prompt or continue_final_message")
+        return self
 
 
 class CompletionRequest(GenerationRequest):
@@ -103,4 +125,6 @@ class CompletionRequest(GenerationRequest):
 
     prompt: str | list[NonNegativeInt] = Field(min_length=1)
     prompt_logprobs: Literal[0] | None = None
+    scored_tokens: int | None = Field(default=None, ge=1)
+    """Only this many of the prompt's last tokens need a log-probability. vLLM ignores it."""
     max_tokens: int | None = Field(default=16, ge=1)

@@ -8,10 +8,10 @@ from contextlib import aclosing
 from typing import Any
 
 from reactune_serve.base.json_values import Json
-from reactune_serve.engines.embedded.errors import ApiError
-from reactune_serve.engines.embedded.scheduler import GRAMMAR_FAILED, Generation
-from reactune_serve.engines.embedded.schema import ChatRequest, GenerationRequest
-from reactune_serve.engines.embedded.tool_calls import split_tool_calls
+from reactune_serve.engines.api.backend import GRAMMAR_FAILED, Generation, TokenScore
+from reactune_serve.engines.api.errors import ApiError
+from reactune_serve.engines.api.schema import ChatRequest, GenerationRequest
+from reactune_serve.engines.api.tool_calls import split_tool_calls
 
 
 class ReplyWriter:
@@ -36,9 +36,11 @@ class ReplyWriter:
         body["usage"] = self._usage()
         choice = body["choices"][0]
         if self._request.wants_logprobs:
-            choice["logprobs"] = {"content": self._reply_logprobs(tokenizer)}
+            choice["logprobs"] = {
+                "content": [_score(each, tokenizer) for each in generation.scores]
+            }
         # The fields below are not OpenAI's. They have the names and places that vLLM gives them.
-        if generation.score_prompt:
+        if self._request.wants_prompt_logprobs:
             choice["prompt_logprobs"] = self._prompt_logprobs()
         if self._request.return_token_ids:
             choice["token_ids"] = generation.output
@@ -101,18 +103,12 @@ class ReplyWriter:
         choice = {"index": 0, **output, "logprobs": None, "finish_reason": finish_reason}
         return self._shared_fields | {"object": kind, "choices": [choice]}
 
-    def _reply_logprobs(self, tokenizer: Any) -> list[Json]:
-        generation = self._generation
-        return [
-            {"token": tokenizer.decode([token]), "logprob": logprob, "top_logprobs": []}
-            for token, logprob in zip(generation.output, generation.logprobs, strict=False)
-        ]
-
     def _prompt_logprobs(self) -> list[dict[int, Json] | None]:
+        """Return an entry for each token. It is None if the token has no score, like the first."""
         generation = self._generation
-        entries: list[dict[int, Json] | None] = [None]  # Nothing predicts the first token.
-        for token, logprob in zip(generation.prompt[1:], generation.prompt_logprobs, strict=False):
-            entries.append({token: {"logprob": logprob}})
+        entries: list[dict[int, Json] | None] = [None] * len(generation.prompt)
+        for position, logprob in generation.prompt_logprobs.items():
+            entries[position] = {generation.prompt[position]: {"logprob": logprob}}
         return entries
 
     def _usage(self) -> Json:
@@ -124,6 +120,14 @@ class ReplyWriter:
             "total_tokens": prompt_tokens + completion_tokens,
             "prompt_tokens_details": {"cached_tokens": self._generation.cached_tokens},
         }
+
+
+def _score(score: TokenScore, tokenizer: Any) -> Json:
+    return {
+        "token": tokenizer.decode([score.token]),
+        "logprob": score.logprob,
+        "top_logprobs": [_score(other, tokenizer) for other in score.likeliest],
+    }
 
 
 def _new_message(text: str, sent_chars: int) -> Json:

@@ -1,4 +1,4 @@
-"""The errors that the embedded engine answers with."""
+"""The errors that the API answers with."""
 
 from http import HTTPStatus
 from typing import Self
@@ -23,4 +23,4 @@ class ApiError(Exception):
         param = None
         if problem["loc"]:
             param = str(problem["loc"][0])
-        return cls(f"The embedded engine refuses {param or 'this'}: {problem['msg']}", param)
+        return cls(f"This engine refuses {param or 'this'}: {problem['msg']}", param)

@@ -1,0 +1,1 @@
+"""Serves a model with llama.cpp's `llama-server`."""
