@@ -39,6 +39,8 @@ SLOWEST = [
     "workflow",
     "faults",
     "sdk_agents",
+    "surface",
+    "llamacpp",
     "frameworks",
     "verify",
     "engines",

@@ -201,6 +201,8 @@ def _data_facts():
 def _model_facts():
     for command in ("run", "train", "calibrate", "eval", "report", "gate", "estimate", "doctor"):
         yield from _json_facts(command)
+    if hasattr(reactune, "convert"):
+        yield from _json_facts("convert", "-o", "student.gguf")
 
 
 def _student_server_facts(base_url):

@@ -53,4 +53,4 @@ def test_the_keys_of_every_command_are_listed():
     def commands(kind):
         return {fact.split()[1] for fact in RELEASED if fact.startswith(f"{kind} ")}
 
-    assert commands("json") == commands("command")
+    assert commands("json") == commands("command") - {"install"}  # It compiles for minutes.

@@ -23,10 +23,10 @@ from reactune_serve.model.folder import ModelFolder, Probe
 
 _IDENTITY_CHECKS = ("prompt_tokens", "weights")
 """If one of these fails, the server runs another model. The others only show a weak model."""
-_MAX_DISTANCE = 0.1
-"""The limit on the distance from the tuned model, in nats a token. It allows for half precision."""
-_MAX_SHARE_OF_GAP = 0.25
-"""A second limit on that distance, as a share of the distance between tuned and base model."""
+_MAX_DISTANCE = 0.25
+"""The limit on the distance from the tuned model, in nats a token. It allows for 8-bit weights."""
+_MAX_SHARE_ERROR = 0.25
+"""How far the share of training's effect that the server shows may be from one."""
 _SPARE_REPLY_TOKENS = 32
 _TIMEOUT_S = 600
 _MAX_QUOTED_CHARS = 300
@@ -182,7 +182,8 @@ def _check_weights(probes: Sequence[Probe], scores: Sequence[Json]) -> Check:
         f"log-probabilities are {from_tuned:.4f} from the tuned model, "
         f"{from_base:.4f} from the base"
     )
-    if from_tuned < min(_MAX_DISTANCE, _MAX_SHARE_OF_GAP * _mean_distance(tuned, base)):
+    share = _share_of_effect(served, tuned, base)
+    if from_tuned < _MAX_DISTANCE and abs(share - 1) < _MAX_SHARE_ERROR:
         return Check(True, f"Its {figures}.")
     served_model = "other weights"
     if from_base <= min(from_tuned, _MAX_DISTANCE):
@@ -200,6 +201,18 @@ def _served_logprobs(probe: Probe, response: Json) -> list[float]:
 
 def _mean_distance(first: Sequence[float], second: Sequence[float]) -> float:
     return fmean(abs(x - y) for x, y in zip(first, second, strict=True))
+
+
+def _share_of_effect(served: list[float], tuned: list[float], base: list[float]) -> float:
+    """Return how much of the change from base to tuned is served: 0 for none, and 1 for all.
+
+    Rounding errors have no direction, so they cancel out even if training changed little.
+    """
+    changes = [(x - origin, y - origin) for x, y, origin in zip(served, tuned, base, strict=True)]
+    size = sum(trained * trained for _, trained in changes)
+    if not size:
+        return 0
+    return sum(seen * trained for seen, trained in changes) / size
 
 
 def _check_stops(replies: Sequence[Json]) -> Check:

@@ -3,16 +3,17 @@ import shutil
 import signal
 import subprocess
 from dataclasses import replace
+from random import Random
 
 import httpx2
 import psutil
 import pytest
 
 import reactune
-from reactune.serving.verify import require_identity
+from reactune.serving.verify import _check_weights, require_identity
 from reactune_serve.engines.server import start_server
 from reactune_serve.engines.settings import ServeSettings
-from reactune_serve.model.folder import ModelFolder
+from reactune_serve.model.folder import ModelFolder, Probe
 from startup.warm_start import cold_environment
 from support import REACTUNE, all_gone, cli, cli_json, fruit_run, refusal, write_runs
 
@@ -78,3 +79,22 @@ def test_serve_refuses_a_wrong_template(folder, tmp_path):
     template.write_text("Hi" + template.read_text("utf-8"), encoding="utf-8")
     said = refusal("serve", copy, "--port", "0", "--set", "serve.engine=embedded", status=1)
     assert "differs from training's at token 1" in said
+
+
+@pytest.mark.parametrize("effect", [0.1, 2])
+@pytest.mark.parametrize(
+    ("trained_share", "noise", "passes"),
+    [(1, 0.15, True), (0, 0.15, False), (0, 0, False), (0.5, 0, False), (1, 0.6, False)],
+)
+def test_rounding_is_told_from_other_weights(effect, trained_share, noise, passes):
+    random = Random(0)
+    base = [random.uniform(-9, -5) for _ in range(192)]
+    tuned = [score + random.gauss(0, effect) for score in base]
+    served = [
+        old + trained_share * (new - old) + random.gauss(0, noise)
+        for old, new in zip(base, tuned, strict=True)
+    ]
+    tokens = {"prompt_tokens": [], "reply_tokens": [7] * len(base)}
+    probe = Probe(messages=[], tools=None, reply={}, tuned=tuned, base=base, **tokens)
+    scores = {"choices": [{"prompt_logprobs": [{"7": {"logprob": each}} for each in served]}]}
+    assert _check_weights([probe], [scores]).passed == passes

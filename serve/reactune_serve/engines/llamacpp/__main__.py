@@ -34,6 +34,8 @@ _MAX_CACHED_TOKENS = 65_536
 _SPARE_TOKENS = 8
 """llama-server stops a reply a little before its slot is full."""
 _PROMPT_CACHE_MB = 1024
+_WARNINGS_AND_ERRORS = "2"
+"""By default, llama-server logs ten lines for each request."""
 _POLL_INTERVAL_S = 0.05
 
 
@@ -53,7 +55,7 @@ def _start_llama_server(
     slots = max(1, min(_SLOTS, _MAX_CACHED_TOKENS // length))
     command = [*args.llama_server, "--model", str(file), "--host", address, "--no-webui"]
     command += ["--parallel", str(slots), "--ctx-size", str(slots * (length + _SPARE_TOKENS))]
-    command += ["--cache-ram", str(_PROMPT_CACHE_MB)]
+    command += ["--cache-ram", str(_PROMPT_CACHE_MB), "--verbosity", _WARNINGS_AND_ERRORS]
     # Its own template is never used, but it would refuse to start on one that it cannot read.
     command += ["--no-jinja", "--chat-template", "chatml", *args.llama_args]
     environment = {name: value for name, value in os.environ.items() if name != "LLAMA_API_KEY"}
