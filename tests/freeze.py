@@ -93,7 +93,7 @@ def use_everything(teacher):
 
 
 def serve_customer(base_url, teacher, day, customer, fruit):
-    """Plays a greeting that gets a vote down, a question that gets one up, and a call for a title."""
+    """Plays a greeting that is voted down, a question that is voted up, and a title call."""
 
     def post(path, body):
         return httpx2.post(f"{base_url}/{path}", json=body, trust_env=False).json()
