@@ -25,6 +25,8 @@ class RenderedMessage:
 def preamble(dialect: Dialect, instructions: str, tools: Sequence[ToolSpec]) -> Json:
     """Return the static part of a request: the system message and, for native calls, `tools`."""
     tool_prompt = dialect.tool_prompt(tools) if tools else ""
+    if tool_prompt.strip() in instructions:  # The run came from a log of Reactune's own loop.
+        tool_prompt = ""
     system = join_lines(instructions.strip(), tool_prompt, separator="\n\n")
     request: Json = {"messages": []}
     if system:

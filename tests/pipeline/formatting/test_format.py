@@ -92,3 +92,14 @@ def test_what_a_dialect_cannot_hold_is_counted(tmp_path):
     misfit.calls[0].arguments = {"name": 7}
     counts, _ = formatted(tmp_path, [unanswered, misfit, fruit_run()])
     assert (counts["dropped"], counts["masked_steps"]) == ({"missing_observation": 1}, 1)
+
+
+@pytest.mark.parametrize("name", ["react", "json", "bracket"])
+def test_a_log_that_holds_the_tool_prompt_does_not_get_it_twice(tmp_path, name):
+    def system_message(run):
+        config = load_config(None, [f"format.dialect={name}"])
+        format_runs(write_runs(tmp_path / "runs.jsonl", [run]), tmp_path / "chat.jsonl", config)
+        return read_lines(tmp_path / "chat.jsonl")[0]["messages"][0]["content"]
+
+    sent = system_message(fruit_run())
+    assert system_message(fruit_run(instructions=sent)) == sent != "Sell fruit."
