@@ -11,6 +11,7 @@ from reactune.prompts.call_type_files import read_call_types
 from reactune.serving.students import TunedStudent
 from reactune_serve.gateway.state import Route, State
 from reactune_serve.model.folder import ModelFolder
+from reactune_serve.protocols.requests import as_chat_with_rules
 from support import ROOT, assert_holds, read_lines
 
 WORK = Path("runs/stall")
@@ -26,7 +27,8 @@ def _release(request, tmp_path, monkeypatch):
 def chat(rule):
     prompt = f"You sell fruit. {rule}\nToday is 2031-05-06.\nThe customer is Ivy Teak."
     messages = [{"role": "system", "content": prompt}, {"role": "user", "content": "Hi"}]
-    return {"messages": messages, "tools": [{"type": "function", "function": TOOL}]}
+    body = {"messages": messages, "tools": [{"type": "function", "function": TOOL}]}
+    return as_chat_with_rules("/v1/chat/completions", body)
 
 
 def test_the_student_is_sent_what_it_was_trained_on():

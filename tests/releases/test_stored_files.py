@@ -75,10 +75,11 @@ def test_a_model_folder_still_knows_its_agent():
 
 
 def test_the_evaluation_and_its_rounds_give_the_same_report():
-    stored, report = (
-        read_json(WORK / "report.json"),
-        reactune.write_report(load("gate.min_student_share=0")),
-    )
+    stored = read_json(WORK / "report.json")
+    settings = []
+    if "student_share" not in stored["gates"]["cascade"]:  # Its release had no such rule.
+        settings.append("gate.min_student_share=0")
+    report = reactune.write_report(load(*settings))
     del stored["cost"], stored["verdict"]  # They follow today's list prices.
     for arm, gate in stored["gates"].items():  # An explanation may gain sentences.
         assert report["gates"][arm]["why"].startswith(gate.pop("why"))
