@@ -8,7 +8,7 @@ import tempfile
 from importlib.util import find_spec
 from pathlib import Path
 
-from reactune_serve.base.atomic import restore
+from reactune_serve.base.atomic import restore, write_text
 from reactune_serve.base.errors import InputError, ReactuneError, require_extra
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
@@ -90,8 +90,13 @@ def _train_unless_done(job: Job) -> ModelFolder:
     if (output / MANIFEST).exists():
         folder = ModelFolder.open(output)
         manifest = folder.manifest
-        if _was_trained_with(manifest, job.recipe) and manifest.agent == job.agent:
+        # Grounding does not shape the weights, so new rules need no new training.
+        agent = manifest.agent.model_copy(update={"grounding": job.agent.grounding})
+        if _was_trained_with(manifest, job.recipe) and agent == job.agent:
             note(f"{output} is up to date.")
+            if agent != manifest.agent:
+                manifest.agent = agent
+                write_text(output / MANIFEST, manifest.model_dump_json(indent=2) + "\n")
             if job.settings.max_run_tokens is None and _keeps_former_limit(manifest):
                 note(
                     f"Its runs were limited to {_FORMER_RUN_TOKENS:,} tokens. To train on them "

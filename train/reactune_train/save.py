@@ -69,7 +69,7 @@ def _markdown_table(values: Json) -> str:
 
 def _model_card(manifest: Manifest) -> str:
     training = manifest.training.model_dump(exclude={"loss"})
-    agent = manifest.agent.model_dump(exclude={"prompts"}, exclude_none=True)
+    agent = manifest.agent.model_dump(exclude={"prompts", "grounding"}, exclude_none=True)
     return f"""---
 base_model: {json.dumps(manifest.base_model)}
 library_name: peft

@@ -15,6 +15,7 @@ from reactune.core.json_values import dump
 from reactune.core.trajectory import Call, Step, UserTurn, breaks_schema
 from reactune.dialects.base import message_text
 from reactune.dialects.messages import is_error
+from reactune.dialects.terse import action_start
 from reactune.prompts.clients import Client, shows_short_answer
 from reactune.prompts.prompt import Prompt
 from reactune_serve.base.json_values import Json
@@ -64,12 +65,13 @@ def reason_after_reply(
     prompt: Prompt,
     turns: Sequence[UserTurn | Step],
     settings: GatewaySettings,
+    step_confidence: float | None,
 ) -> str | None:
     """Return a reason to escalate if the student's reply must not reach the client."""
     step = client.parse(unescape(reply.message), reply.cut_off)
     if not step.malformed and (reply.cut_off or not _client_can_parse(reply, step, prompt)):
         return "does_not_parse"
-    step.confidence = confidence(reply.logprobs)
+    step.confidence = step_confidence
     return reason_for_step(step, turns, settings)
 
 
@@ -107,17 +109,22 @@ def is_unsure(step: Step, min_logprob: float | None) -> bool:
     return min_logprob is not None and (step.confidence or 0) < min_logprob
 
 
-def confidence(logprobs: Sequence[tuple[str, float]]) -> float | None:
+def confidence(logprobs: Sequence[tuple[str, float]], *, terse: bool = False) -> float | None:
     """Return the lowest log probability among a reply's tokens, or None if it has none.
 
     A thought can be worded in many ways, so only the tokens from the action onwards count.
     """
-    action = _ACTION_START.search("".join(token for token, _ in logprobs))
+    text = "".join(token for token, _ in logprobs)
+    start = 0
+    if terse:
+        start = action_start(text)
+    elif action := _ACTION_START.search(text):
+        start = action.start()
     token_end = 0
     scores = []
     for token, score in logprobs:
         token_end += len(token)
-        if not action or token_end > action.start():
+        if not start or token_end > start:
             scores.append(score)
     if not scores:
         return None

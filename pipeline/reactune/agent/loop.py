@@ -5,7 +5,7 @@ Start reading at `Agent.run`. The loop itself is `Agent._loop`.
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -26,9 +26,14 @@ from reactune.core.trajectory import (
 )
 from reactune.dialects import get_dialect
 from reactune.dialects.conversation import preamble
+from reactune.grounding.checking import Grounding
+from reactune.grounding.reader import StudentReader
+from reactune.grounding.sources import Sources
 from reactune.llm.client import ContextFullError, RequestError
 from reactune.llm.retries import OnRetry
+from reactune.prompts.clients import Client
 from reactune.prompts.student_view import StudentView
+from reactune.prompts.translation import to_terse
 from reactune.prompts.unused_fields import without_unused_fields
 from reactune.store.tasks import Task
 from reactune.tools.functions import as_tool
@@ -37,6 +42,7 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import scrub
 from reactune_serve.model.control_tokens import unescape
+from reactune_serve.model.manifest import ValueRule
 
 Watch = Callable[[Trajectory], None]
 """Is called with the run after each reply and result. Only a watched run can wait for a person."""
@@ -62,6 +68,10 @@ class Agent:
     """How much of an earlier step's thought a student was trained to see."""
     second_guesses: int = 0
     """How many next-best replies to try when a step repeats a failed call."""
+    grounding: Mapping[str, Sequence[ValueRule]] = field(default_factory=dict)
+    """For each of a student's call types, the values that it must copy."""
+    call_syntax: str | None = None
+    """How a student's chat template writes native calls."""
     sampling: Json = field(default_factory=lambda: {"temperature": 0})
     budget: Budget = field(default_factory=lambda: Budget(BudgetSettings()))
 
@@ -216,10 +226,26 @@ class Agent:
         if match:
             unused = match.prompt.unused_fields
             request["messages"] = without_unused_fields(request["messages"], unused)
+        if self.view and self.view.is_terse:
+            request["messages"] = to_terse(request["messages"], Client(self.dialect, tools))
         request["max_tokens"] = self.settings.max_tokens
         if self.dialect.stop:
             request["stop"] = list(self.dialect.stop)
         return request | self.sampling
+
+    def reader(
+        self, instructions: str, tools: Sequence[ToolSpec], turns: Sequence[UserTurn | Step]
+    ) -> StudentReader:
+        """Return what reads the reply to `request` with the same arguments."""
+        client = Client(self.dialect, tools, knows_tools=True)
+        if not self.view:
+            return StudentReader(client)
+        grounding = None
+        if self.grounding:
+            _, match = self.view.own_opening(preamble(self.dialect, instructions, tools))
+            if match and (rules := self.grounding.get(match.prompt.name)):
+                grounding = Grounding(rules, Sources(turns, match.slot_texts()))
+        return StudentReader(client, self.view.is_terse, grounding, self.call_syntax)
 
     def base_request(self) -> Json:
         """Return the part that all requests share: prompt, examples and sampling settings."""

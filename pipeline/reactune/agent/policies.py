@@ -59,9 +59,10 @@ class ModelPolicy:
         """Ask the model for the run's next step.
 
         If the step repeats a failed call, try the model's next-best replies, where the agent
-        allows second guesses.
+        allows second guesses. If it has an invented value, try again with grounded ones only.
         """
         request = self.agent.request(run.instructions, run.tools, run.turns, self.role)
+        reader = self.agent.reader(run.instructions, run.tools, run.turns)
         replies: list[Reply] = []
         started = time.perf_counter()
 
@@ -70,16 +71,19 @@ class ModelPolicy:
             return replies[-1]
 
         def is_usable(reply: Reply) -> bool:
-            step = self._parse(reply, run)
+            step = reader.read(reply)
             return not step.malformed and not is_stuck(step, run.turns)
 
         may_be_stuck = self.agent.second_guesses > 0 and failed_calls(run.turns)
         if may_be_stuck:
             request |= LOGPROB_FIELDS
         reply = await ask(request)
-        if may_be_stuck and is_stuck(self._parse(reply, run), run.turns):
+        if may_be_stuck and is_stuck(reader.read(reply), run.turns):
             reply = await second_guess(request, reply, self.agent.second_guesses, ask, is_usable)
-        return self.to_step(reply, replies, run, started)
+        reply = await reader.grounded(request, reply, ask)
+        step = reader.read_grounded(reply)
+        step.confidence = confidence(reply.logprobs, terse=reader.terse)
+        return self.with_details(step, reply, replies, run, started)
 
     async def ask(self, request: Json, run: Trajectory, on_retry: OnRetry) -> Reply:
         """Send one request of `run` to the model."""
@@ -92,12 +96,12 @@ class ModelPolicy:
         self.memory[key] = await self.endpoint.complete(request, task_id, on_retry)
         return self.memory[key]
 
-    def to_step(self, chosen: Reply, replies: list[Reply], run: Trajectory, started: float) -> Step:
-        """Parse `chosen` as a step. Its usage is that of all `replies`, second guesses included."""
-        step = self._parse(chosen, run)
+    def with_details(
+        self, step: Step, chosen: Reply, replies: list[Reply], run: Trajectory, started: float
+    ) -> Step:
+        """Complete the step that was read from `chosen`. Its usage is that of all `replies`."""
         step.by = self.role
         step.usage = total_usage(reply.usage for reply in replies)
-        step.confidence = confidence(chosen.logprobs)
         step.seconds = round(time.perf_counter() - started, 4)
         step.cached = chosen.cached
         step.exchange = Exchange(
@@ -106,9 +110,6 @@ class ModelPolicy:
             finish_reason=chosen.finish_reason,
         )
         return step
-
-    def _parse(self, reply: Reply, run: Trajectory) -> Step:
-        return self.agent.dialect.parse(reply.message, run.tools, cut_off=reply.cut_off)
 
 
 @dataclass(frozen=True)
@@ -165,7 +166,10 @@ class CascadePolicy:
         if self.cascade.settings.call_types.get(prepared.call_type) == "teacher":
             raise EscalationError(TEACHERS_CALL_TYPE, call_type=prepared.call_type)
         attempt = await self.cascade.answer(prepared, body, ask)
-        return self.student.to_step(attempt.reply, replies, run, started)
+        reply = replace(attempt.reply, message=attempt.message)
+        step = self.student.agent.dialect.parse(reply.message, run.tools, cut_off=reply.cut_off)
+        step.confidence = attempt.confidence
+        return self.student.with_details(step, reply, replies, run, started)
 
 
 def student_outage(escalation: Json | None) -> str | None:

@@ -153,6 +153,9 @@ class FormatSettings(Section):
     results: Literal["all", "used"] = "all"
     """`used` leaves out the bulky fields of tool results that no recorded reply drew on, both in
     training and at the gateway. `all` sends the results whole."""
+    terse: bool = False
+    """If true, the student writes calls as `name(key=value)` and reads lists as tables, which is
+    faster. The gateway translates for your agent. It implies `prompt: drop`."""
     thoughts: Literal["full", "short", "none"] = "full"
     """How much of each thought to train on: `full` for all of it, `short` for its first sentence,
     or `none`."""

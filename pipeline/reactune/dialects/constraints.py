@@ -1,26 +1,34 @@
-"""Builds the request fields that make an engine's grammar enforce the form of a reply.
-
-A grammar is sent as a *structural tag*: a tree of formats, which both engines compile.
-"""
+"""Builds the request fields that make an engine's grammar enforce the form of a reply."""
 
 from collections.abc import Sequence
 
 from reactune.core.json_values import dump
-from reactune.core.trajectory import ToolSpec
+from reactune.core.trajectory import Step, ToolSpec
 from reactune.dialects.base import Dialect
+from reactune.dialects.formats import (
+    exactly,
+    grammar_fields,
+    json_value,
+    one_of,
+    ordered_json,
+    regex,
+    repeated,
+    sequence,
+    tag,
+)
 from reactune.dialects.grammar_schemas import grammar_schema
 from reactune.dialects.json_object import FINISH
+from reactune.dialects.terse import TERSE
+from reactune.dialects.terse_grammar import terse_reply
 from reactune_serve.base.json_values import Json
 
 _TAGGED_SYNTAX = "hermes"
 """The name that `tool_parser` gives to JSON between `<tool_call>` and `</tool_call>`."""
 _CALL_START = "<tool_call>"
 _CALL_END = "</tool_call>"
-_MAX_WHITESPACE = 24
-"""The longest run of whitespace between the parts of JSON. It leaves room for indentation."""
-_LINE_BREAK: Json = {"type": "regex", "pattern": "\\n?"}
+_LINE_BREAK = regex("\\n?")
 """Some chat templates put the parts of a call on lines of their own, and some do not."""
-_THOUGHT: Json = {"type": "regex", "pattern": "([^<{ \\t\\r\\n][^<]*)?"}
+_THOUGHT = regex("([^<{ \\t\\r\\n][^<]*)?")
 
 
 def constraint(dialect: Dialect, tools: Sequence[ToolSpec], *, bare_input: bool = False) -> Json:
@@ -30,16 +38,18 @@ def constraint(dialect: Dialect, tools: Sequence[ToolSpec], *, bare_input: bool 
     """
     if not tools or dialect.name == "bracket":
         return {}
+    if dialect is TERSE:
+        return grammar_fields(terse_reply(tools, {}, thoughts=True))
     if dialect.name == "json":
         return {"structured_outputs": {"json": grammar_schema(_json_reply_schema(tools))}}
     if dialect.native:
         call = _tagged_call(tools, {tool.name for tool in tools})
-        return _fields(_text_with_calls(_CALL_START, [call], only_one=False))
+        return grammar_fields(_text_with_calls(_CALL_START, [call], only_one=False))
     tags = [
-        _tag(f"Action: {tool.name}\nAction Input: ", _input_format(tool, bare_input), "")
+        tag(f"Action: {tool.name}\nAction Input: ", _input_format(tool, bare_input), "")
         for tool in tools
     ]
-    return _fields(_text_with_calls("Action:", tags, only_one=True))
+    return grammar_fields(_text_with_calls("Action:", tags, only_one=True))
 
 
 def rules_constraint(
@@ -56,14 +66,30 @@ def rules_constraint(
     the student learnt to write text before a call. Only then may text start a reply that has to
     be a call or JSON, because after such text the grammar leaves it no choice but a call.
     """
+    if dialect is TERSE and rules:
+        return grammar_fields(terse_reply(tools, rules, thoughts=thoughts))
     answer = _answer_format(rules)
     if not dialect.native or not tools:  # The rules about tools are about native calls.
-        return _fields(answer)
+        return grammar_fields(answer)
     if rules.get("tool_choice") == "none":
-        return _fields(answer or {"type": "any_text", "excludes": [_CALL_START]})
+        return grammar_fields(answer or {"type": "any_text", "excludes": [_CALL_START]})
     if not rules or call_syntax != _TAGGED_SYNTAX:
         return {}
-    return _fields(_reply_with_calls(tools, rules, answer, thoughts))
+    return grammar_fields(_reply_with_calls(tools, rules, answer, thoughts))
+
+
+def exact_tagged_calls(step: Step, call_syntax: str | None) -> Json | None:
+    """Return the format of exactly this step's native calls, or None for an unknown syntax."""
+    if call_syntax != _TAGGED_SYNTAX:
+        return None
+    parts = []
+    if step.thought:
+        parts += [exactly(step.thought), _LINE_BREAK]
+    for call in step.calls:
+        body = exactly(dump({"name": call.tool, "arguments": call.arguments}))
+        parts += [exactly(_CALL_START), _LINE_BREAK, body, _LINE_BREAK, exactly(_CALL_END)]
+        parts.append(_LINE_BREAK)
+    return sequence(*parts[:-1])
 
 
 def _reply_with_calls(
@@ -82,18 +108,18 @@ def _reply_with_calls(
         return _text_with_calls(_CALL_START, [call], only_one=only_one)
     calls = call
     if not only_one:
-        calls = {"type": "plus", "content": _sequence(call, _LINE_BREAK)}
+        calls = repeated(sequence(call, _LINE_BREAK))
     if thoughts:
-        calls = _sequence(_THOUGHT, calls)
+        calls = sequence(_THOUGHT, calls)
     if answer and not choice:
-        return _one_of([calls, answer])
+        return one_of([calls, answer])
     return calls
 
 
 def _answer_format(rules: Json) -> Json | None:
     if "response_format" not in rules:
         return None
-    return _ordered_json(rules["response_format"].get("schema", {"type": "object"}))
+    return ordered_json(rules["response_format"].get("schema", {"type": "object"}))
 
 
 def _tagged_call(tools: Sequence[ToolSpec], strict_names: set[str]) -> Json:
@@ -102,22 +128,11 @@ def _tagged_call(tools: Sequence[ToolSpec], strict_names: set[str]) -> Json:
     for tool in tools:
         schema = _arguments_schema(tool)
         if tool.name in strict_names:
-            arguments = _ordered_json(schema)
+            arguments = ordered_json(schema)
         else:  # Its teacher kept to no order, and a fixed one would shut out optional arguments.
-            arguments = _json(grammar_schema(schema, "any")) | {"any_order": True}
-        calls.append(_tag(f'{{"name": {dump(tool.name)}, "arguments": ', arguments, "}"))
-    return _tag(_CALL_START, _sequence(_LINE_BREAK, _one_of(calls), _LINE_BREAK), _CALL_END)
-
-
-def _ordered_json(schema: Json) -> Json:
-    """Return JSON with its keys in the schema's order, or with the required ones first."""
-    orders = [grammar_schema(schema), grammar_schema(schema, "required_first")]
-    distinct = {dump(order): order for order in orders}
-    return _one_of([_json(order) for order in distinct.values()])
-
-
-def _json(schema: Json) -> Json:
-    return {"type": "json_schema", "json_schema": schema, "max_whitespace_cnt": _MAX_WHITESPACE}
+            arguments = json_value(grammar_schema(schema, "any")) | {"any_order": True}
+        calls.append(tag(f'{{"name": {dump(tool.name)}, "arguments": ', arguments, "}"))
+    return tag(_CALL_START, sequence(_LINE_BREAK, one_of(calls), _LINE_BREAK), _CALL_END)
 
 
 def _text_with_calls(trigger: str, tags: list[Json], *, only_one: bool) -> Json:
@@ -130,31 +145,10 @@ def _text_with_calls(trigger: str, tags: list[Json], *, only_one: bool) -> Json:
     }
 
 
-def _tag(begin: str, content: Json, end: str) -> Json:
-    return {"type": "tag", "begin": begin, "content": content, "end": end}
-
-
-def _sequence(*elements: Json) -> Json:
-    return {"type": "sequence", "elements": list(elements)}
-
-
-def _one_of(elements: list[Json]) -> Json:
-    if len(elements) == 1:
-        return elements[0]
-    return {"type": "or", "elements": elements}
-
-
-def _fields(reply_format: Json | None) -> Json:
-    if reply_format is None:
-        return {}
-    tag = {"type": "structural_tag", "format": reply_format}
-    return {"structured_outputs": {"structural_tag": dump(tag)}}
-
-
 def _input_format(tool: ToolSpec, bare_input: bool) -> Json:
     if bare_input:
-        return {"type": "regex", "pattern": "[^\\n]*"}
-    return _json(grammar_schema(_arguments_schema(tool)))
+        return regex("[^\\n]*")
+    return json_value(grammar_schema(_arguments_schema(tool)))
 
 
 def _arguments_schema(tool: ToolSpec) -> Json:

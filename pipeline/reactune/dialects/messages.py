@@ -212,7 +212,7 @@ class _TranscriptBuilder:
             self._add_user_turn(text)
             return
         pending_calls = [call for call in step.calls if call.observation is None]
-        if is_last and (verdict := _VERDICT.match(_strip_observation_label(text))):
+        if is_last and (verdict := _VERDICT.match(strip_observation_label(text))):
             self.transcript.outcome = outcome_of(verdict[1])
         elif pending_calls and not (from_user and self._dialect.native):
             self._add_result(message, text, pending_calls)
@@ -243,7 +243,7 @@ class _TranscriptBuilder:
         call_id = message.get("tool_call_id")
         call = next((call for call in pending_calls if call.id == call_id), pending_calls[0])
         if self._dialect.stop:
-            text = _strip_observation_label(text)
+            text = strip_observation_label(text)
         call.observation = text
         call.failed = bool(message.get("is_error")) or is_error(text)
 
@@ -261,7 +261,8 @@ class _TranscriptBuilder:
         self.transcript.turns[-1] = self._open_step
 
 
-def _strip_observation_label(text: str) -> str:
+def strip_observation_label(text: str) -> str:
+    """Return a result without the `Observation:` label before it, if it has one."""
     label = _OBSERVATION.match(text)
     return text[label.end() :] if label else text
 

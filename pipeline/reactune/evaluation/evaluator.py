@@ -128,6 +128,8 @@ class Evaluator:
             serve = config.serve.model_dump(exclude=_SERVE_SETTINGS_WITHOUT_EFFECT)
             if not engine.capabilities.gguf:
                 del serve["gguf_type"]
+            if not (arm.folder and config.serve.grounding):
+                del serve["grounding"]
             parts.append(serve | {"max_model_len": config.serve.max_model_len or MIN_LENGTH})
         if arm.folder and config.gateway.call_types:
             parts.append(config.gateway.call_types)

@@ -2,17 +2,24 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from reactune.agent.checkers import tokens
 from reactune.agent.loop import Agent
 from reactune.core.json_values import dump, fingerprint
 from reactune.core.trajectory import Call, Step, Trajectory, UserTurn
+from reactune.dialects.messages import finishing_call_to_answer
+from reactune.grounding.checking import Grounding
+from reactune.grounding.reader import StudentReader
+from reactune.grounding.sources import Sources
+from reactune.llm.client import Endpoint
 from reactune.prompts.clients import client_of
 from reactune.prompts.recorded import prompt_of, recorded_steps
 from reactune.prompts.student_view import StudentView
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.replies import Reply
+from reactune_serve.protocols.usage import total_usage
 
 _UNTUNED_VIEW = StudentView((), absorbs=False)
 _OPERATOR = re.compile(r"[+*/<>=%^|]|!=| - ")
@@ -27,8 +34,7 @@ def build_request(
     """
     if not recorded:
         return agent.request(logged.instructions, logged.tools, history)
-    next_step = logged.turns[len(history)]
-    chat = next(chat for step, chat, _ in recorded_steps(logged) if step is next_step)
+    chat = _recorded_chat(logged, history)
     view = agent.view or _UNTUNED_VIEW
     request = view.request(chat, view.match(chat))
     limits: Json = {"max_tokens": agent.settings.max_tokens}
@@ -38,15 +44,50 @@ def build_request(
     return request | limits | agent.sampling
 
 
-def parse_reply(agent: Agent, logged: Trajectory, reply: Reply, recorded: bool) -> Step:
-    """Parse the model's reply into a step. A `recorded` run is parsed as its client would do it."""
+async def ask_for_step(
+    agent: Agent,
+    endpoint: Endpoint,
+    logged: Trajectory,
+    history: Sequence[UserTurn | Step],
+    recorded: bool,
+) -> Step:
+    """Return the model's step after `history`. A `recorded` run is read as its client would."""
+    request = build_request(agent, logged, history, recorded)
+    replies: list[Reply] = []
+
+    async def ask(request: Json) -> Reply:
+        replies.append(await endpoint.complete(request))
+        return replies[-1]
+
     if recorded:
-        step = client_of(prompt_of(logged)).parse(reply.message, reply.cut_off)
+        reader = _recorded_reader(agent, logged, history)
     else:
-        step = agent.dialect.parse(reply.message, logged.tools, cut_off=reply.cut_off)
+        reader = agent.reader(logged.instructions, logged.tools, history)
+    step = reader.read_grounded(await reader.grounded(request, await ask(request), ask))
+    if recorded:
+        step = finishing_call_to_answer(step)
     step.by = "student"
-    step.usage = reply.usage
+    step.usage = total_usage(reply.usage for reply in replies)
     return step
+
+
+def _recorded_chat(logged: Trajectory, history: Sequence[UserTurn | Step]) -> Json:
+    next_step = logged.turns[len(history)]
+    return next(chat for step, chat, _ in recorded_steps(logged) if step is next_step)
+
+
+def _recorded_reader(
+    agent: Agent, logged: Trajectory, history: Sequence[UserTurn | Step]
+) -> StudentReader:
+    client = client_of(prompt_of(logged))
+    match = (agent.view or _UNTUNED_VIEW).match(_recorded_chat(logged, history))
+    if not match:
+        return StudentReader(client)
+    grounding = None
+    if rules := agent.grounding.get(match.prompt.name):
+        turns = replace(client, lenient=True).turns(match.messages)
+        grounding = Grounding(rules, Sources(turns, match.slot_texts()))
+    return StudentReader(client, match.prompt.terse, grounding, agent.call_syntax)
 
 
 def find_difference(step: Step, expected: Step) -> str | None:

@@ -15,11 +15,10 @@ from reactune.core.trajectory import Step, Trajectory, UserTurn
 from reactune.evaluation.arms import Arm
 from reactune.evaluation.evaluator import Player
 from reactune.evaluation.logged import (
-    build_request,
+    ask_for_step,
     call_key,
     find_difference,
     normalise,
-    parse_reply,
 )
 from reactune.evaluation.metrics import ratio
 from reactune.llm.client import ContextFullError, Endpoint, RequestError
@@ -116,10 +115,7 @@ class Replay:
             history = run.turns
             if self._recorded:
                 history = logged.turns[: -len(remaining)]
-            reply = await endpoint.complete(
-                build_request(arm.agent, logged, history, self._recorded)
-            )
-            step = parse_reply(arm.agent, logged, reply, self._recorded)
+            step = await ask_for_step(arm.agent, endpoint, logged, history, self._recorded)
             run.turns.append(step)
             _record_first_divergence(run, step, expected)
             if step.malformed:

@@ -13,7 +13,7 @@ from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Step, Trajectory, UserTurn
 from reactune.evaluation.arms import Arm
 from reactune.evaluation.evaluator import Player
-from reactune.evaluation.logged import build_request, find_difference, parse_reply
+from reactune.evaluation.logged import ask_for_step, build_request, find_difference
 from reactune.llm.client import ContextFullError, Endpoint, RequestError
 from reactune_serve.base.json_values import Json
 from reactune_serve.engines.server import Server
@@ -91,13 +91,13 @@ class LoggedSteps:
         run = self._start_run(task_id)
         started = time.perf_counter()
         try:
-            reply = await endpoint.complete(self._build_request(arm, task_id))
+            history = task.run.turns[: task.turn_index]
+            step = await ask_for_step(arm.agent, endpoint, task.run, history, self._recorded)
         except ContextFullError:
             run.stopped = "context"
         except RequestError as error:
             run.stopped, run.outcome, run.error = "error", None, str(error)
         else:
-            step = parse_reply(arm.agent, task.run, reply, self._recorded)
             run.turns.append(step)
             if find_difference(step, task.expected) is None:
                 run.outcome = "success"

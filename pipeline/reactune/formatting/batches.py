@@ -11,9 +11,11 @@ from reactune.core.trajectory import ToolSpec, Trajectory
 from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.dialects.conversation import preamble
 from reactune.formatting.rows import to_row
+from reactune.prompts.clients import Client
 from reactune.prompts.matching import Match
 from reactune.prompts.recorded import recorded_rows
 from reactune.prompts.student_view import UNKNOWN_CALL_TYPE, StudentView
+from reactune.prompts.translation import terse_thoughts, to_terse
 from reactune.prompts.unused_fields import without_unused_fields
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
@@ -100,6 +102,9 @@ class Formatter:
         row = to_row(run, dialect, self.settings, opening)
         if match:
             row["messages"] = without_unused_fields(row["messages"], match.prompt.unused_fields)
+        if match and match.prompt.terse:
+            row["messages"] = to_terse(row["messages"], Client(dialect, run.tools))
+            row["thoughts"] = list(terse_thoughts(row["messages"]))
         return row, match
 
     def _add_run(self, result: FormatResult, run: Trajectory) -> None:

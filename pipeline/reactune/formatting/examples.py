@@ -8,7 +8,8 @@ from reactune.config.data import RECORDED, FormatSettings
 from reactune.config.schema import Config
 from reactune.core.json_values import fingerprint
 from reactune.formatting.batches import FormatResult, Formatter, Rewrite
-from reactune.formatting.call_types import example_redactor, find_call_types
+from reactune.formatting.call_types import example_redactor, find_call_types, redacted_sample
+from reactune.formatting.grounding import find_grounding
 from reactune.parallel import map_batches
 from reactune.prompts.learning import MAX_CALL_TYPES
 from reactune.prompts.prompt import Prompt
@@ -36,6 +37,7 @@ def format_with(
     settings = resolve_options(runs, config.format, config.agent.dialect) | {
         "stage": "format",
         "redact": fingerprint(config.redact.model_dump()),
+        "terse": config.format.terse,
     }
     if call_types is not None:
         settings["call_types"] = fingerprint([prompt.model_dump() for prompt in call_types])
@@ -77,11 +79,14 @@ def write_examples(
     _keep_what_was_trained(prompts, total)
     if view.absorbs and len(total.rows_by_call_type) > 1:
         note(f"format: the student will absorb {len(total.rows_by_call_type)} different prompts.")
+    agent = _agent_profile(options, prompts)
+    if not rewrite:  # Another trainer's model has no use for the rules.
+        agent.grounding = find_grounding(redacted_sample(runs, config), dialect, view)
     return {
         **total.counts,
         "dropped": dict(total.dropped),
         "call_types": {prompt.name: total.rows_by_call_type[prompt.name] for prompt in prompts},
-        "agent": _agent_profile(options, prompts).model_dump(),
+        "agent": agent.model_dump(),
     }
 
 
@@ -94,7 +99,13 @@ def resolve_options(runs: Path, settings: FormatSettings, agent_dialect: str) ->
     dialect = settings.dialect or default_dialect
     if dialect == RECORDED and settings.thoughts != "full":
         raise InputError("Recorded replies are trained on as they are. Set format.thoughts=full.")
-    return {"dialect": dialect, "prompt": settings.prompt or "keep", "thoughts": settings.thoughts}
+    if settings.terse and settings.prompt == "keep":
+        raise InputError(
+            "A terse student cannot keep a prompt that explains another dialect. "
+            "Set format.prompt=drop, or format.terse=false."
+        )
+    prompt = settings.prompt or ("drop" if settings.terse else "keep")
+    return {"dialect": dialect, "prompt": prompt, "thoughts": settings.thoughts}
 
 
 def _refuse_poor_result(total: FormatResult, runs: Path, dialect: str, file: Path | None) -> None:

@@ -27,7 +27,7 @@ _HEADER = """\
 # The kinds are date, id, value, choice, passages and text. See docs/guides/call-types.md.
 """
 _FIRST_KEYS = ("name", "messages", "head", "turn", "tail", "closing", "slots", "optional_tools")
-_SET_BY_TRAINING = {"tag", "learnt", "unused_fields"}
+_SET_BY_TRAINING = {"tag", "learnt", "unused_fields", "terse"}
 
 
 class _Dumper(yaml.SafeDumper):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from reactune.core.json_values import as_text, dump
 from reactune.core.trajectory import Step, ToolSpec, UserTurn, breaks_schema
 from reactune.dialects import Dialect, get_dialect
-from reactune.dialects.base import message_text
+from reactune.dialects.base import Tools, message_text
 from reactune.dialects.calls import sole_parameter
 from reactune.dialects.messages import (
     ERROR,
@@ -41,18 +41,36 @@ class Client:
     """LlamaIndex labels the answer `Answer:` instead of `Final Answer:`."""
     lenient: bool = False
     """Keep a call that does not fit the tools, because a log may list only some of them."""
+    knows_tools: bool = False
+    """If `tools` is empty, there are none. Otherwise they are unknown, and any call is read."""
+
+    @property
+    def schemas(self) -> Tools:
+        """Return the tools as a dialect takes them."""
+        return self.tools if self.tools or self.knows_tools else None
 
     def parse(self, message: Json, cut_off: bool = False) -> Step:
         """Return the step that this client would read in a reply."""
+        return finishing_call_to_answer(self.read(message, cut_off))
+
+    def read(self, message: Json, cut_off: bool = False) -> Step:
+        """Do what `parse` does, but leave the call of a finishing tool as a call."""
         if self.short_answer:
             text = _SHORT_ANSWER.sub("Final Answer:", message_text(message), count=1)
             message = message | {"content": text}
-        step = self.dialect.parse(message, self.tools or None, cut_off=cut_off)
+        step = self.dialect.parse(message, self.schemas, cut_off=cut_off)
         if self.raw_inputs and step.malformed and step.malformed.cause == "invalid_arguments":
             step = self._parse_json_as_text(message, cut_off) or step
         if self.lenient and breaks_schema(step):
             step = self.dialect.parse(message, None, cut_off=cut_off)
-        return finishing_call_to_answer(step)
+        return step
+
+    def split_steps(self, messages: Sequence[Json]) -> list[Json]:
+        """Return a conversation in which each step and each result has its own message."""
+        chat = list(with_native_calls(messages))
+        if self.dialect.native or not chat:
+            return chat
+        return self._split_joined_steps(chat)
 
     def turns(self, messages: Sequence[Json], first: Step | None = None) -> list[UserTurn | Step]:
         """Return the turns in the messages of a request, from which the prompt was removed.
@@ -66,9 +84,7 @@ class Client:
                 return first
             return self.parse(message)
 
-        chat = list(with_native_calls(messages))
-        if not first and not self.dialect.native:
-            chat = self._split_joined_steps(chat)
+        chat = list(with_native_calls(messages)) if first else self.split_steps(messages)
         turns = read_messages(chat, self.dialect, None, parse).turns
         for turn in turns:
             self._clean_turn(turn)
@@ -120,9 +136,10 @@ def dialect_of(replies: Sequence[Json], chat: Json) -> Dialect:
     return detect_dialect([message | {"role": "assistant"} for message in prompt])
 
 
-def client_of(prompt: Prompt) -> Client:
-    """Return the client that sends this prompt."""
-    specs = read_tools(prompt.tools) if prompt.tools else prompt.specs
+def client_of(prompt: Prompt, tools: list[Json] | None = None) -> Client:
+    """Return the client that sends this prompt. `tools` are those of one request."""
+    tools = prompt.tools if tools is None else tools
+    specs = read_tools(tools) if tools else prompt.specs
     raw_inputs = prompt.dialect == "react" and prompt.inputs == "text"
     return Client(get_dialect(prompt.dialect), specs, raw_inputs, shows_short_answer(prompt.text()))
 

@@ -29,6 +29,11 @@ class Match:
     stand_ins: dict[str, str] = field(default_factory=dict)
     """What the student saw in training, for each value that was redacted from the fixed text."""
 
+    def slot_texts(self) -> list[str]:
+        """Return the values of the slots, and any system messages inside the conversation."""
+        reminders = (message["content"] for message in self.messages if message["role"] == "system")
+        return [*self.slots.values(), *reminders]
+
 
 @dataclass(frozen=True)
 class Mismatch:

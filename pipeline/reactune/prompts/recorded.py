@@ -11,9 +11,11 @@ from reactune.core.json_values import dump
 from reactune.core.trajectory import Framing, Step, Trajectory
 from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.prompts.call_ids import with_numbered_calls
+from reactune.prompts.clients import client_of
 from reactune.prompts.matching import Match
 from reactune.prompts.prompt import Prompt, count_leading_system
 from reactune.prompts.student_view import UNKNOWN_CALL_TYPE, StudentView
+from reactune.prompts.translation import terse_thoughts, to_terse
 from reactune_serve.base.json_values import Json, loads
 from reactune_serve.model.control_tokens import escape
 from reactune_serve.protocols.chat import CHAT
@@ -67,8 +69,12 @@ def recorded_rows(run: Trajectory, view: StudentView) -> list[tuple[Json, Match 
         if step.reasoning:
             reply["content"] = reply["content"].rpartition("</think>")[2].lstrip()
         reply = with_numbered_calls([*request["messages"], reply])[-1]
+        thought = dialect.written_thought(step.thought)
+        if match and match.prompt.terse:
+            (reply,) = to_terse([reply], client_of(match.prompt, chat["tools"]))
+            (thought,) = terse_thoughts([reply])
         messages.append(escape(reply) | {"weight": 1})
-        thoughts.append(escape(dialect.written_thought(step.thought)))
+        thoughts.append(escape(thought))
         rows.append((request | {"messages": messages, "thoughts": thoughts}, match))
     if not rows:
         raise UnrepresentableError("no_target")

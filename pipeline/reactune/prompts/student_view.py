@@ -12,7 +12,9 @@ from collections.abc import Iterable
 
 from reactune.prompts.call_ids import with_numbered_calls
 from reactune.prompts.call_types import CallTypes, to_stand_ins
+from reactune.prompts.clients import client_of
 from reactune.prompts.matching import Match, opening_chat, slot_lines
+from reactune.prompts.translation import to_terse
 from reactune.prompts.unused_fields import without_unused_fields
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.control_tokens import escape
@@ -28,6 +30,7 @@ class StudentView:
     def __init__(self, prompts: Iterable[StoredPrompt], *, absorbs: bool) -> None:
         self.call_types = CallTypes(prompts)
         self.absorbs = absorbs
+        self.is_terse = any(prompt.terse for prompt in self.call_types.prompts)
 
     @classmethod
     def of_student(cls, agent: AgentProfile) -> "StudentView":
@@ -49,6 +52,8 @@ class StudentView:
             if match.prompt.reply_format is not None:  # Only a recording shows the rules.
                 notes += _rule_notes(chat.get("rules", {}))
             messages = without_unused_fields(messages, match.prompt.unused_fields)
+            if match.prompt.terse:
+                messages = to_terse(messages, client_of(match.prompt, chat["tools"]))
             messages = _with_notes(messages, notes)
         request: Json = {"messages": with_numbered_calls(messages)}
         if tools:

@@ -2,36 +2,35 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from reactune.agent import escalation
+from reactune.agent.student import grounding_rules, read_call_syntax
 from reactune.config.data import RECORDED
 from reactune.config.thresholds import with_calibrated_threshold
-from reactune.core.json_values import fingerprint
-from reactune.core.trajectory import Step, UserTurn
+from reactune.dialects import Dialect
 from reactune.dialects.constraints import constraint, rules_constraint
+from reactune.dialects.terse import TERSE
 from reactune.dialects.thoughts import message_with_thought
-from reactune.prompts.call_types import to_real_values
+from reactune.grounding.checking import Grounding
+from reactune.grounding.reader import StudentReader
+from reactune.grounding.sources import Sources
 from reactune.prompts.clients import Client, client_of
 from reactune.prompts.listed_tools import listed_tools
 from reactune.prompts.matching import Match, Matcher, Mismatch
 from reactune.prompts.prompt import Prompt
 from reactune.prompts.samples import infer_framing
-from reactune.prompts.scratchpads import scratchpad_start
 from reactune.prompts.student_view import StudentView
+from reactune.serving.student_step import StudentStep
 from reactune.serving.verify import require_identity
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.engines.settings import ServeSettings
-from reactune_serve.gateway.contracts import PROMPT_CHANGED, TEACHERS_CALL_TYPE, ReplyCheck, Student
+from reactune_serve.gateway.contracts import PROMPT_CHANGED, TEACHERS_CALL_TYPE, Student
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.model.folder import ModelFolder
-from reactune_serve.model.templates import tool_parser
-from reactune_serve.protocols.replies import Reply
 
-_NAMING_KINDS = ("id", "value")
 _ANY_PROMPT = "any"
 """The call type of a request that a student takes although it was not trained on its prompt."""
 
@@ -95,7 +94,8 @@ class TunedStudent:
         self._view = StudentView.of_student(agent)
         self._thoughts = agent.thoughts or "full"
         self._dialect = agent.speaks or usual_dialect
-        self._call_syntax = _read_call_syntax(folder)
+        self._call_syntax = read_call_syntax(folder)
+        self._grounding = grounding_rules(folder, serve)
         self._takes_any_prompt = not self._view.absorbs and (
             settings.any_prompt or not agent.prompts
         )
@@ -106,7 +106,7 @@ class TunedStudent:
         names = [prompt.name for prompt in self._view.call_types.prompts]
         return [*names, _ANY_PROMPT] if self._takes_any_prompt else names
 
-    def prepare(self, chat: Json) -> "StudentStep | None":
+    def prepare(self, chat: Json) -> StudentStep | None:
         """Rewrite a client's request as the student saw such requests in training.
 
         Returns None unless the request is of a call type that the student has learnt.
@@ -114,19 +114,26 @@ class TunedStudent:
         match = self.match(chat)
         if not isinstance(match, Match) or not match.prompt.learnt:
             return None
-        client = client_of(match.prompt.model_copy(update={"tools": chat["tools"]}))
+        client = client_of(match.prompt, chat["tools"])
+        dialect = TERSE if match.prompt.terse else client.dialect
         request = self._view.request(chat, match)
         request["messages"] = [
-            message_with_thought(message, self._thoughts, client.dialect, client.tools)
+            message_with_thought(message, self._thoughts, dialect, client.tools)
             for message in request["messages"]
         ]
-        request |= self._grammar(match.prompt, client, chat.get("rules", {}))
+        request |= self._grammar(match.prompt, dialect, client, chat.get("rules", {}))
         # After a handoff, the history holds calls of tools that this request no longer offers.
         turns = replace(client, lenient=True).turns(match.messages)
         second_guesses = 0  # They are only needed where there is a failed call to repeat.
         if escalation.failed_calls(turns) and not self._serve.constrain:
             second_guesses = self._serve.second_guesses
-        return StudentStep(self.name, request, match, client, turns, self._settings, second_guesses)
+        grounding = None
+        if rules := self._grounding.get(match.prompt.name):
+            grounding = Grounding(rules, Sources(turns, match.slot_texts()))
+        reader = StudentReader(client, match.prompt.terse, grounding, self._call_syntax)
+        return StudentStep(
+            self.name, request, chat, match, reader, turns, self._settings, second_guesses
+        )
 
     def explain_refusal(self, chat: Json) -> Json:
         """Return the `reason` why `prepare` gave None, with `call_type` and `detail` if known."""
@@ -149,10 +156,10 @@ class TunedStudent:
         prompt.inputs = "blob" if "action_input" in text else "text"
         return prompt
 
-    def _grammar(self, prompt: Prompt, client: Client, rules: Json) -> Json:
+    def _grammar(self, prompt: Prompt, dialect: Dialect, client: Client, rules: Json) -> Json:
         """Return the request fields that enforce the client's rules, or else `serve.constrain`."""
         fields = rules_constraint(
-            client.dialect,
+            dialect,
             client.tools,
             rules,
             call_syntax=self._call_syntax,
@@ -160,7 +167,7 @@ class TunedStudent:
         )
         has_grammar = prompt.inputs != "blob"  # There is none for LangChain's structured chat.
         if not fields and self._serve.constrain and has_grammar:
-            return constraint(client.dialect, client.tools, bare_input=client.raw_inputs)
+            return constraint(dialect, client.tools, bare_input=client.raw_inputs)
         return fields
 
 
@@ -174,67 +181,3 @@ def explain_refusal(result: Match | Mismatch) -> Json:
     if result.prompt:
         record["call_type"] = result.prompt.name
     return record
-
-
-def _read_call_syntax(folder: ModelFolder) -> str | None:
-    template = folder.tuned().template
-    if template is None or not template.exists():
-        return None
-    return tool_parser(template.read_text(encoding="utf-8"))
-
-
-@dataclass
-class StudentStep:
-    """Implements `StudentRequest`: holds one rewritten request, and checks the reply to it."""
-
-    model: str
-    request: Json
-    _match: Match
-    _client: Client
-    _turns: list[UserTurn | Step]
-    _settings: GatewaySettings
-    second_guesses: int
-
-    @property
-    def call_type(self) -> str:
-        """Return the name of the request's call type."""
-        return self._match.prompt.name
-
-    @cached_property
-    def run_key(self) -> str:
-        """Return a hash of the prompt, the first question and the short values in the slots.
-
-        The time and the passages are left out, since they may change from step to step.
-        """
-        prompt, slots = self._match.prompt, self._match.slots
-        user_texts = (turn.text for turn in self._turns if isinstance(turn, UserTurn))
-        first_text = next(user_texts, "")
-        question = first_text[: scratchpad_start(first_text)].strip()
-        values = [
-            value for name, value in slots.items() if prompt.slots[name].kind in _NAMING_KINDS
-        ]
-        return fingerprint([prompt.key(), question, *values])
-
-    @property
-    def early_escalation(self) -> str | None:
-        """Return the reason to escalate without asking the student, if there is one."""
-        return escalation.reason_before_reply(self._turns, self._settings)
-
-    def check(self, reply: Reply) -> ReplyCheck:
-        """Apply the escalation rules to the student's reply."""
-        # A redacted value of the prompt was absorbed as its stand-in, which no user must see.
-        reply = replace(reply, message=to_real_values(reply.message, self._match.stand_ins))
-        message = escalation.to_client_message(reply, self._client)
-        fault = escalation.reason_after_reply(
-            reply, self._client, self._match.prompt, self._turns, self._settings
-        )
-        stuck = escalation.is_stuck(self._client.parse(message), self._turns)
-        return ReplyCheck(message, fault, escalation.confidence(reply.logprobs), stuck)
-
-    def agrees(self, student: Json, teacher: Json) -> bool:
-        """Say whether the two messages make the same calls, or give the same answer."""
-        student_step = self._client.parse(student)
-        teacher_step = self._client.parse(teacher)
-        if student_step.malformed:
-            return False
-        return escalation.comparison_key(student_step) == escalation.comparison_key(teacher_step)

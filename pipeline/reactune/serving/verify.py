@@ -13,6 +13,7 @@ import httpx2
 
 from reactune.config.schema import Config
 from reactune.dialects.messages import detect_dialect
+from reactune.dialects.terse import TERSE
 from reactune_serve.base.errors import InputError, ReactuneError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
@@ -228,6 +229,8 @@ def _check_tool_call(probes: Sequence[Probe], replies: Sequence[Json]) -> Check 
     """
     for probe, reply in zip(probes, replies, strict=True):
         dialect = detect_dialect([probe.reply])
+        if dialect.native and TERSE.parse(probe.reply, None).calls:
+            dialect = TERSE
         message = reply["choices"][0]["message"]
         if not dialect.parse(probe.reply, None).calls:
             continue

@@ -32,6 +32,8 @@ class ServeSettings(BaseModel):
     """The engine uses this many CPU threads. If unset, it uses one for each core."""
     constrain: bool = False
     """If true, evaluation and the gateway let the engine write only calls that fit their schema."""
+    grounding: bool = False
+    """If true, a student cannot invent a value that its teacher always copied, such as an id."""
     second_guesses: int = Field(default=0, ge=0, le=16)
     """If an open model repeats a failed call, try this many next-best replies. The embedded engine
     cannot."""

@@ -49,7 +49,7 @@ class Attempt:
     fault: str | None
     """The reason why a cascade would escalate this step, if there is one."""
     violated_field: str | None
-    """The rule of the request that the reply breaks. That is escalated in every mode."""
+    """The rule that the reply breaks, if it is one that is escalated in every mode."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,9 @@ class _PreparedRequest:
     def check(self, reply: Reply) -> ReplyCheck:
         check = self.student_request.check(reply)
         return replace(check, message=without_thought(self.chat, check.message))
+
+    def grounding_fields(self, reply: Reply) -> Json:
+        return self.student_request.grounding_fields(reply)
 
     def agrees(self, student: Json, teacher: Json) -> bool:
         return self.student_request.agrees(student, teacher)
@@ -153,7 +156,12 @@ class Cascade:
         if check.stuck and prepared.second_guesses:
             reply = await second_guess(request, reply, prepared.second_guesses, ask, is_sound)
             check = prepared.check(reply)
+        # A cascade forces no value: a student that wanted another one has shown that it is lost.
+        if not self.checks_steps and (fields := prepared.grounding_fields(reply)):
+            reply = await _ask_with_fallback(request | fields, ask)
+            check = prepared.check(reply)
         violated_field = violated_rule(prepared.chat, check.message, cut_off=reply.cut_off)
+        violated_field = violated_field or check.unusable
         return Attempt(reply, check.message, check.confidence, check.fault, violated_field)
 
     def _first_match(self, chat: Json) -> StudentRequest | None:

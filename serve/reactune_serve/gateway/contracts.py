@@ -13,6 +13,8 @@ PROMPT_CHANGED = "prompt_changed"
 """The reason to escalate a request that no student was trained for."""
 TEACHERS_CALL_TYPE = "teachers_call_type"
 """The reason to escalate a known call type that no student learnt, or that is routed past them."""
+UNGROUNDED = "ungrounded_value"
+"""The reason to escalate a step with a value that the student should have copied, but invented."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class ReplyCheck:
     """The log-probability of the least likely token of its action."""
     stuck: bool = False
     """Whether the reply repeats a call that has failed."""
+    unusable: str | None = None
+    """The reason to escalate in every mode, because no client may get this reply."""
 
 
 class StudentRequest(Protocol):
@@ -58,6 +62,9 @@ class StudentRequest(Protocol):
 
     def check(self, reply: Reply) -> ReplyCheck:
         """Apply the escalation rules to the student's reply."""
+
+    def grounding_fields(self, reply: Reply) -> Json:
+        """Return the request fields that force real values in place of invented ones, or `{}`."""
 
     def agrees(self, student: Json, teacher: Json) -> bool:
         """Return whether the two messages make the same calls, or give the same answer."""

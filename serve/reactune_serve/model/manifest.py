@@ -6,6 +6,27 @@ from pydantic import BaseModel, ConfigDict
 
 from reactune_serve.base.json_values import Json
 
+ValueSource = Literal["last_result", "result_field", "user", "slot", "result_text"]
+"""Where a value is copied from. The source that offers the fewest values comes first."""
+
+
+class ValueRule(BaseModel):
+    """A place in a student's steps whose value is always copied, and never computed."""
+
+    tool: str | None = None
+    """The tool whose argument this is. It is null for the answer."""
+    path: list[str | None] = []
+    """The keys that lead to the value. Null stands for each item of a list, or for any key."""
+    keys: bool = False
+    """Whether the rule is for the keys of the object at `path`."""
+    sources: list[ValueSource] = []
+    """`last_result` is a whole result of the latest call, and `result_field` a key, value or cell
+    of any result. `user`, `slot` and `result_text` are any span of those texts."""
+    choices: list[str] = []
+    """The closed set of values that need no source."""
+    max_units: int = 0
+    """The most words and marks in a span that a grammar offers."""
+
 
 class Slot(BaseModel):
     """A place in a prompt whose text differs between requests, and the values that it accepts."""
@@ -70,6 +91,8 @@ class StoredPrompt(BaseModel):
     """False for a call type of the application that the student has no example of."""
     unused_fields: dict[str, list[list[str]]] = {}
     """For each tool, the paths of the fields that are left out of its results."""
+    terse: bool = False
+    """Whether the student reads and writes the terse dialect in place of `dialect`."""
     dialect: str
     """The dialect in which the agent writes a step."""
     specs: list[Any] = []
@@ -92,6 +115,8 @@ class AgentProfile(BaseModel):
     """The dialect of its replies. It differs from `dialect` when that is `recorded`."""
     prompts: list[StoredPrompt] = []
     """The call types of its application. A student with an empty list takes any prompt."""
+    grounding: dict[str, list[ValueRule]] = {}
+    """For each call type, the values that `serve.grounding` does not let the student invent."""
 
 
 class Recipe(BaseModel):

@@ -73,7 +73,18 @@ def native(replies, reason, **extra):
     return Case(replies, [reason], "tools", extra=extra)
 
 
+TERSE, GROUNDED = ["format.terse=true"], ["serve.grounding=true"]
 CASES = [
+    Case(['// Look.\nprice(name="fig")', "3"], ["student", "student"], settings=TERSE),
+    Case(['price(name="fig")', "3"], ["student", "student"], "tools", TERSE),
+    Case(['price(name="fig")', "3"], ["student", "student"], "json", TERSE),
+    Case(['price(name="fig")', "3"], ["student", "student"], "bracket", TERSE),
+    Case(['price(name="fi'], ["does_not_parse"], "tools", TERSE),
+    Case(['cost(name="fig")'], ["breaks_schema"], settings=TERSE),
+    Case([scored("3", -3)], ["low_confidence"], settings=TERSE),
+    Case([FIG, ANSWER], ["student", "student"], settings=GROUNDED),
+    Case([react("price", name="plum")], ["ungrounded_value"], settings=GROUNDED),
+    Case(['price(name="fig")', "4"], ["student", "ungrounded_value"], settings=TERSE + GROUNDED),
     Case([FIG, ANSWER], ["student", "student"]),
     Case([MARKUP, "It is 3."], ["student", "student"], "tools"),
     Case([calling("price", name="fig"), "It is 3."], ["student", "student"], "tools"),
@@ -132,8 +143,10 @@ def load(case, teacher, student):
     Path("tools.py").write_text(TOOLS, encoding="utf-8")
     usual = [f"agent.dialect={case.dialect}", "agent.instructions=Sell fruit."]
     usual += ["environment.tools=['tools.py:price', 'tools.py:buy']", "format.prompt=drop"]
+    usual += [setting for setting in case.settings if setting.startswith("format.")]
     config = reactune.load_config(None, usual)
-    runs = write_runs("runs.jsonl", [fruit_run(tools=teacher_agent(config).specs)])
+    tools = teacher_agent(config).specs
+    runs = write_runs("runs.jsonl", [fruit_run(f"f{n}", str(n), tools=tools) for n in range(20)])
     agent = reactune.format_runs(runs, "chat.jsonl", config)["agent"]
     manifest = Manifest(base_model="base", weights_hash="a" * 12, rank=8, agent=agent)
     Path("model").mkdir()
@@ -162,12 +175,12 @@ async def in_the_loop(config, teacher, student):
             ModelPolicy(arm.agent, small, "student"),
             ModelPolicy(teacher_agent(config), large),
         )
-        return await cascade_policy(arm, config.serve, *policies).run(Task("t", "Fig?", "3"))
+        return await cascade_policy(arm, config.serve, *policies).run(Task("t", "A fig?", "3"))
 
 
 async def as_a_client(config, url):
     async with Endpoint(url, "paid") as endpoint:
-        return await ModelPolicy(teacher_agent(config), endpoint).run(Task("t", "Fig?", "3"))
+        return await ModelPolicy(teacher_agent(config), endpoint).run(Task("t", "A fig?", "3"))
 
 
 def decision(served_by, escalation):
@@ -201,6 +214,49 @@ def test_the_loop_and_the_gateway_decide_alike(case, teacher, student, tmp_path,
     assert len(student.requests) == len(case.replies)
     # An evaluation gives no credit for a run that the teacher saved from an outage.
     assert (run.outcome is None) == ("student_down" in case.decisions)
+
+
+async def alone_in_the_loop(config, student):
+    arm = student_arm(config, ModelFolder.open(Path("model")))
+    async with Endpoint(student.url, arm.model.name, retries=0) as endpoint:
+        return await ModelPolicy(arm.agent, endpoint, "student").run(Task("t", "A fig?", "3"))
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        Case([react("price", name="fog"), FIG, "Final Answer: 4", ANSWER], [], settings=GROUNDED),
+        Case(['price(name="fog")', 'price(name="fig")', "4", "3"], [], "tools", TERSE + GROUNDED),
+    ],
+)
+def test_alone_a_student_tries_again_under_a_grammar(case, teacher, student, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = load(case, teacher, student)
+    config.gateway.mode = "student"
+    script(case, student)
+    run = asyncio.run(alone_in_the_loop(config, student))
+    sent_by_the_loop = student.requests
+    script(case, student)
+    with reactune.gateway(config) as gateway:
+        served = asyncio.run(as_a_client(config, gateway.base_url))
+
+    assert (run.answer, served.answer, teacher.requests) == ("3", "3", [])
+    assert sent_by_the_loop == student.requests
+    assert ["structured_outputs" in request for request in student.requests] == [False, True] * 2
+    assert run.steps[0].usage.prompt_tokens == 2 * student.usage["prompt_tokens"]
+
+
+def test_an_answer_that_nothing_supports_is_never_given(teacher, student, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = load(Case([], [], settings=TERSE + GROUNDED), teacher, student)
+    config.gateway.mode = "student"
+    student.reply, teacher.reply = lambda _: "4", lambda _: ANSWER
+    run = asyncio.run(alone_in_the_loop(config, student))
+    assert (run.answer, run.stopped) == (None, "format_errors")
+    assert student.requests[-1]["messages"][-1]["content"].endswith("not in the conversation.")
+    with reactune.gateway(config) as gateway:
+        assert asyncio.run(as_a_client(config, gateway.base_url)).answer == "3"
+    assert [each["escalation"]["reason"] for each in recorded()] == ["ungrounded_value"]
 
 
 def test_every_documented_reason_has_a_case():

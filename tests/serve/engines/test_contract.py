@@ -16,14 +16,21 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import reactune
 from llama_server import LLAMA_SERVER, needs_llamacpp
+from reactune.core.trajectory import UserTurn
 from reactune.dialects.constraints import constraint, rules_constraint
+from reactune.dialects.terse import TERSE
+from reactune.grounding.checking import Grounding
+from reactune.grounding.reader import StudentReader
+from reactune.grounding.sources import Sources
+from reactune.prompts.clients import Client
 from reactune_serve.model.folder import ModelFolder
+from reactune_serve.model.manifest import ValueRule
 from reactune_serve.protocols.next_best import (
     LOGPROB_FIELDS,
     alternative_openings,
     continuation_request,
 )
-from reactune_serve.protocols.replies import read_reply
+from reactune_serve.protocols.replies import Reply, read_reply
 from reactune_train.data import load_tokenizer
 from reactune_train.examples import read_examples
 from reactune_train.settings import TrainSettings
@@ -199,6 +206,24 @@ def test_a_requests_rules_force_replies_that_the_model_would_not_write(chat):
     rules["response_format"]["schema"] = {"type": "integer", "minimum": 2, "maximum": 1}
     with pytest.raises(openai.BadRequestError):
         write(rules)
+
+
+@pytest.mark.usefixtures("of_the_engine")
+def test_terse_rules_and_grounding_force_a_call_with_a_real_value(chat):
+    tools = [spec("weigh", wet="boolean"), spec("price", name="string")]
+
+    def write(fields):
+        asked = [{"role": "user", "content": "Write about the sea."}]
+        text = chat(asked, extra_body=fields, max_tokens=64).choices[0].message.content
+        return [(call.tool, *call.arguments.values()) for call in TERSE.parse(text, tools).calls]
+
+    forced = write(rules_constraint(TERSE, tools, {"tool_choice": {"name": "weigh"}}))
+    assert forced in ([("weigh", True)], [("weigh", False)])
+    rules = [ValueRule(tool="price", path=["name"], sources=["user"], max_units=1)]
+    grounding = Grounding(rules, Sources([UserTurn(text="quince 桃")]))
+    reader = StudentReader(Client(reactune.get_dialect("react"), tools), True, grounding)
+    forced = write(reader.grounding_fields(Reply({"content": 'price(name="quinse")'})))
+    assert forced in ([("price", "quince")], [("price", "桃")])
 
 
 def test_a_tool_call_is_parsed_and_its_result_used(chat, example):

@@ -8,8 +8,13 @@ from starlette.testclient import TestClient
 
 import reactune
 from llama_server import grammar_judge, needs_llamacpp
-from reactune.core.trajectory import ToolSpec
+from reactune.core.trajectory import Call, Step, ToolSpec, UserTurn
 from reactune.dialects.constraints import constraint, rules_constraint
+from reactune.dialects.terse import TERSE
+from reactune.grounding.checking import Grounding
+from reactune.grounding.reader import StudentReader
+from reactune.grounding.sources import Sources
+from reactune.prompts.clients import Client
 from reactune_serve.base.schemas import find_violation
 from reactune_serve.engines.api.app import create_app
 from reactune_serve.engines.api.backend import Generation, GrammarError
@@ -17,6 +22,9 @@ from reactune_serve.engines.embedded.grammars import GrammarCompiler
 from reactune_serve.engines.embedded.model import load_model
 from reactune_serve.engines.embedded.scheduler import Scheduler
 from reactune_serve.engines.llamacpp.gbnf import to_gbnf
+from reactune_serve.model.control_tokens import escape
+from reactune_serve.model.manifest import ValueRule
+from reactune_serve.protocols.replies import Reply
 from support import wait_for
 from tiny import random_model, real_template, tiny_tokenizer
 
@@ -140,6 +148,67 @@ def test_constrain_forces_the_calls_of_either_dialect(accepted):
     assert accepted(constraint(react, TOOLS, bare_input=True), replies) == replies.keys() - {
         "unknown"
     }
+
+
+TERSE_REPLIES = {
+    "call": 'order(gift=true, size="S")',
+    "short": 'order(size="M")',
+    "two": 'order(size="S")\norder(size="M")',
+    "hostile": TERSE.render(Step(calls=[Call(tool=HOSTILE, arguments={"b": None})]), [])["content"],
+    "thought": '// Fine.\n// 好\norder(size="S")',
+    "bad_call": 'order(size="XL")',
+    "no_size": "order(gift=true)",
+    "unknown": "sell()",
+    "prose": "order it (now)\nor/not",
+    "escaped": "\\f(x)",
+    "json": '{"reply": "桃", "mood": "sad"}',
+}
+TERSE_CALLS = {"call", "short", "two", "hostile"}
+
+
+@pytest.mark.parametrize(
+    ("rules", "expected"),
+    [
+        (FORMAT, TERSE_CALLS | {"json"}),
+        (FORMAT | {"tool_choice": "none"}, {"json"}),
+        ({"tool_choice": "required", "parallel_tool_calls": False}, TERSE_CALLS - {"two"}),
+        ({"tool_choice": {"name": "order"}, "strict_tools": ["order"]}, {"call", "short"}),
+    ],
+)
+def test_the_rules_allow_these_terse_replies_and_no_other(accepted, rules, expected):
+    assert accepted(rules_constraint(TERSE, TOOLS, rules), TERSE_REPLIES) == expected
+
+
+def test_constrain_forces_terse_calls(accepted):
+    expected = TERSE_CALLS | {"thought", "prose", "escaped", "json"}
+    assert accepted(constraint(TERSE, TOOLS), TERSE_REPLIES) == expected
+
+
+@pytest.mark.parametrize("dialect", ["terse", "react", "json", "tools"])
+def test_grounding_allows_the_same_step_with_real_values_only(accepted, dialect):
+    tools = [ToolSpec(name="find", parameters={})]
+    rules = [
+        ValueRule(tool="find", path=["where"], keys=True, sources=["result_field"]),
+        ValueRule(tool="find", path=["where", None], sources=["user"], max_units=20),
+        ValueRule(tool="find", path=["id"], sources=["user"], max_units=1),
+    ]
+    columns = Step(calls=[Call(tool="columns", observation="name | 名 字")])
+    grounding = Grounding(rules, Sources([UserTurn(text=f"Is 12 {HOSTILE}?"), columns]))
+    client = Client(reactune.get_dialect(dialect.replace("terse", "react")), tools)
+    reader = StudentReader(client, dialect == "terse", grounding, "hermes")
+
+    def write(key="name", value="Is", id=12, note="free"):
+        arguments = {"where": {key: value}, "id": id, "note": note}
+        if dialect == "tools":
+            return call("find", "\n", **arguments)
+        step = Step(thought="Hm.", calls=[Call(tool="find", arguments=arguments)])
+        return (TERSE if reader.terse else client.dialect).render(step, tools)["content"]
+
+    good = {"plain": write(), "hostile": write("名 字", escape(HOSTILE))}
+    bad = [write(key="nam"), write(value="It"), write(id=13), write(id="12"), write(note="other")]
+    assert reader.grounding_fields(Reply({"content": write()})) == {}
+    fields = reader.grounding_fields(Reply({"content": write(value="invented")}))
+    assert accepted(fields, good | {f"bad{n}": text for n, text in enumerate(bad)}) == good.keys()
 
 
 @pytest.mark.parametrize(

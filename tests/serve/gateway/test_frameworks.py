@@ -113,8 +113,8 @@ def teach(body):
     return calling("final_answer", answer=answer) if agent is smol else answer
 
 
-@pytest.fixture(scope="module")
-def work(tmp_path_factory, warm_start):
+@pytest.fixture(scope="module", params=["terse=false", "terse=true"])
+def work(request, tmp_path_factory, warm_start):
     work = tmp_path_factory.mktemp("frameworks")
     tiny_model = save_tiny_model(work / "base", sharpness=3)
     tasks = [
@@ -123,7 +123,7 @@ def work(tmp_path_factory, warm_start):
     settings = [f"tasks.train={write_lines(work / 'tasks.jsonl', tasks)}", "format.prompt=drop"]
     settings += [f"train.model={tiny_model}", "train.chat_template=chatml-tools", "train.rank=64"]
     settings += ["train.epochs=200", "train.learning_rate=0.005", "train.batch_runs=5"]
-    settings += ["train.checkpoint_steps=1000", "gateway.port=0"]
+    settings += ["train.checkpoint_steps=1000", "gateway.port=0", f"format.{request.param}"]
     with Provider() as paid:
         paid.reply = teach
         config = reactune.load_config(None, [*settings, f"gateway.upstream={paid.url}"])
@@ -133,7 +133,8 @@ def work(tmp_path_factory, warm_start):
     reactune.import_logs([work / "traffic"], work / "imported.jsonl")
     reactune.label(work / "imported.jsonl", work / "runs.jsonl", config)
     assert reactune.curate(work / "runs.jsonl", work / "kept.jsonl", config)["kept"] == 5
-    reactune.format_runs(work / "kept.jsonl", work / "examples.jsonl", config)
+    agent = reactune.format_runs(work / "kept.jsonl", work / "examples.jsonl", config)["agent"]
+    assert [prompt["terse"] for prompt in agent["prompts"]] == [config.format.terse] * 5
     assert reactune.train(work / "examples.jsonl", work / "model", config)["examples"] == 5
     return work
 

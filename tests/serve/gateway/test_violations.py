@@ -42,6 +42,9 @@ class AnyRequest:
     def prepare(self, chat):
         return self
 
+    def grounding_fields(self, reply):
+        return {}
+
     def check(self, reply):
         return ReplyCheck(to_client_message(reply, Client(reactune.get_dialect("tools"), [])))
 

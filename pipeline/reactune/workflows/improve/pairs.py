@@ -11,7 +11,9 @@ from reactune.core.json_values import dump
 from reactune.core.trajectory import Step, Trajectory
 from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.formatting.batches import Formatter
+from reactune.prompts.clients import client_of
 from reactune.prompts.student_view import StudentView
+from reactune.prompts.translation import to_terse
 from reactune.redaction import Redactor
 from reactune.store.trajectories import read_trajectories
 from reactune_serve.base.atomic import atomic_file
@@ -54,5 +56,7 @@ def _make_pairs(run: Trajectory, formatter: Formatter) -> Iterator[Json]:
             run_so_far = run.model_copy(update={"turns": [*run.turns[:index], step]})
             message = student_reply | {"role": "assistant"}
             (rejected,) = as_chat(CHAT, {"messages": [message]})["messages"]
-            last_row, _ = formatter.rows(run_so_far)[-1]
+            last_row, match = formatter.rows(run_so_far)[-1]
+            if match and match.prompt.terse:
+                (rejected,) = to_terse([rejected], client_of(match.prompt))
             yield last_row | {"rejected": escape(rejected)}

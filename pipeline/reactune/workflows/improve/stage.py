@@ -214,6 +214,7 @@ def _train_further(config: Config, round_work: Workdir, student: ModelFolder) ->
     agent, settings = student.manifest.agent, config.improve
     # The lessons must have the format that the student was first trained on.
     student_format = agent.model_dump(include={"dialect", "prompt", "thoughts"}, exclude_none=True)
+    student_format["terse"] = False  # Each of its call types says whether it is terse.
     config = config.model_copy(update={"format": config.format.model_copy(update=student_format)})
     format_with(round_work.curated, round_work.examples, config, agent.prompts)
 

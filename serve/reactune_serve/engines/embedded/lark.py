@@ -37,6 +37,8 @@ class _Translator:
     def translate(self, part: Json) -> str:
         translators: dict[str, Callable[[Json], str]] = {
             "json_schema": self._json,
+            "const_string": lambda part: _literal(part["value"]),
+            "optional": lambda part: f"({self.translate(part['content'])})?",
             "regex": lambda part: f"/{regex_to_lark(part['pattern'])}/",
             "any_text": lambda part: self._text_without(part.get("excludes", [])),
             "sequence": lambda part: " ".join(map(self.translate, part["elements"])),

@@ -32,6 +32,8 @@ class _Translator:
     def translate(self, part: Json) -> str:
         translators: dict[str, Callable[[Json], str]] = {
             "json_schema": lambda part: JsonTranslator(self.rules, part).translate(),
+            "const_string": lambda part: literal(part["value"]),
+            "optional": lambda part: f"({self.translate(part['content'])})?",
             "regex": lambda part: from_regex(part["pattern"]),
             "any_text": self._any_text,
             "sequence": lambda part: " ".join(map(self.translate, part["elements"])),
