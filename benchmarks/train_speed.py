@@ -33,6 +33,7 @@ from reactune.config.workdir import Workdir
 from reactune.workflows.run import prepare_examples
 from reactune_serve.base.progress import note
 from reactune_serve.model.loading import silence_transformers
+from reactune_train.cpu import keep_freed_memory
 from reactune_train.data import load_tokenizer, prepare_data
 from reactune_train.fit import build_trainer
 from reactune_train.lora import choose_device_and_dtype, load_base
@@ -205,6 +206,7 @@ def main() -> None:
     parser.add_argument("--random-model", choices=SIZES, help="needs no download")
     args = parser.parse_args()
     silence_transformers()
+    keep_freed_memory()  # This too helps both trainers.
     datasets.disable_progress_bars()
     count = RUNS_A_STEP * args.steps
     fixed = [f"collect.limit={count}", "format.prompt=keep", "format.thoughts=full"]

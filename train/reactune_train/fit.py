@@ -13,6 +13,7 @@ from reactune_serve.base.progress import note
 from reactune_serve.model.loading import silence_transformers
 from reactune_serve.model.manifest import TrainingSummary
 from reactune_train.attention import enable_sharing
+from reactune_train.cpu import keep_freed_memory
 from reactune_train.data import TrainingData, load_tokenizer, prepare_data
 from reactune_train.job import Job
 from reactune_train.lora import add_adapter, choose_device_and_dtype, load_base
@@ -37,6 +38,8 @@ def fit(job: Job) -> None:
     silence_transformers()
     settings = job.settings
     device, dtype = choose_device_and_dtype(settings)
+    if device == "cpu":
+        keep_freed_memory()
     tokenizer = load_tokenizer(settings, job.examples)
     if settings.method == "dpo":
         data = prepare_pairs(job.examples, tokenizer, settings)

@@ -1,8 +1,6 @@
 """Puts a LoRA adapter on the base model, and merges it in afterwards."""
 
 import os
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +13,11 @@ from peft import (
     prepare_model_for_kbit_training,
     set_peft_model_state_dict,
 )
-from peft.tuners.lora import Linear as LoraLinear
-from torch import Tensor
 from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, set_seed
 
 from reactune_serve.base.errors import InputError, require_extra
 from reactune_serve.model.loading import best_device, best_dtype, load
+from reactune_train.cpu import speed_up_linear_layers
 from reactune_train.settings import TrainSettings
 
 
@@ -83,9 +80,7 @@ def add_adapter(model: Any, settings: TrainSettings) -> Any:
         set_peft_model_state_dict(tuned, load_peft_weights(str(settings.start_from / "adapter")))
     # DPO switches to a second adapter as its reference, which a fused layer would ignore.
     if settings.method == "sft":
-        for layer in tuned.modules():
-            if _can_fuse(layer):
-                layer.forward = partial(_fused_forward, layer)
+        speed_up_linear_layers(tuned)
     return tuned
 
 
@@ -109,59 +104,3 @@ def _check_target_modules(model: Any, targets: list[str]) -> None:
         linear = [name for name, module in modules.items() if isinstance(module, torch.nn.Linear)]
         choices = ", ".join(sorted({name.rpartition(".")[2] for name in linear}))
         raise InputError(f"train.target_modules: the model has no {target}. It has {choices}.")
-
-
-def _can_fuse(layer: Any) -> bool:
-    """Say whether this is an adapter on a plain linear layer, in float32 on a CPU."""
-    if type(layer) is not LoraLinear or type(layer.base_layer) is not torch.nn.Linear:
-        return False
-    weight = layer.base_layer.weight
-    return weight.is_cpu and weight.dtype == torch.float32
-
-
-def _fused_forward(layer: Any, inputs: Tensor) -> Tensor:
-    base = layer.base_layer
-    down = layer.lora_A["default"].weight
-    up = layer.lora_B["default"].weight
-    rows = inputs.reshape(-1, inputs.shape[-1])
-    output = _fused_lora(rows, base.weight, base.bias, down, up, layer.scaling["default"])
-    return output.view(*inputs.shape[:-1], -1)
-
-
-class _FusedLora(torch.autograd.Function):
-    """Computes a linear layer and its adapter, adding the update straight into the layer's result.
-
-    PEFT's layer scales and adds full-width tensors, which on a CPU costs about as much as the
-    adapter's own matrix products.
-    """
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        rows: Tensor,
-        weight: Tensor,
-        bias: Tensor | None,
-        down: Tensor,
-        up: Tensor,
-        scale: float,
-    ) -> Tensor:
-        low_rank = (rows @ down.T).mul_(scale)
-        ctx.save_for_backward(rows, weight, down, up, low_rank)
-        ctx.scale = scale
-        return torch.nn.functional.linear(rows, weight, bias).addmm_(low_rank, up.T)
-
-    @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        rows, weight, down, up, low_rank = ctx.saved_tensors
-        (output_grad,) = gradients
-        low_rank_grad = (output_grad @ up).mul_(ctx.scale)
-        rows_grad = None
-        if ctx.needs_input_grad[0]:
-            rows_grad = (output_grad @ weight).addmm_(low_rank_grad, down)
-        down_grad = low_rank_grad.T @ rows
-        up_grad = (low_rank.T @ output_grad).T
-        # The base layer's weight and bias are frozen, and the scale is a constant.
-        return rows_grad, None, None, down_grad, up_grad, None
-
-
-_fused_lora: Callable[..., Tensor] = _FusedLora.apply
