@@ -20,7 +20,7 @@ from reactune_serve.engines.choice import choose_engine
 from reactune_serve.model.folder import ModelFolder
 from reactune_train import launch
 
-CONFIG = Path(__file__).parents[1] / "configs" / "tables.yaml"
+CONFIG = Path(__file__).parents[1] / "benchmarks" / "tables-react.yaml"
 
 
 def further(config: reactune.Config, work: Workdir, start: Path, **changes: object) -> None:

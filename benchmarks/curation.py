@@ -16,7 +16,7 @@ from faults import FAULTS, write_log
 import reactune
 from reactune.evaluation.gate import compare
 
-CONFIG = Path(__file__).parents[1] / "configs" / "tables.yaml"
+CONFIG = Path(__file__).parents[1] / "benchmarks" / "tables-react.yaml"
 CORRUPTED = 0.3
 # This recipe trains on no thoughts, and a duplicate is no corruption.
 KINDS = [name for name in FAULTS if name not in ("runaway_thought", "near_duplicate")]

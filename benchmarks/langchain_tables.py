@@ -124,7 +124,10 @@ def main() -> None:
         "train.dev_share=0",
         *args.set,
     ]
-    config, work = reactune.load_config(ROOT / "configs" / "tables.yaml", settings), args.workdir
+    config, work = (
+        reactune.load_config(ROOT / "benchmarks" / "tables-react.yaml", settings),
+        args.workdir,
+    )
     train = reactune.read_tasks(str(config.tasks.train))[: args.runs]
     held_out = reactune.read_tasks(getattr(config.tasks, args.split))[: args.questions]
     with reference_teacher(train) as config.gateway.upstream:

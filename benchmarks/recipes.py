@@ -45,7 +45,9 @@ def main() -> None:
         *args.set,
     ]
     for name in args.only:
-        config = reactune.load_config(ROOT / "configs" / "tables.yaml", [*common, *RECIPES[name]])
+        config = reactune.load_config(
+            ROOT / "benchmarks" / "tables-react.yaml", [*common, *RECIPES[name]]
+        )
         report = reactune.run(config, args.workdir / name)
         row = {"recipe": name, "training_seconds": report["training"]["seconds"]}
         print(json.dumps(row | {key: report["arms"]["tuned"][key] for key in ARM_KEYS}), flush=True)

@@ -58,7 +58,7 @@ def main() -> None:
     folder = ModelFolder.open(args.model)
     for name in args.only:
         settings = [*PLAIN, *args.set, *OPTIONS[name]]
-        config = reactune.load_config(ROOT / "configs" / "tables.yaml", settings)
+        config = reactune.load_config(ROOT / "benchmarks" / "tables-react.yaml", settings)
         tasks = reactune.read_tasks(str(config.tasks.dev))[: 1 + args.alone + args.batch]
         agent = tuned_agent(build_agent(config), config, folder)
         log = folder.path.parent / "logs" / f"serving-{name}.log"

@@ -1,8 +1,8 @@
 """Times Reactune's trainer against TRL's stock `SFTTrainer` on the same runs, in one process.
 
 Both take 16 runs to an optimiser step, with the same adapter, dtype and optimiser, and both are
-warmed up. The stock trainer gets whole conversations as rows, its fastest micro-batch, no padding
-to a multiple and no checkpointing.
+warmed up. The stock trainer gets whole conversations as rows, its fastest micro-batch and no
+checkpointing.
 """
 
 import os
@@ -95,7 +95,6 @@ def run_stock(rows: list[Row], settings: TrainSettings, micro_batch: int, folder
         num_train_epochs=1,
         assistant_only_loss=True,
         max_length=None,
-        pad_to_multiple_of=None,
         bf16=dtype == torch.bfloat16,
         gradient_checkpointing=False,
         optim="adamw_torch_fused",
@@ -197,7 +196,7 @@ def main() -> None:
     """Compare the trainers at each prompt length, and print the speed-ups."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true")
-    parser.add_argument("--config", default=ROOT / "configs" / "tables.yaml")
+    parser.add_argument("--config", default=ROOT / "benchmarks" / "tables-react.yaml")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     parser.add_argument("--prompts", type=int, nargs="+", default=[200, 650, 2000])
     parser.add_argument("--steps", type=int, default=1, help="optimiser steps to time")
@@ -209,7 +208,12 @@ def main() -> None:
     keep_freed_memory()  # This too helps both trainers.
     datasets.disable_progress_bars()
     count = RUNS_A_STEP * args.steps
-    fixed = [f"collect.limit={count}", "format.prompt=keep", "format.thoughts=full"]
+    fixed = [
+        f"collect.limit={count}",
+        "format.terse=false",
+        "format.prompt=keep",
+        "format.thoughts=full",
+    ]
     fixed += [f"train.batch_runs={RUNS_A_STEP}", f"train.pack_tokens={args.pack_tokens}"]
     config = load_config(args.config, [*fixed, "train.dev_share=0", *args.set])
     settings, runs = config.train, {}

@@ -28,6 +28,7 @@ collect:
 
 format:
   prompt: drop
+  terse: true
 
 train:
   model: HuggingFaceTB/SmolLM2-135M-Instruct

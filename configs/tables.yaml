@@ -30,12 +30,14 @@ collect:
 
 format:
   prompt: drop
+  terse: true
   thoughts: none
 
 train:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
 
 serve:
+  grounding: true
   drafter: phrases
 
 improve:

@@ -95,9 +95,23 @@ def test_with_gradient_checkpointing():
     assert_same_training("llama", Collator(4096), checkpointing=True)
 
 
-def test_the_gpu_kernel_run_on_the_cpu(monkeypatch):
-    monkeypatch.setattr(attention, "attend_by_keys", attention.attend_by_queries)
+def test_the_gpu_kernel_gives_the_same_loss_on_the_cpu(monkeypatch):
+    monkeypatch.setattr(attention, "attend_by_keys", attention.attend_in_blocks)
+    model = random_model()
+    with torch.no_grad():  # FlexAttention has no backward pass on a CPU.
+        expected = separate_loss(model, ROWS)
+        assert enable_sharing(model, 40) is None
+        actual = packed_loss(model, ROWS, Collator(4096))
+    torch.testing.assert_close(actual, expected, rtol=1e-5, atol=0)
+
+
+def test_a_gpu_with_no_compiler_still_shares_prefixes(monkeypatch, capsys):
+    def fail(*_):
+        raise attention.TorchDynamoException
+
+    monkeypatch.setattr(attention, "attend_by_keys", fail)
     assert_same_training("llama", Collator(4096))
+    assert "does not compile" in capsys.readouterr().err
 
 
 @pytest.mark.gpu

@@ -2,9 +2,12 @@
 
 import json
 import os
+import random
 import subprocess
+import tracemalloc
 from unittest import mock
 
+import pyarrow
 import pytest
 import torch
 from peft import PeftModel
@@ -14,6 +17,8 @@ from transformers import AutoModelForCausalLM
 import reactune
 from reactune import InputError, load_config
 from reactune_serve.model.folder import ModelFolder
+from reactune_serve.model.manifest import AgentProfile, ValueRule
+from reactune_train import launch
 from reactune_train.data import load_tokenizer, prepare_data
 from reactune_train.fit import build_trainer, fit
 from reactune_train.job import Job
@@ -153,6 +158,34 @@ def test_general_data_is_mixed_in(examples, tiny_model):
     settings = TrainSettings(model=tiny_model, general_data=general, general_share=0.2)
     data = prepare_data(examples, load_tokenizer(settings), settings)
     assert (len(data.train), data.summary["general_examples"]) == (20, 4)
+
+
+def test_the_loader_holds_under_20_bytes_a_token(tmp_path, tiny_model):
+    rng = random.Random(0)
+
+    def chat():
+        text = " ".join(map(str, rng.choices(range(1000), k=100)))
+        return [{"role": "user", "content": text}, {"role": "assistant", "content": "Done."}]
+
+    path = write_lines(tmp_path / "many.jsonl", [{"messages": chat()} for _ in range(600)])
+    settings = TrainSettings(model=tiny_model)
+    tokenizer = load_tokenizer(settings)
+    prepare_data(write_lines(tmp_path / "one.jsonl", [{"messages": chat()}]), tokenizer, settings)
+    in_arrow = pyarrow.total_allocated_bytes()
+    tracemalloc.start()
+    data = prepare_data(path, tokenizer, settings)
+    peak = tracemalloc.get_traced_memory()[1] + pyarrow.total_allocated_bytes() - in_arrow
+    tracemalloc.stop()
+    assert peak < 20 * sum(len(tokens) for row in data.train for tokens in row["tokens"])
+
+
+def test_new_grounding_rules_need_no_new_training(examples, tiny_model):
+    config = load_config(None, [f"train.model={tiny_model}"])
+    output = examples.parent / "model"
+    first = launch.train(examples, output, config.train, AgentProfile()).manifest
+    agent = AgentProfile(grounding={"fruit": [ValueRule(sources=["user"])]})
+    launch.train(examples, output, config.train, agent)
+    assert ModelFolder.open(output).manifest == first.model_copy(update={"agent": agent})
 
 
 def test_a_fallback_to_plain_rows_is_announced(examples, tiny_model, tmp_path, capsys):

@@ -1,18 +1,20 @@
-"""Computes attention over a flattened trie. It builds no mask, and computes no masked block.
+"""Gives a model attention over a flattened trie, and computes that on a CPU with no mask.
 
 Queries, keys and values have the shape (batch, heads, tokens, width of a head).
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.attention.bias import causal_lower_right
-from torch.nn.functional import scaled_dot_product_attention
+from torch._dynamo.exc import TorchDynamoException
 from transformers import AttentionInterface
 
+from reactune_serve.base.progress import note
 from reactune_serve.model.loading import attention_limit
+from reactune_train.masked_attention import attend_in_blocks, attend_with_mask
 from reactune_train.packing import Branch, Collator
 
 _ATTENTION_NAME = "reactune_trie"
@@ -39,15 +41,26 @@ def enable_sharing(model: Any, max_sequence_tokens: int) -> str | None:
         return "it uses attention dropout"
     if not getattr(model, "_supports_attention_backend", False):
         return "its attention cannot be replaced"
-    AttentionInterface.register(_ATTENTION_NAME, _attend)
     # The config cannot show every way in which tokens mix, so the model is also tested.
     original_attention = model.config._attn_implementation
     expected = _probe_as_plain_row(model)
-    model.set_attn_implementation(_ATTENTION_NAME)
-    if _are_close(_probe_as_pack(model), expected):
+    if _are_close(_switch_and_probe(model), expected):
         return None
     model.set_attn_implementation(original_attention)
     return "a packed probe gave other logits than a separate row"
+
+
+def _switch_and_probe(model: Any) -> Tensor:
+    """Switch to the fastest trie attention that runs on the model's device, and probe it."""
+    kernel = attend_by_keys if model.device.type == "cpu" else attend_in_blocks
+    AttentionInterface.register(_ATTENTION_NAME, partial(_attend, kernel))
+    model.set_attn_implementation(_ATTENTION_NAME)
+    try:
+        return _probe_as_pack(model)
+    except TorchDynamoException as error:  # Compiling needs Triton and a C compiler.
+        note(f"train: FlexAttention does not compile ({type(error).__name__}), so this is slower.")
+        AttentionInterface.register(_ATTENTION_NAME, partial(_attend, attend_with_mask))
+        return _probe_as_pack(model)
 
 
 def _probe_as_plain_row(model: Any) -> Tensor:
@@ -75,6 +88,7 @@ def _are_close(actual: Tensor, expected: Tensor) -> bool:
 
 
 def _attend(
+    kernel: Callable[..., Tensor],
     module: Any,
     query: Tensor,
     key: Tensor,
@@ -92,36 +106,9 @@ def _attend(
     if not branches:  # The input is a plain row.
         length = query.shape[2]
         branches = [Branch(0, length, length)]
-    if query.is_cpu and key.shape == value.shape:
-        output = attend_by_keys(query, key, value, branches, scaling)
-    else:
-        output = attend_by_queries(query, key, value, branches, scaling)
-    return output.transpose(1, 2), None
-
-
-def attend_by_queries(
-    query: Tensor, key: Tensor, value: Tensor, branches: Sequence[Branch], scale: float | None
-) -> Tensor:
-    """Compute attention on a GPU: each branch's queries meet its own keys and its ancestors'.
-
-    The causal bias is symbolic, and CUDA's fused kernels never build it as a tensor.
-    """
-    sizes = [branch.end - branch.start for branch in branches]
-    queries = query.split(sizes, dim=2)
-    keys = key.split(sizes, dim=2)
-    values = value.split(sizes, dim=2)
-    outputs = []
-    path: list[int] = []  # The indices of the branches from the root to the current one.
-    for index, branch in enumerate(branches):
-        path = [ancestor for ancestor in path if branches[ancestor].subtree_end > branch.start]
-        path.append(index)
-        path_keys = torch.cat([keys[i] for i in path], dim=2)
-        path_values = torch.cat([values[i] for i in path], dim=2)
-        bias = causal_lower_right(sizes[index], path_keys.shape[2])
-        outputs.append(
-            scaled_dot_product_attention(queries[index], path_keys, path_values, bias, scale=scale)
-        )
-    return torch.cat(outputs, dim=2)
+    if key.shape != value.shape:  # Keys and values differ in width.
+        kernel = attend_with_mask
+    return kernel(query, key, value, branches, scaling).transpose(1, 2), None
 
 
 def attend_by_keys(

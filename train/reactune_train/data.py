@@ -2,8 +2,10 @@
 
 import random
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
+import pyarrow
 from datasets import Dataset
 from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
@@ -19,6 +21,15 @@ from reactune_train.settings import TOO_LONG, TrainSettings, run_token_limit
 from reactune_train.template import BUNDLED, check_template, install_template, lacks_only_tools
 
 _MAX_DEV_ROWS = 64
+_ROWS_AT_ONCE = 16
+_ROW = pyarrow.schema(
+    {
+        "group": pyarrow.string(),
+        "tokens": pyarrow.list_(pyarrow.list_(pyarrow.int32())),
+        "weights": pyarrow.list_(pyarrow.list_(pyarrow.float32())),
+    }
+)
+"""A token takes eight bytes. Arrow is given no tools, since it would pad their keys with nulls."""
 
 
 @dataclass
@@ -35,15 +46,19 @@ class TrainingData:
     """The number of sequences that are too long to share a forward pass with another."""
 
 
-def load_tokenizer(settings: TrainSettings, examples: Path | None = None) -> ExampleTokenizer:
+def load_tokenizer(
+    settings: TrainSettings, examples: Path | None = None, *, native_tools: bool = False
+) -> ExampleTokenizer:
     """Load the base model's tokenizer, with the chat template that training will use.
 
-    A ChatML model with no syntax for tools gets the bundled template, if `examples` need one.
-    Its limit on tokens is `train.max_run_tokens`, or the model's own limit if that is lower.
+    A ChatML model with no syntax for tools gets the bundled template, if `examples` need one or
+    `native_tools` is set. Its limit on tokens is `train.max_run_tokens`, or the model's own
+    limit if that is lower.
     """
     tokenizer = load(AutoTokenizer, settings.model)
     template = settings.chat_template
-    if not template and lacks_only_tools(tokenizer) and _needs_tools(settings, examples):
+    needs_tools = native_tools or _needs_tools(settings, examples)
+    if not template and needs_tools and lacks_only_tools(tokenizer):
         note(f"train: the model's chat template has no tool calls, so {BUNDLED} is used.")
         template = BUNDLED
     install_template(tokenizer, template)
@@ -71,7 +86,8 @@ def _needs_tools(settings: TrainSettings, examples: Path | None) -> bool:
 def prepare_data(path: Path, tokenizer: ExampleTokenizer, settings: TrainSettings) -> TrainingData:
     """Tokenize a file of examples, hold back a dev set, and mix in any general data."""
     rng = random.Random(settings.seed)
-    train, dev = _split_off_dev(_read_rows(path, tokenizer), settings.dev_share, rng)
+    rows = _read_rows(path, tokenizer)
+    train, dev = _split_off_dev(rows["group"].to_pylist(), settings.dev_share, rng)
     if settings.patience and not dev:
         raise InputError(
             "train.patience needs dev rows, and there are none. Raise train.dev_share."
@@ -81,12 +97,14 @@ def prepare_data(path: Path, tokenizer: ExampleTokenizer, settings: TrainSetting
         general = _read_rows(settings.general_data, tokenizer)
         wanted = round(len(train) * settings.general_share / (1 - settings.general_share))
         summary["general_examples"] = min(wanted, len(general))
-        train += rng.sample(general, summary["general_examples"])
-    lengths = [len(tokens) for row in train + dev for tokens in row["tokens"]]
-    # Only token ids are given to Arrow, which would add the other tools' keys to each tool as null.
+        train += rng.sample(range(len(rows), len(rows) + len(general)), summary["general_examples"])
+        rows = pyarrow.concat_tables([rows, general])
+    lengths = [len(tokens) for index in train + dev for tokens in rows["tokens"][index]]
+    # With no fingerprint, `datasets` would copy the table to compute one. Nothing is cached.
+    dataset = Dataset(rows, fingerprint="rows")
     return TrainingData(
-        train=Dataset.from_list(train),
-        dev=Dataset.from_list(dev) if dev else None,
+        train=dataset.select(train),
+        dev=dataset.select(dev) if dev else None,
         max_sequence_tokens=max(lengths),
         summary=summary | tokenizer.losses(),
         unshared_sequences=sum(length > settings.pack_tokens for length in lengths),
@@ -94,24 +112,27 @@ def prepare_data(path: Path, tokenizer: ExampleTokenizer, settings: TrainSetting
 
 
 def _split_off_dev(
-    rows: list[Json], dev_share: float, rng: random.Random
-) -> tuple[list[Json], list[Json]]:
-    """Return the training rows and the dev rows. No group has rows in both."""
-    groups = sorted({row["group"] for row in rows})
-    max_dev_groups = len(groups) * _MAX_DEV_ROWS / len(rows)
+    group_of_row: list[str], dev_share: float, rng: random.Random
+) -> tuple[list[int], list[int]]:
+    """Return the indices of the training rows and of the dev rows. No group has rows in both."""
+    groups = sorted(set(group_of_row))
+    max_dev_groups = len(groups) * _MAX_DEV_ROWS / len(group_of_row)
     dev_group_count = int(min(len(groups) * dev_share, max_dev_groups))
     dev_groups = set(rng.sample(groups, dev_group_count))
-    train = [row for row in rows if row["group"] not in dev_groups]
-    dev = [row for row in rows if row["group"] in dev_groups]
+    train = [index for index, group in enumerate(group_of_row) if group not in dev_groups]
+    dev = [index for index, group in enumerate(group_of_row) if group in dev_groups]
     return train, dev
 
 
-def _read_rows(path: Path, tokenizer: ExampleTokenizer) -> list[Json]:
-    examples = list(read_examples(path))
-    check_template(tokenizer.tokenizer, examples)
-    rows = list(tokenizer.rows(with_progress("tokenize", examples)))
-    if rows:
-        return rows
+def _read_rows(path: Path, tokenizer: ExampleTokenizer) -> pyarrow.Table:
+    """Return the tokenized runs. Only a few at a time are ever held as Python objects."""
+    check_template(tokenizer.tokenizer, read_examples(path))
+    rows = tokenizer.rows(with_progress("tokenize", read_examples(path)))
+    batches = []
+    while batch := list(islice(rows, _ROWS_AT_ONCE)):
+        batches.append(pyarrow.RecordBatch.from_pylist(batch, _ROW))
+    if batches:
+        return pyarrow.Table.from_batches(batches)
     reasons = ", ".join(f"{count} {reason}" for reason, count in tokenizer.counts.items())
     fix = "See: reactune show"
     if TOO_LONG in tokenizer.counts:

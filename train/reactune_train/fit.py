@@ -54,6 +54,11 @@ def fit(job: Job) -> None:
     if trainer.is_world_process_zero():
         _announce_start(data, device, checkpoint)
         _announce_lengths(data, tokenizer.max_tokens, settings.pack_tokens)
+        if settings.method == "dpo":
+            note(
+                "train: DPO shares no prefix and ignores train.pack_tokens. To save memory, "
+                "lower train.batch_runs."
+            )
     monitor = Monitor(trainer, checkpoint)
     trainer.add_callback(monitor)
     trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)

@@ -10,13 +10,12 @@ from peft import (
     PeftModel,
     get_peft_model,
     load_peft_weights,
-    prepare_model_for_kbit_training,
     set_peft_model_state_dict,
 )
-from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig, set_seed
+from transformers import AutoConfig, BitsAndBytesConfig, set_seed
 
 from reactune_serve.base.errors import InputError, require_extra
-from reactune_serve.model.loading import best_device, best_dtype, load
+from reactune_serve.model.loading import best_device, best_dtype, load, load_text_model
 from reactune_train.cpu import speed_up_linear_layers
 from reactune_train.settings import TrainSettings
 
@@ -36,7 +35,7 @@ def choose_device_and_dtype(settings: TrainSettings) -> tuple[str, torch.dtype]:
 
 
 def load_base(settings: TrainSettings) -> Any:
-    """Load the base model for training. Refuses one whose adapter could not be served."""
+    """Load the base model for training. Of a multimodal one, only the text model is trained."""
     device, dtype = choose_device_and_dtype(settings)
     options: dict[str, Any] = {"dtype": dtype}
     if device == "cuda":
@@ -46,28 +45,23 @@ def load_base(settings: TrainSettings) -> Any:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
         )
-    config = load(AutoConfig, settings.model)
+    refuse_quantized(load(AutoConfig, settings.model), settings.model)
+    return load_text_model(settings.model, **options)
+
+
+def refuse_quantized(config: Any, name: str) -> None:
+    """Refuse a checkpoint whose weights are quantised already."""
     if getattr(config, "quantization_config", None):
         raise InputError(
-            f"{settings.model} is quantised, and merging into it would lose the tuning. Set "
+            f"{name} is quantised, and merging into it would lose the tuning. Set "
             "train.model to the original, with train.quantize=4bit to save memory."
         )
-    model = load(AutoModelForCausalLM, settings.model, **options)
-    if config.architectures and type(model).__name__ not in config.architectures:
-        raise InputError(
-            f"vLLM serves {settings.model} as {config.architectures[0]}, whose layers have other "
-            f"names than those of {type(model).__name__}, so it would ignore the adapter. "
-            "Set train.model to a text-only model."
-        )
-    return model
 
 
 def add_adapter(model: Any, settings: TrainSettings) -> Any:
     """Return `model` with an adapter: a new one, or the one in `settings.start_from`."""
-    if settings.target_modules != "all-linear":
-        _check_target_modules(model, settings.target_modules)
-    if settings.quantize:
-        model = prepare_model_for_kbit_training(model, use_gradient_checkpointing=False)
+    # peft's `prepare_model_for_kbit_training` is not used: it would turn activations into float32.
+    check_target_modules(model, settings)
     set_seed(settings.seed)
     config = LoraConfig(
         r=settings.rank,
@@ -87,7 +81,7 @@ def add_adapter(model: Any, settings: TrainSettings) -> Any:
 def load_unquantized_base(settings: TrainSettings) -> Any:
     """Load a new copy of the base model to merge into. Quantising would round updates away."""
     _, dtype = choose_device_and_dtype(settings)
-    return load(AutoModelForCausalLM, settings.model, dtype=dtype)
+    return load_text_model(settings.model, dtype=dtype)
 
 
 def merge_adapter(base: Any, adapter: Path) -> Any:
@@ -95,10 +89,12 @@ def merge_adapter(base: Any, adapter: Path) -> Any:
     return PeftModel.from_pretrained(base, adapter, torch_device="cpu").merge_and_unload()
 
 
-def _check_target_modules(model: Any, targets: list[str]) -> None:
+def check_target_modules(model: Any, settings: TrainSettings) -> None:
     """Refuse a target that names no module. A target matches the last parts of a dotted name."""
+    if settings.target_modules == "all-linear":
+        return
     modules = dict(model.named_modules())
-    for target in targets:
+    for target in settings.target_modules:
         if any(name == target or name.endswith(f".{target}") for name in modules):
             continue
         linear = [name for name, module in modules.items() if isinstance(module, torch.nn.Linear)]

@@ -50,7 +50,7 @@ def log_probabilities(model: Any, probe: Probe) -> list[float]:
 
     They include the end of the prompt, because its tokens tell two tuned models apart best.
     """
-    tokens = torch.tensor([probe.prompt_tokens + probe.reply_tokens])
+    tokens = torch.tensor([probe.prompt_tokens + probe.reply_tokens], device=model.device)
     count = min(_SCORED_TOKENS, tokens.shape[1] - 1)
     with torch.inference_mode():
         logits = model(input_ids=tokens, logits_to_keep=count + 1, use_cache=False).logits

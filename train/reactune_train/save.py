@@ -5,8 +5,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from reactune_serve.base.atomic import atomic_folder
 from reactune_serve.base.json_values import Json
+from reactune_serve.base.progress import note
 from reactune_serve.model.folder import MANIFEST, PROBES, TEMPLATE, Probes
 from reactune_serve.model.manifest import Manifest, TrainingSummary
 from reactune_train.examples import read_examples
@@ -25,7 +28,8 @@ def write_folder(
         model.save_pretrained(adapter, save_embedding_layers=False, selected_adapters=["default"])
         (adapter / "README.md").unlink(missing_ok=True)  # PEFT writes an empty model card.
 
-        base = load_unquantized_base(job.settings)
+        note("train: merging the adapter, and scoring the steps that verify a server.")
+        base = _on_device(load_unquantized_base(job.settings), model.device)
         probes = choose_probes(read_examples(job.examples), tokenizer)
         # Merging changes `base` in place, so its scores are taken first.
         for probe in probes:
@@ -35,6 +39,7 @@ def write_folder(
             probe.tuned = log_probabilities(merged, probe)
         (folder / PROBES).write_text(Probes(probes=probes).model_dump_json(), encoding="utf-8")
 
+        note(f"train: writing {job.output}.")
         merged.save_pretrained(folder / "merged")
         tokenizer.tokenizer.save_pretrained(folder / "merged")
         (folder / TEMPLATE).write_text(tokenizer.tokenizer.chat_template, encoding="utf-8")
@@ -42,6 +47,16 @@ def write_folder(
         manifest = _build_manifest(job, adapter, merged.config, summary)
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
         (folder / "README.md").write_text(_model_card(manifest), encoding="utf-8")
+
+
+def _on_device(model: Any, device: torch.device) -> Any:
+    """Move a model to the training device, or leave it on the CPU if it does not fit there."""
+    torch.cuda.empty_cache()
+    try:
+        return model.to(device)
+    except torch.OutOfMemoryError:
+        note("train: the GPU cannot also hold the merged model, so the CPU does this, slowly.")
+        return model.to("cpu")
 
 
 def _build_manifest(

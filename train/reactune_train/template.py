@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from importlib.resources import files
 from pathlib import Path
@@ -24,6 +24,7 @@ _FIXED_DATE = datetime(2025, 1, 1)
 """It is the same in every training, so that students can share a template and a server."""
 
 # These go in front of the template itself, so that they reach every server with it.
+_START_TOKEN = "{{- bos_token -}}"
 _NO_THINKING = "{%- set enable_thinking = false -%}"
 _MERGE_SYSTEM_INTO_USER = (
     "{%- if messages[0].role == 'system' and messages | length > 1 -%}"
@@ -53,20 +54,32 @@ def install_template(tokenizer: Any, replacement: str | None) -> None:
 
 
 def lacks_only_tools(tokenizer: Any) -> bool:
-    """Return whether the model's own template is plain ChatML, which the bundled one extends."""
+    """Return whether the model's own template is ChatML with no usable syntax for tool calls.
+
+    The bundled template can then stand in for it.
+    """
     template = _read_template(tokenizer, None) or ""
-    return "<|im_start|>" in template and "tool" not in template
+    if "<|im_start|>" not in template or "<|im_sep|>" in template:
+        return False
+    probe = _Probe()
+    probe.add_tool_list()
+    probe.add_calls_like([Message(role="assistant", tool_calls=[{}])])
+    return bool(probe.find_fault(tokenizer)) or not tool_parser(template)
 
 
-def check_template(tokenizer: Any, examples: Sequence[Example]) -> None:
+def check_template(tokenizer: Any, examples: Iterable[Example]) -> None:
     """Refuse a chat template that would lose a kind of content that the examples have.
 
     It renders a probe, which is a conversation with a marker in each such kind of content.
     """
-    has_tools = any(example.tools for example in examples)
-    calling_messages = []
+    has_tools = False
+    message_of_each_kind = {}
     for example in examples:
-        calling_messages += [message for message in example.messages if message.tool_calls]
+        has_tools |= bool(example.tools)
+        for message in example.messages:
+            if message.tool_calls:
+                message_of_each_kind[bool(message.content), len(message.tool_calls)] = message
+    calling_messages = list(message_of_each_kind.values())
     probe = _Probe()
     if has_tools:
         probe.add_tool_list()
@@ -87,7 +100,10 @@ def check_template(tokenizer: Any, examples: Sequence[Example]) -> None:
 
 def _read_template(tokenizer: Any, replacement: str | None) -> str | None:
     if replacement == BUNDLED:
-        return (files("reactune_train") / "templates" / f"{BUNDLED}.jinja").read_text("utf-8")
+        bundled = (files("reactune_train") / "templates" / f"{BUNDLED}.jinja").read_text("utf-8")
+        if "bos_token" in (_read_template(tokenizer, None) or ""):  # As LFM2's needs.
+            return _START_TOKEN + bundled
+        return bundled
     if replacement:
         if not Path(replacement).is_file():
             raise InputError(f"train.chat_template: {replacement} is neither a file nor {BUNDLED}.")

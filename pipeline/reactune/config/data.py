@@ -155,7 +155,13 @@ class FormatSettings(Section):
     training and at the gateway. `all` sends the results whole."""
     terse: bool = False
     """If true, the student writes calls as `name(key=value)` and reads lists as tables, which is
-    faster. The gateway translates for your agent. It implies `prompt: drop`."""
+    faster. The gateway translates for your agent. It drops the prompt, and does not apply if you
+    set `prompt: keep`."""
     thoughts: Literal["full", "short", "none"] = "full"
     """How much of each thought to train on: `full` for all of it, `short` for its first sentence,
     or `none`."""
+
+    @property
+    def is_terse(self) -> bool:
+        """Whether `terse` applies. A prompt that is kept would explain another dialect."""
+        return self.terse and self.prompt != "keep"

@@ -26,7 +26,14 @@ from reactune_serve.engines.server import Server
 Player = Callable[[Any], Awaitable[Trajectory]]
 """Takes one job from an `EvalMode`'s plan, and returns its run."""
 
-_SERVE_SETTINGS_WITHOUT_EFFECT = {"engine", "command", "host", "port", "startup_timeout_s"}
+_SERVE_SETTINGS_WITHOUT_EFFECT = {
+    "engine",
+    "command",
+    "host",
+    "port",
+    "startup_timeout_s",
+    "gpu_share",
+}
 _ESCALATION_SETTINGS = {
     "min_logprob",
     "risky_tools",

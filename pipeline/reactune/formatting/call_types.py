@@ -51,7 +51,7 @@ def find_call_types(runs: Path, dialect: str | None, config: Config) -> list[Pro
         prompt.tag = prompt.name
     if config.format.results == "used":
         set_unused_fields(prompts, redacted_sample(runs, config))
-    if config.format.terse:
+    if config.format.is_terse:
         _choose_terse(prompts, dialect, redacted_sample(runs, config))
     return prompts
 

@@ -37,7 +37,7 @@ def format_with(
     settings = resolve_options(runs, config.format, config.agent.dialect) | {
         "stage": "format",
         "redact": fingerprint(config.redact.model_dump()),
-        "terse": config.format.terse,
+        "terse": config.format.is_terse,
     }
     if call_types is not None:
         settings["call_types"] = fingerprint([prompt.model_dump() for prompt in call_types])
@@ -61,6 +61,8 @@ def write_examples(
     """Write the examples, even if `output` is up to date. Return the counts and the agent."""
     options = resolve_options(runs, config.format, config.agent.dialect)
     dialect = options["dialect"]
+    if config.format.terse and not config.format.is_terse:
+        note("format: the student keeps its prompt, so format.terse does not apply.")
     if call_types is None:
         call_types = find_call_types(runs, dialect, config)
     view = StudentView(call_types, absorbs=options["prompt"] == "drop")
@@ -99,11 +101,6 @@ def resolve_options(runs: Path, settings: FormatSettings, agent_dialect: str) ->
     dialect = settings.dialect or default_dialect
     if dialect == RECORDED and settings.thoughts != "full":
         raise InputError("Recorded replies are trained on as they are. Set format.thoughts=full.")
-    if settings.terse and settings.prompt == "keep":
-        raise InputError(
-            "A terse student cannot keep a prompt that explains another dialect. "
-            "Set format.prompt=drop, or format.terse=false."
-        )
     prompt = settings.prompt or ("drop" if settings.terse else "keep")
     return {"dialect": dialect, "prompt": prompt, "thoughts": settings.thoughts}
 

@@ -44,6 +44,8 @@ def run(config: Config, workdir: str | Path | None = None) -> Json:
     work = Workdir(config, workdir)
     _check_setup(config)
     with exclusive(work.report), Evaluator(config, work) as evaluator:
+        if (config.teacher.base_url or config.judge.base_url) and not work.model.exists():
+            _check_model(config)
         prepare_examples(config, work)
         train(work.examples, work.model, config)
         if config.improve.rounds:
@@ -123,6 +125,15 @@ def _check_setup(config: Config) -> None:
     build_agent(config)
     launch.check_recipe(config.train)
     choose_engine(config.serve, Servable("base", config.train.model))
+
+
+def _check_model(config: Config) -> None:
+    """Refuse a model or a chat template now, before a teacher or a judge is paid."""
+    from reactune_train.checks import check_model  # It imports torch, which takes seconds.
+
+    if not config.train.start_from:
+        native_tools = config.student_dialect == "tools" and not config.format.is_terse
+        check_model(config.train, native_tools=native_tools)
 
 
 def _should_collect(config: Config) -> bool:

@@ -26,6 +26,8 @@ class Capabilities:
     """It follows `serve.prefix_caching`."""
     gguf: bool
     """It serves a GGUF file, so it follows `serve.gguf_type`."""
+    gpu_share: bool = False
+    """It reserves a share of the GPU's memory when it starts, so it follows `serve.gpu_share`."""
 
 
 class Engine(Protocol):

@@ -5,10 +5,11 @@ from pathlib import Path
 from reactune_serve.base.errors import InputError
 from reactune_serve.engines.base import Engine, split_command
 from reactune_serve.engines.embedded.engine import Embedded
+from reactune_serve.engines.gpu_memory import has_gpu
 from reactune_serve.engines.llamacpp.engine import PROGRAM as LLAMA_SERVER
 from reactune_serve.engines.llamacpp.engine import LlamaCpp
 from reactune_serve.engines.settings import ServeSettings
-from reactune_serve.engines.vllm import Vllm, has_gpu
+from reactune_serve.engines.vllm import Vllm
 from reactune_serve.model.folder import Servable
 
 ENGINES: dict[str, type[Engine]] = {

@@ -6,10 +6,13 @@ from collections.abc import Sequence
 KnownFailure = tuple[str, str]
 """A regular expression for a line of the log, and the advice for it."""
 
+OUT_OF_MEMORY = (
+    r"out of memory|free memory on device|no available memory|available KV cache memory \("
+)
 _COMMON_FAILURES: list[KnownFailure] = [
     (r"address already in use", "The port is taken. Set serve.port to another."),
     (
-        r"out of memory|free memory on device|no available memory|available KV cache memory \(",
+        OUT_OF_MEMORY,
         "Memory ran out. Lower serve.max_model_len, or free the device.",
     ),
     (

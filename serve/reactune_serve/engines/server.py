@@ -1,5 +1,6 @@
 """Starts an engine, and waits until it serves the model."""
 
+import re
 import socket
 import subprocess
 import time
@@ -14,8 +15,10 @@ from reactune_serve.base.errors import InputError, ReactuneError
 from reactune_serve.base.progress import note
 from reactune_serve.base.supervise import supervised
 from reactune_serve.base.urls import base_url_of
+from reactune_serve.engines import gpu_memory
 from reactune_serve.engines.base import Engine
 from reactune_serve.engines.choice import choose_engine
+from reactune_serve.engines.failures import OUT_OF_MEMORY
 from reactune_serve.engines.lengths import MIN_LENGTH, choose_length, length_that_fits
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import Servable
@@ -62,23 +65,41 @@ class Server:
 def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterator[Server]:
     """Serve `model` until the block ends. No process is left behind, however it ends.
 
-    If memory does not hold the default length, the server is started again with a shorter one.
+    If memory runs out, the server is started again: with all of the GPU that is free, and then with
+    a shorter length. What the user has set is never changed.
     """
     engine = choose_engine(settings, model)
     length = choose_length(model, settings.max_model_len)
+    was_shortened = False
     with ExitStack() as stack:
-        try:
-            server = stack.enter_context(_run_engine(engine, model, length, settings, log))
-        except InputError:
-            raise
-        except ReactuneError:
-            fits = length_that_fits(log.read_text(encoding="utf-8", errors="replace"))
-            if settings.max_model_len or not MIN_LENGTH <= fits < length:
+        while True:
+            try:
+                server = stack.enter_context(_run_engine(engine, model, length, settings, log))
+                break
+            except InputError:
                 raise
-            shorter = max(MIN_LENGTH, int(fits * _SAFE_SHARE))
-            note(f"Memory does not hold {length:,} tokens, so the server will take {shorter:,}.")
-            server = stack.enter_context(_run_engine(engine, model, shorter, settings, log))
+            except ReactuneError:
+                text = log.read_text(encoding="utf-8", errors="replace")
+                fits = length_that_fits(text)
+                if _needs_more_of_the_gpu(engine, settings, text):
+                    note(
+                        "The model needs more of the GPU, so the server will take all that is free."
+                    )
+                    settings = settings.model_copy(update={"gpu_share": gpu_memory.MOST})
+                    engine = choose_engine(settings, model)
+                elif MIN_LENGTH <= fits < length and not (settings.max_model_len or was_shortened):
+                    shorter = max(MIN_LENGTH, int(fits * _SAFE_SHARE))
+                    note(f"Memory does not hold {length:,} tokens, so it will take {shorter:,}.")
+                    length, was_shortened = shorter, True
+                else:
+                    raise
         yield server
+
+
+def _needs_more_of_the_gpu(engine: Engine, settings: ServeSettings, log_text: str) -> bool:
+    if settings.gpu_share or not (engine.capabilities.gpu_share and gpu_memory.has_gpu()):
+        return False
+    return bool(re.search(OUT_OF_MEMORY, log_text, re.IGNORECASE))
 
 
 @contextmanager

@@ -28,6 +28,9 @@ class ServeSettings(BaseModel):
     """vLLM guesses this many tokens ahead, to reply faster. 0 turns guessing off."""
     drafter: Literal["ngram", "phrases"] = "ngram"
     """`ngram` guesses tokens from the prompt. `phrases` also uses the server's earlier replies."""
+    gpu_share: float | None = Field(default=None, gt=0, le=1)
+    """vLLM takes at most this share of the GPU's memory. If unset, it takes 45%, so that a second
+    student fits beside it, or all that is free if the model needs more."""
     threads: int | None = Field(default=None, ge=1)
     """The engine uses this many CPU threads. If unset, it uses one for each core."""
     constrain: bool = False

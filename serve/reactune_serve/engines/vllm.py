@@ -7,14 +7,17 @@ import shutil
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import ClassVar
 
 from reactune_serve.base.errors import InputError, ReactuneError, install_command
 from reactune_serve.engines.base import Capabilities, runnable_command
 from reactune_serve.engines.failures import KnownFailure, explain_failure
+from reactune_serve.engines.gpu_memory import USUAL_SHARE, has_gpu, share_within_free_memory
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import Servable
+from reactune_serve.model.gguf.support import read_model_file
 from reactune_serve.model.templates import tool_parser
 
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
@@ -23,7 +26,10 @@ _EMBEDDING_LAYERS = ("embed_tokens", "lm_head", "wte", "embed_in", "embed_out")
 _DRAFTERS: dict[str, dict[str, object]] = {
     "ngram": {"method": "ngram", "prompt_lookup_min": 2, "prompt_lookup_max": 4},
     "phrases": {"method": "custom_class", "model": "reactune_drafter.Drafter"},
+    "suffix": {"method": "suffix"},
 }
+_FIRST_WITH_SUFFIX = (0, 34)
+"""From this version vLLM takes no drafter of ours, but its own also learns from earlier replies."""
 _FAILURES: list[KnownFailure] = [
     (
         r"reactune_drafter\.py|(Error|Exception): .*(custom_class|custom proposer)",
@@ -54,6 +60,7 @@ class Vllm:
         several_adapters=True,
         prefix_caching_setting=True,
         gguf=False,
+        gpu_share=True,
     )
 
     program: list[str]
@@ -73,7 +80,12 @@ class Vllm:
         return None
 
     def refusal(self, model: Servable) -> str | None:
-        """Return None. vLLM says what it cannot serve when it starts."""
+        """Return why it would ignore the adapter. It says the rest itself, when it starts."""
+        if model.adapter and "text_config" in read_model_file(model.weights, "config.json"):
+            return (
+                f"vLLM serves {model.weights} with its vision tower, and gives its layers other "
+                "names than the adapter has. Serve one student, with serve.weights=merged."
+            )
         return None
 
     def command(self, model: Servable, max_model_len: int) -> list[str]:
@@ -90,12 +102,23 @@ class Vllm:
         else:
             args.append("--no-enable-prefix-caching")
         if settings.speculate:
-            drafter = _DRAFTERS[settings.drafter] | {"num_speculative_tokens": settings.speculate}
+            drafter = _DRAFTERS[self._drafter] | {"num_speculative_tokens": settings.speculate}
             args += ["--speculative-config", json.dumps(drafter)]
         args += _model_arguments(model)
-        if not has_gpu():
+        if has_gpu():
+            share = share_within_free_memory(settings.gpu_share or USUAL_SHARE)
+            args += ["--gpu-memory-utilization", str(share)]
+        else:
             args += _CPU_ARGUMENTS
         return args + settings.args
+
+    @cached_property
+    def _drafter(self) -> str:
+        """Return the drafter that does what `serve.drafter` asks for in the installed version."""
+        if self.settings.drafter != "phrases":
+            return self.settings.drafter
+        version = tuple(map(int, re.findall(r"\d+", self.version())[:2]))
+        return "suffix" if version >= _FIRST_WITH_SUFFIX else "phrases"
 
     def environment(self) -> dict[str, str]:
         """Return a `PYTHONPATH` on which vLLM finds Reactune's drafter, if that is in use."""
@@ -174,8 +197,3 @@ def _adapter_arguments(adapters: Sequence[Servable]) -> list[str]:
         # vLLM misreads the shorter NAME=PATH if the path holds a comma or an equals sign.
         args.append(json.dumps({"name": adapter.name, "path": str(adapter.adapter)}))
     return args
-
-
-def has_gpu() -> bool:
-    """Say whether this machine has a GPU driver. It loads no torch."""
-    return bool(shutil.which("nvidia-smi") or shutil.which("rocm-smi"))

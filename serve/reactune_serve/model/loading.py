@@ -9,6 +9,8 @@ from reactune_serve.base.errors import InputError
 
 _MAX_REASON_LENGTH = 300
 _ATTENTION_LAYER_TYPES = {"full_attention", "sliding_attention", "chunked_attention"}
+_QUANTIZATION_MARKS = ("is_loaded_in_4bit", "is_quantized", "quantization_method", "hf_quantizer")
+"""peft and the trainer read these attributes of a model that was quantised as it was loaded."""
 _WINDOW_SETTINGS = ("sliding_window", "attention_chunk_size")
 
 
@@ -43,6 +45,43 @@ def load(kind: Any, name: str, **options: Any) -> Any:
             f"Cannot load the model {name} ({reason}). Give a Hugging Face name or a folder, "
             "and log in with `hf auth login` if it is gated."
         ) from None
+
+
+def load_text_model(name: str, **options: Any) -> Any:
+    """Load a language model. Of a multimodal checkpoint, only the text model is kept."""
+    config = load(transformers.AutoConfig, name)
+    if not is_multimodal(config):
+        return load(transformers.AutoModelForCausalLM, name, **options)
+    with torch.device("meta"):
+        model = build_text_model(config, name)
+    whole = load(transformers.AutoModelForImageTextToText, name, **options)
+    setattr(model, model.base_model_prefix, whole.get_decoder())
+    model.set_output_embeddings(whole.get_output_embeddings())
+    model.config = whole.get_decoder().config
+    model.config.tie_word_embeddings = (
+        model.get_output_embeddings().weight is model.get_input_embeddings().weight
+    )
+    model.generation_config = whole.generation_config
+    for mark in _QUANTIZATION_MARKS:
+        if hasattr(whole, mark):
+            setattr(model, mark, getattr(whole, mark))
+    return model
+
+
+def build_text_model(config: Any, name: str) -> Any:
+    """Return the text model of a config, with random weights."""
+    try:
+        return transformers.AutoModelForCausalLM.from_config(config.get_text_config())
+    except ValueError:
+        raise InputError(
+            f"{name} is a {config.model_type} model, which transformers cannot run as a text "
+            "model. Choose another model."
+        ) from None
+
+
+def is_multimodal(config: Any) -> bool:
+    """Return whether a checkpoint holds more than its text model, such as a vision tower."""
+    return config.get_text_config() is not config
 
 
 def attention_limit(config: Any) -> tuple[int | None, str | None]:

@@ -1,5 +1,6 @@
 """Starting and stopping servers. The scripts here only fail or hang; test_contract runs vLLM."""
 
+import os
 import socket
 import subprocess
 
@@ -85,6 +86,41 @@ def test_vllm_arguments_follow_from_the_folder(model):
     assert '--lora-modules {"name": "tuned-abababababab"' in args
     assert "--generation-config vllm" in args
     assert "--tool-call-parser hermes" in args
+
+
+def flag(args, name):
+    return args[args.index(name) + 1]
+
+
+@pytest.mark.parametrize(
+    ("version", "method"), [("0.32.0+cpu", "custom_class"), ("0.34.0", "suffix"), ("1.0", "suffix")]
+)
+def test_the_drafter_follows_the_installed_version(tmp_path, version, method):
+    script(tmp_path, f"echo INFO 1.5 s; echo {version}")
+    engine = vllm.Vllm([str(tmp_path / "my vllm")], ServeSettings(drafter="phrases"))
+    assert method in flag(engine.command(Servable("m", "m"), 99), "--speculative-config")
+
+
+@pytest.mark.parametrize(
+    ("free", "setting", "tried"),
+    [
+        (80_000, "null", ["0.45", "0.92"]),
+        (40_000, "null", ["0.45", "0.46"]),
+        (16_000, "0.3", ["0.16"]),
+        ("N/A", "0.8", ["0.8"]),
+    ],
+)
+def test_a_server_leaves_room_on_the_gpu_unless_it_needs_it(
+    model, monkeypatch, free, setting, tried
+):
+    (model / "nvidia-smi").write_text(f"#!/bin/sh\necho '{free}, 80000'\n")
+    (model / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{model}:{os.environ['PATH']}")
+    command = script(model, f'echo "$@" >> "{model}/tried"; echo CUDA out of memory; exit 1')
+    share = f"--set=serve.gpu_share={setting}"
+    assert "Memory ran out" in refusal("serve", model, "--port=0", command, share, status=1)
+    starts = (model / "tried").read_text().splitlines()
+    assert [flag(line.split(), "--gpu-memory-utilization") for line in starts] == tried
 
 
 def student(model, weights="ab", longest=None, trained_limit=None, context=100_000):

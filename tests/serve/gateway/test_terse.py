@@ -10,7 +10,7 @@ from provider import Provider, calling
 from reactune_serve.model.folder import MANIFEST
 from reactune_serve.model.manifest import Manifest
 from scripted_student import CALL, CHAT, NATIVE, classic, outcome
-from support import read_lines, refusal, write_lines
+from support import read_lines, write_lines
 
 FIG = 'price(name="fig")'
 RECORDS = '[{"shop": "A", "usd": 3.50}, {"shop": "B", "usd": 4}]'
@@ -127,7 +127,9 @@ def test_a_form_that_the_gateway_cannot_write_keeps_its_dialect(capsys):
     assert read_lines("chat.jsonl")[0]["messages"][-1]["content"] == blob
 
 
-def test_a_terse_student_cannot_keep_its_prompt():
+def test_a_student_that_keeps_its_prompt_is_not_terse(capsys):
     learn((NATIVE, calling("price", name="fig")))
-    command = ["format", "runs.jsonl", "-o", "out.jsonl", "--prompt", "keep"]
-    assert "format.prompt=drop" in refusal(*command, "--set", "format.terse=true")
+    config = reactune.load_config(None, ["format.terse=true", "format.prompt=keep"])
+    reactune.format_runs("runs.jsonl", "kept.jsonl", config)
+    assert "does not apply" in capsys.readouterr().err
+    assert read_lines("kept.jsonl")[0]["messages"][-1]["tool_calls"]

@@ -5,11 +5,11 @@ import time
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 
 from reactune.workflows.estimate.ranges import make_range
 from reactune_serve.base.json_values import Json
-from reactune_serve.model.loading import load, silence_transformers
+from reactune_serve.model.loading import build_text_model, load, silence_transformers
 from reactune_train.lora import choose_device_and_dtype
 from reactune_train.settings import TrainSettings, run_token_limit
 
@@ -40,7 +40,7 @@ def predict_training(settings: TrainSettings, tokens: float, tokens_per_run: flo
     model_config = load(AutoConfig, settings.model)
     device, dtype = choose_device_and_dtype(settings)
     with torch.device("meta"):
-        parameters = AutoModelForCausalLM.from_config(model_config).num_parameters()
+        parameters = build_text_model(model_config, settings.model).num_parameters()
 
     # A pass costs two operations for each parameter and token. There is one forward pass and one
     # backward pass, since the frozen weights need no gradient.

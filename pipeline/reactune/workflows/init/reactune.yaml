@@ -21,6 +21,10 @@ teacher:
   # base_url: https://api.openai.com/v1
   # model: gpt-4o
 
+# The student writes a shorter dialect, and the gateway translates it for your agent.
+format:
+  terse: true
+
 # It trains on a laptop. With a GPU, or for skill in Chinese, take Qwen/Qwen3-4B-Instruct-2507.
 train:
   model: HuggingFaceTB/SmolLM2-135M-Instruct

@@ -10,10 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
-from transformers import AttentionInterface, AutoModelForCausalLM
+from transformers import AttentionInterface
 
 from reactune_serve.base.errors import InputError
-from reactune_serve.model.loading import attention_limit, best_device, best_dtype, load
+from reactune_serve.model.loading import (
+    attention_limit,
+    best_device,
+    best_dtype,
+    load_text_model,
+)
 
 _ATTENTION_NAME = "reactune_flat"
 _TOKENS_SCORED_AT_ONCE = 256
@@ -70,7 +75,7 @@ def load_model(weights: str, adapter: str | None) -> Any:
     """Load a model for `next_logits`, with the adapter merged in if there is one."""
     AttentionInterface.register(_ATTENTION_NAME, _attend)
     device = best_device()
-    model = load(AutoModelForCausalLM, weights, dtype=best_dtype(device))
+    model = load_text_model(weights, dtype=best_dtype(device))
     _, reason = attention_limit(model.config)
     if not reason and not getattr(model, "_supports_attention_backend", False):
         reason = "its attention cannot be replaced"

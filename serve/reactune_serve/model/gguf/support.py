@@ -92,13 +92,14 @@ def obstacle_of_weights(weights: str) -> str | None:
 
     Returns None for a model that cannot be read, because loading it gives a better message.
     """
-    config = _read_json(weights, "config.json")
+    config = read_model_file(weights, "config.json")
     if not config:
         return None
-    return obstacle(config, _read_json(weights, "tokenizer.json"))
+    return obstacle(config, read_model_file(weights, "tokenizer.json"))
 
 
-def _read_json(weights: str, name: str) -> Json:
+def read_model_file(weights: str, name: str) -> Json:
+    """Return a JSON file of a model in a folder or on the Hub, or `{}` if it cannot be read."""
     try:
         path = Path(weights, name)
         if not path.parent.is_dir():

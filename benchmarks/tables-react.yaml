@@ -1,0 +1,9 @@
+# The tables recipe with a student that writes ReAct, and with no grounding. It is the baseline of
+# the comparison of recipes, and the benchmarks of training and curation start from it.
+extends: ../configs/tables.yaml
+
+format:
+  terse: false
+
+serve:
+  grounding: false
