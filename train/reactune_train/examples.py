@@ -17,7 +17,7 @@ class Message(BaseModel):
 
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str | None = None
-    weight: float = Field(1, ge=0, exclude=True)
+    weight: float = Field(default=1, ge=0, exclude=True)
     """This scales the loss of an assistant turn. With 0, the turn is context only."""
     tool_calls: list[dict[str, Any]] | None = None
 

@@ -31,10 +31,11 @@ def attend_in_blocks(
     padded = max(_BLOCK, 1 << (length - 1).bit_length())
     inputs = [pad(part.to(value.dtype), (0, 0, 0, padded - length)) for part in (query, key, value)]
     mask = _block_mask(tuple(branches), padded, query.device)
-    attend = _compiled_flex_attention() if query.is_cuda else flex_attention
-    output: Any = attend(*inputs, block_mask=mask, scale=scale)
-    unpadded: Tensor = output[:, :, :length]
-    return unpadded
+    attend: Callable[..., Any] = flex_attention
+    if query.is_cuda:
+        attend = _compiled_flex_attention()
+    output: Tensor = attend(*inputs, block_mask=mask, scale=scale)
+    return output[:, :, :length]
 
 
 def attend_with_mask(
