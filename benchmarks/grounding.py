@@ -13,9 +13,9 @@ from unused_fields import DATA, halves
 
 import reactune
 from reactune import Step, Trajectory
-from reactune.grounding.checking import Grounding
-from reactune.grounding.learning import learn_rules
-from reactune.grounding.sources import Sources
+from reactune.agent.grounding.checking import Grounding
+from reactune.agent.grounding.learning import learn_rules
+from reactune.agent.grounding.sources import Sources
 
 LOGS = [
     "logs/tau-bench/gpt-4o-airline.json",

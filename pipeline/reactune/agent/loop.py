@@ -12,6 +12,9 @@ from typing import Protocol
 from reactune.agent.budget import Budget, BudgetTracker
 from reactune.agent.environment import Environment
 from reactune.agent.escalation import failed_calls
+from reactune.agent.grounding.checking import Grounding
+from reactune.agent.grounding.reader import StudentReader
+from reactune.agent.grounding.sources import Sources
 from reactune.agent.history import write_history
 from reactune.config.agent import AgentSettings, BudgetSettings
 from reactune.core.trajectory import (
@@ -26,9 +29,6 @@ from reactune.core.trajectory import (
 )
 from reactune.dialects import get_dialect
 from reactune.dialects.conversation import preamble
-from reactune.grounding.checking import Grounding
-from reactune.grounding.reader import StudentReader
-from reactune.grounding.sources import Sources
 from reactune.llm.client import ContextFullError, RequestError
 from reactune.llm.retries import OnRetry
 from reactune.prompts.clients import Client

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from reactune.agent.checkers import tokens
+from reactune.agent.grounding.checking import Grounding
+from reactune.agent.grounding.reader import StudentReader
+from reactune.agent.grounding.sources import Sources
 from reactune.agent.loop import Agent
 from reactune.core.json_values import dump, fingerprint
 from reactune.core.trajectory import Call, Step, Trajectory, UserTurn
 from reactune.dialects.messages import finishing_call_to_answer
-from reactune.grounding.checking import Grounding
-from reactune.grounding.reader import StudentReader
-from reactune.grounding.sources import Sources
 from reactune.llm.client import Endpoint
 from reactune.prompts.clients import client_of
 from reactune.prompts.recorded import prompt_of, recorded_steps

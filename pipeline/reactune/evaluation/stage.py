@@ -178,6 +178,7 @@ def _summarise_arm(
     if arm.model:
         follows_setting = engine in ENGINES and ENGINES[engine].capabilities.prefix_caching_setting
         figures["constrained"] = "structured_outputs" in arm.agent.sampling
+        figures["grounded"] = any(arm.agent.grounding.values())
         figures["prefix_caching"] = prefix_caching and follows_setting
         figures["examples"] = len(arm.agent.examples)
     if arm.cascade:

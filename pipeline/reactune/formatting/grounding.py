@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
+from reactune.agent.grounding.learning import learn_rules
+from reactune.agent.grounding.sources import Sources
 from reactune.config.data import RECORDED
 from reactune.core.trajectory import Step, Trajectory
 from reactune.dialects import get_dialect
 from reactune.dialects.conversation import preamble
 from reactune.dialects.messages import BadRecordError
-from reactune.grounding.learning import learn_rules
-from reactune.grounding.sources import Sources
 from reactune.prompts.clients import client_of
 from reactune.prompts.recorded import recorded_steps
 from reactune.prompts.student_view import StudentView

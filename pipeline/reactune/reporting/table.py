@@ -200,6 +200,8 @@ def _describe_setup(arm: Json) -> str:
         parts.append("prefix caching on")
     if arm.get("constrained"):
         parts.append("calls constrained to their schemas")
+    if arm.get("grounded"):
+        parts.append("values grounded in the conversation")
     return "; ".join(parts)
 
 

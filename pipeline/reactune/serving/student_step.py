@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from reactune.agent import escalation
+from reactune.agent.grounding.reader import StudentReader
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Step, UserTurn
-from reactune.grounding.reader import StudentReader
 from reactune.prompts.call_types import to_real_values
 from reactune.prompts.matching import Match
 from reactune.prompts.scratchpads import scratchpad_start

@@ -5,6 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reactune.agent import escalation
+from reactune.agent.grounding.checking import Grounding
+from reactune.agent.grounding.reader import StudentReader
+from reactune.agent.grounding.sources import Sources
 from reactune.agent.student import grounding_rules, read_call_syntax
 from reactune.config.data import RECORDED
 from reactune.config.thresholds import with_calibrated_threshold
@@ -12,9 +15,6 @@ from reactune.dialects import Dialect
 from reactune.dialects.constraints import constraint, rules_constraint
 from reactune.dialects.terse import TERSE
 from reactune.dialects.thoughts import message_with_thought
-from reactune.grounding.checking import Grounding
-from reactune.grounding.reader import StudentReader
-from reactune.grounding.sources import Sources
 from reactune.prompts.clients import Client, client_of
 from reactune.prompts.listed_tools import listed_tools
 from reactune.prompts.matching import Match, Matcher, Mismatch

@@ -16,12 +16,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import reactune
 from llama_server import LLAMA_SERVER, needs_llamacpp
+from reactune.agent.grounding.checking import Grounding
+from reactune.agent.grounding.reader import StudentReader
+from reactune.agent.grounding.sources import Sources
 from reactune.core.trajectory import UserTurn
 from reactune.dialects.constraints import constraint, rules_constraint
 from reactune.dialects.terse import TERSE
-from reactune.grounding.checking import Grounding
-from reactune.grounding.reader import StudentReader
-from reactune.grounding.sources import Sources
 from reactune.prompts.clients import Client
 from reactune_serve.model.folder import ModelFolder
 from reactune_serve.model.manifest import ValueRule

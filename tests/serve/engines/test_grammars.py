@@ -8,12 +8,12 @@ from starlette.testclient import TestClient
 
 import reactune
 from llama_server import grammar_judge, needs_llamacpp
+from reactune.agent.grounding.checking import Grounding
+from reactune.agent.grounding.reader import StudentReader
+from reactune.agent.grounding.sources import Sources
 from reactune.core.trajectory import Call, Step, ToolSpec, UserTurn
 from reactune.dialects.constraints import constraint, rules_constraint
 from reactune.dialects.terse import TERSE
-from reactune.grounding.checking import Grounding
-from reactune.grounding.reader import StudentReader
-from reactune.grounding.sources import Sources
 from reactune.prompts.clients import Client
 from reactune_serve.base.schemas import find_violation
 from reactune_serve.engines.api.app import create_app

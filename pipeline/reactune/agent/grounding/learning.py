@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
+from reactune.agent.grounding.sources import Sources, count_units
 from reactune.core.json_values import as_text
 from reactune.core.trajectory import Step
-from reactune.grounding.sources import Sources, count_units
 from reactune_serve.model.manifest import ValueRule, ValueSource
 
 MIN_EXAMPLES = 20

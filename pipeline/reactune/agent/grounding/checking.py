@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any
 
+from reactune.agent.grounding.learning import is_copyable
+from reactune.agent.grounding.sources import Sources
 from reactune.core.json_values import as_text, dump
 from reactune.core.trajectory import Call, Malformed, Step
 from reactune.dialects import formats
-from reactune.grounding.learning import is_copyable
-from reactune.grounding.sources import Sources
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.control_tokens import escape, unescape
 from reactune_serve.model.manifest import ValueRule

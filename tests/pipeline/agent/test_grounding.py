@@ -5,10 +5,10 @@ import json
 import pytest
 
 import reactune
+from reactune.agent.grounding.checking import Grounding
+from reactune.agent.grounding.learning import MIN_EXAMPLES, learn_rules
+from reactune.agent.grounding.sources import Sources
 from reactune.core.trajectory import Call, Step, UserTurn
-from reactune.grounding.checking import Grounding
-from reactune.grounding.learning import MIN_EXAMPLES, learn_rules
-from reactune.grounding.sources import Sources
 from reactune_serve.model.manifest import ValueRule
 from support import fruit_run, write_runs
 

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
+from reactune.agent.grounding.checking import Grounding
 from reactune.core.trajectory import Step
 from reactune.dialects import formats
 from reactune.dialects.base import message_text
 from reactune.dialects.constraints import exact_tagged_calls
 from reactune.dialects.terse import TERSE
-from reactune.grounding.checking import Grounding
 from reactune.llm.client import RejectedError
 from reactune.prompts.clients import Client
 from reactune.prompts.translation import read_terse, same_but_for_spacing, write_for_client
