@@ -54,7 +54,7 @@ def walk(tmp_path, tiny_model, monkeypatch):
 
 
 def test_from_a_running_agent(walk):
-    fewer = {"chat 0 300": "chat 0 8", "1000 1100": "1000 1006", "2000 2100": "2000 2002"}
+    fewer = {"chat 0 500": "chat 0 8", "1000 1100": "1000 1006", "2000 2100": "2000 2002"}
     fewer["8100"] = str(claim_port("127.0.0.1", 0))
     # The toy student takes no step in its cascade, so the gate is loosened until it passes.
     loose = ["gate.margin=0.5", "gate.min_student_share=0", "gateway.student_max_tokens=8"]
