@@ -12,10 +12,10 @@ cd "$(dirname "$0")/.."
 if [[ ${1:-} == --pack ]]; then
   rm -rf .whl
   python3 -m pip wheel --quiet --no-deps --wheel-dir .whl .
-  platforms=(--platform manylinux_2_28_x86_64 --platform manylinux_2_17_x86_64)
+  platforms=(--platform=manylinux{2014,_2_17,_2_28,_2_31,_2_34}_x86_64)
   exec python3 -m pip download --quiet --no-deps --only-binary=:all: --dest .whl \
     --python-version "${2:?Name the Python version of the GPU machine}" "${platforms[@]}" \
-    --platform manylinux2014_x86_64 --constraint constraints.txt \
+    --constraint constraints.txt \
     --requirement benchmarks/gpu-requirements.txt
 fi
 
