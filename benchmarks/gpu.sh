@@ -30,7 +30,7 @@ tests=(tests/train/test_packing.py tests/train/test_training.py)
 sizes=(--random-model qwen3-4b --steps 3 --pack-tokens 5120 --stock-tokens 9000)
 if [[ ${1:-} == --rehearse ]]; then
   shift
-  python3 -m pytest "${tests[@]}" -k "gpu or whole_model_folder"
+  python3 -m pytest "${tests[@]}" -k "gpu or no_new_training"
   sizes=(--random-model toy --prompts 200)
 else
   python3 -c "import sys, torch; torch.cuda.is_available() or sys.exit('There is no CUDA device.')"
