@@ -5,13 +5,11 @@ The rules are learnt on half of a log's tasks and applied to the other half, in 
 
 import argparse
 import json
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from unused_fields import DATA, halves
+from unused_fields import DATA, read_halves
 
-import reactune
 from reactune import Step, Trajectory
 from reactune.agent.grounding.checking import Grounding
 from reactune.agent.grounding.learning import learn_rules
@@ -39,10 +37,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default=DATA)
     args = parser.parse_args()
     for name in LOGS:
-        with tempfile.TemporaryDirectory() as folder:
-            imported = Path(folder) / "runs.jsonl"
-            reactune.import_logs([args.data / name], imported)
-            first, second = halves(list(reactune.read_trajectories(imported)))
+        first, second = read_halves(args.data / name)
         rule_counts, refused = [], []
         for learnt, held_out in ((first, second), (second, first)):
             rules = learn_rules(steps_of(learnt))

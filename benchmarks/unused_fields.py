@@ -69,16 +69,21 @@ def halves(runs: list[Trajectory]) -> list[list[Trajectory]]:
     return [[run for run in runs if half_of[run.task_id or run.id] == half] for half in (0, 1)]
 
 
+def read_halves(log: Path) -> list[list[Trajectory]]:
+    """Import a log, and return its runs in two halves that share no task."""
+    with tempfile.TemporaryDirectory() as folder:
+        imported = Path(folder) / "runs.jsonl"
+        reactune.import_logs([log], imported)
+        return halves(list(reactune.read_trajectories(imported)))
+
+
 def main() -> None:
     """Print one line for each log and direction."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=DATA)
     args = parser.parse_args()
     for name in LOGS:
-        with tempfile.TemporaryDirectory() as folder:
-            imported = Path(folder) / "runs.jsonl"
-            reactune.import_logs([args.data / name], imported)
-            first, second = halves(list(reactune.read_trajectories(imported)))
+        first, second = read_halves(args.data / name)
         for learnt, held_out in ((first, second), (second, first)):
             control = measure([without_replies(run) for run in learnt], held_out)
             figures = {"runs": len(held_out), **measure(learnt, held_out), "all_bulk": control}

@@ -12,9 +12,8 @@ from typing import Protocol
 from reactune.agent.budget import Budget, BudgetTracker
 from reactune.agent.environment import Environment
 from reactune.agent.escalation import failed_calls
-from reactune.agent.grounding.checking import Grounding
+from reactune.agent.grounding.checking import grounding_for
 from reactune.agent.grounding.reader import StudentReader
-from reactune.agent.grounding.sources import Sources
 from reactune.agent.history import write_history
 from reactune.config.agent import AgentSettings, BudgetSettings
 from reactune.core.trajectory import (
@@ -243,8 +242,7 @@ class Agent:
         grounding = None
         if self.grounding:
             _, match = self.view.own_opening(preamble(self.dialect, instructions, tools))
-            if match and (rules := self.grounding.get(match.prompt.name)):
-                grounding = Grounding(rules, Sources(turns, match.slot_texts()))
+            grounding = grounding_for(self.grounding, match, turns)
         return StudentReader(client, self.view.is_terse, grounding, self.call_syntax)
 
     def base_request(self) -> Json:

@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from reactune.agent.checkers import tokens
-from reactune.agent.grounding.checking import Grounding
+from reactune.agent.grounding.checking import grounding_for
 from reactune.agent.grounding.reader import StudentReader
-from reactune.agent.grounding.sources import Sources
 from reactune.agent.loop import Agent
 from reactune.core.json_values import dump, fingerprint
 from reactune.core.trajectory import Call, Step, Trajectory, UserTurn
@@ -84,9 +82,8 @@ def _recorded_reader(
     if not match:
         return StudentReader(client)
     grounding = None
-    if rules := agent.grounding.get(match.prompt.name):
-        turns = replace(client, lenient=True).turns(match.messages)
-        grounding = Grounding(rules, Sources(turns, match.slot_texts()))
+    if agent.grounding.get(match.prompt.name):  # Only then is the history worth reading.
+        grounding = grounding_for(agent.grounding, match, client.history(match.messages))
     return StudentReader(client, match.prompt.terse, grounding, agent.call_syntax)
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from itertools import islice
 
 from reactune.agent.grounding.learning import learn_rules
@@ -58,7 +57,7 @@ def _recorded_steps(
             continue
         client = client_of(match.prompt, chat["tools"])
         try:
-            turns = replace(client, lenient=True).turns(match.messages)
+            turns = client.history(match.messages)
         except BadRecordError:
             continue
         yield match.prompt.name, client.read(reply), Sources(turns, match.slot_texts())

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reactune.core.json_values import as_text, dump
 from reactune.core.trajectory import Step, ToolSpec, UserTurn, breaks_schema
@@ -89,6 +89,10 @@ class Client:
         for turn in turns:
             self._clean_turn(turn)
         return turns
+
+    def history(self, messages: Sequence[Json]) -> list[UserTurn | Step]:
+        """Return the turns of a request. After a handoff, they may call tools that it lacks."""
+        return replace(self, lenient=True).turns(messages)
 
     def _split_joined_steps(self, messages: list[Json]) -> list[Json]:
         """Give each step and each result its own message, where the client joined them."""

@@ -1,13 +1,12 @@
 """Makes a model folder the gateway's student: says which requests it knows, and rewrites them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from reactune.agent import escalation
-from reactune.agent.grounding.checking import Grounding
+from reactune.agent.grounding.checking import grounding_for
 from reactune.agent.grounding.reader import StudentReader
-from reactune.agent.grounding.sources import Sources
 from reactune.agent.student import grounding_rules, read_call_syntax
 from reactune.config.data import RECORDED
 from reactune.config.thresholds import with_calibrated_threshold
@@ -122,14 +121,11 @@ class TunedStudent:
             for message in request["messages"]
         ]
         request |= self._grammar(match.prompt, dialect, client, chat.get("rules", {}))
-        # After a handoff, the history holds calls of tools that this request no longer offers.
-        turns = replace(client, lenient=True).turns(match.messages)
+        turns = client.history(match.messages)
         second_guesses = 0  # They are only needed where there is a failed call to repeat.
         if escalation.failed_calls(turns) and not self._serve.constrain:
             second_guesses = self._serve.second_guesses
-        grounding = None
-        if rules := self._grounding.get(match.prompt.name):
-            grounding = Grounding(rules, Sources(turns, match.slot_texts()))
+        grounding = grounding_for(self._grounding, match, turns)
         reader = StudentReader(client, match.prompt.terse, grounding, self._call_syntax)
         return StudentStep(
             self.name, request, chat, match, reader, turns, self._settings, second_guesses

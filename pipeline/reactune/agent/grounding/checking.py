@@ -7,7 +7,7 @@ student really wanted to write. The grammar is for a second try.
 import heapq
 import re
 import secrets
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any
@@ -15,8 +15,9 @@ from typing import Any
 from reactune.agent.grounding.learning import is_copyable
 from reactune.agent.grounding.sources import Sources
 from reactune.core.json_values import as_text, dump
-from reactune.core.trajectory import Call, Malformed, Step
+from reactune.core.trajectory import Call, Malformed, Step, UserTurn
 from reactune.dialects import formats
+from reactune.prompts.matching import Match
 from reactune_serve.base.json_values import Json
 from reactune_serve.model.control_tokens import escape, unescape
 from reactune_serve.model.manifest import ValueRule
@@ -131,6 +132,17 @@ class Grounding:
     def _find_rule(self, tool: str | None, path: list[str | None], keys: bool) -> ValueRule | None:
         matching = (r for r in self.rules if (r.tool, r.path, r.keys) == (tool, path, keys))
         return next(matching, None)
+
+
+def grounding_for(
+    rules_by_call_type: Mapping[str, Sequence[ValueRule]],
+    match: Match | None,
+    turns: Sequence[UserTurn | Step],
+) -> Grounding | None:
+    """Return the grounding of the step after `turns`, or None if its call type has no rules."""
+    if match and (rules := rules_by_call_type.get(match.prompt.name)):
+        return Grounding(rules, Sources(turns, match.slot_texts()))
+    return None
 
 
 def _letter_pairs(text: str) -> set[tuple[str, str]]:

@@ -50,9 +50,12 @@ class StudentReader:
 
     def grounding_fields(self, reply: Reply) -> Json:
         """Return the request fields for a second try, or `{}` if none is needed or could help."""
-        if not self.grounding or not self.has_invented_value(reply):
+        if not self.grounding:
             return {}
-        return self.grounding.grammar_fields(self.read(reply), partial(self._exact_format, reply))
+        step = self.read(reply)
+        if not self.grounding.invented_values(step):
+            return {}
+        return self.grounding.grammar_fields(step, partial(self._exact_format, reply))
 
     async def grounded(
         self, request: Json, reply: Reply, ask: Callable[[Json], Awaitable[Reply]]
