@@ -18,6 +18,7 @@ import json
 import resource
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ from random_model import SIZES, save_random_model
 from transformers import PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
-from reactune import load_config
+from reactune import Config, load_config
 from reactune.config.workdir import Workdir
 from reactune.workflows.run import prepare_examples
 from reactune_serve.base.progress import note
@@ -178,6 +179,26 @@ def with_prompt_of(length: int, rows: list[Row], tokenizer: Any) -> list[Row]:
     return [row | {"messages": [system, *row["messages"][1:]]} for row in rows]
 
 
+def speed_config(path: Path, steps: int, overrides: Sequence[str] = ()) -> Config:
+    """Return the config for so many steps on whole ReAct runs, with their prompt and thoughts."""
+    fixed = [
+        f"collect.limit={RUNS_A_STEP * steps}",
+        "format.terse=false",
+        "format.prompt=keep",
+        "format.thoughts=full",
+        f"train.batch_runs={RUNS_A_STEP}",
+        "train.dev_share=0",
+    ]
+    return load_config(path, [*fixed, *overrides])
+
+
+def load_rows(config: Config, folder: Path) -> list[Row]:
+    """Collect and format the config's runs in `folder`, and return the examples."""
+    work = Workdir(config, folder)
+    prepare_examples(config, work)
+    return [json.loads(line) for line in work.examples.read_text(encoding="utf-8").splitlines()]
+
+
 def compare(rows: list[Row], settings: TrainSettings, stock_tokens: int, folder: Path) -> Row:
     """Warm up and time both trainers. The stock trainer gets its fastest micro-batch."""
     run_ours(rows[:2], settings, folder)
@@ -207,28 +228,19 @@ def main() -> None:
     silence_transformers()
     keep_freed_memory()  # This too helps both trainers.
     datasets.disable_progress_bars()
-    count = RUNS_A_STEP * args.steps
-    fixed = [
-        f"collect.limit={count}",
-        "format.terse=false",
-        "format.prompt=keep",
-        "format.thoughts=full",
-    ]
-    fixed += [f"train.batch_runs={RUNS_A_STEP}", f"train.pack_tokens={args.pack_tokens}"]
-    config = load_config(args.config, [*fixed, "train.dev_share=0", *args.set])
+    overrides = [f"train.pack_tokens={args.pack_tokens}", *args.set]
+    config = speed_config(args.config, args.steps, overrides)
     settings, runs = config.train, {}
     with tempfile.TemporaryDirectory() as scratch:
-        work = Workdir(config, scratch)
-        prepare_examples(config, work)
-        lines = work.examples.read_text(encoding="utf-8").splitlines()
-        rows = [json.loads(line) for line in lines]
+        folder = Path(scratch)
+        rows = load_rows(config, folder)
         if args.random_model:
             texts = [POLICY, *(m["content"] for row in rows for m in row["messages"])]
-            settings.model = save_random_model(args.random_model, texts, work.path / "random")
+            settings.model = save_random_model(args.random_model, texts, folder / "random")
         tokenizer = load_tokenizer(settings).tokenizer
         for length in args.prompts:
             sized = with_prompt_of(length, rows, tokenizer)
-            runs[str(length)] = compare(sized, settings, args.stock_tokens, work.path)
+            runs[str(length)] = compare(sized, settings, args.stock_tokens, folder)
             note(f"{length}: {runs[str(length)]}")
     peak = matmul_gflops(settings)
     device_name = "cpu"
