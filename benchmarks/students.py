@@ -1,14 +1,19 @@
 """Runs students on the same test tasks, one task at a time, in different engines and settings.
 
 Each row is a model folder, followed by any settings for that row. The first row is the baseline.
+The rows take turns, so that a machine whose speed drifts favours none of them.
 """
 
 import argparse
 import asyncio
 import json
 import shlex
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import fmean, median
+from tempfile import TemporaryDirectory
 
 import reactune
 from reactune import Trajectory
@@ -23,17 +28,37 @@ from reactune_serve.model.folder import ModelFolder
 
 ROOT = Path(__file__).parents[1]
 WARM_UP_TASKS = 5
+TASKS_A_TURN = 10
+REST_S = 0.3
 
 
-async def play(
-    server: Server, agent: Agent, warm_up: list[reactune.Task], tasks: list[reactune.Task]
-) -> list[Trajectory]:
-    """Return the runs of `tasks`. The warm-up also lets a drafter learn the student's phrases."""
-    async with student_endpoint(server) as endpoint:
-        student = ModelPolicy(agent, endpoint, "student")
-        for task in warm_up:
-            await student.run(task)
-        return [await student.run(task) for task in with_progress("tasks", tasks)]
+@dataclass
+class Row:
+    """One student in one running server, and its runs so far."""
+
+    name: str
+    server: Server
+    agent: Agent
+    runs: list[Trajectory] = field(default_factory=list)
+
+    async def play(self, tasks: Sequence[reactune.Task]) -> list[Trajectory]:
+        """Return the runs of `tasks`, and wait until the server's threads have gone to sleep."""
+        async with student_endpoint(self.server) as endpoint:
+            student = ModelPolicy(self.agent, endpoint, "student")
+            runs = [await student.run(task) for task in tasks]
+        await asyncio.sleep(REST_S)
+        return runs
+
+
+def start_row(text: str, config_path: Path, servers: ExitStack, log: Path) -> Row:
+    """Start a row's server and warm it up. That also lets a drafter learn its phrases."""
+    model, *settings = shlex.split(text)
+    config = reactune.load_config(config_path, ["serve.port=0", *settings])
+    folder = ModelFolder.open(Path(model))
+    server = servers.enter_context(start_server(folder.tuned(), config.serve, log))
+    row = Row(text, server, student_arm(config, folder).agent)
+    asyncio.run(row.play(reactune.read_tasks(str(config.tasks.train))[-WARM_UP_TASKS:]))
+    return row
 
 
 def summarise(runs: list[Trajectory], baseline: list[Trajectory]) -> Json:
@@ -65,19 +90,19 @@ def main() -> None:
     parser.add_argument("--split", choices=("dev", "test"), default="test")
     parser.add_argument("--limit", type=int, help="Run only the first tasks.")
     args = parser.parse_args()
-    baseline: list[Trajectory] = []
-    for row in args.rows:
-        model, *settings = shlex.split(row)
-        config = reactune.load_config(args.config, ["serve.port=0", *settings])
-        tasks = reactune.read_tasks(getattr(config.tasks, args.split))[: args.limit]
-        warm_up = reactune.read_tasks(str(config.tasks.train))[-WARM_UP_TASKS:]
-        folder = ModelFolder.open(Path(model))
-        log = folder.path.parent / "logs" / "students.log"
-        with start_server(folder.tuned(), config.serve, log) as server:
-            runs = asyncio.run(play(server, student_arm(config, folder).agent, warm_up, tasks))
-        baseline = baseline or runs
-        figures = summarise(runs, baseline)
-        print(json.dumps({"row": row, "engine": server.engine} | figures), flush=True)
+    task_files = reactune.load_config(args.config).tasks
+    tasks = reactune.read_tasks(getattr(task_files, args.split))[: args.limit]
+    with TemporaryDirectory() as logs, ExitStack() as servers:
+        rows = [
+            start_row(text, args.config, servers, Path(logs, f"{number}.log"))
+            for number, text in enumerate(args.rows)
+        ]
+        for start in with_progress("turns", range(0, len(tasks), TASKS_A_TURN)):
+            for row in rows:
+                row.runs += asyncio.run(row.play(tasks[start : start + TASKS_A_TURN]))
+    for row in rows:
+        figures = summarise(row.runs, rows[0].runs)
+        print(json.dumps({"row": row.name, "engine": row.server.engine} | figures))
 
 
 if __name__ == "__main__":
