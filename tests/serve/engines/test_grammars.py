@@ -207,8 +207,11 @@ def test_grounding_allows_the_same_step_with_real_values_only(accepted, dialect)
     good = {"plain": write(), "hostile": write("名 字", escape(HOSTILE))}
     bad = [write(key="nam"), write(value="It"), write(id=13), write(id="12"), write(note="other")]
     assert reader.grounding_fields(Reply({"content": write()})) == {}
+    replies = good | {f"bad{n}": text for n, text in enumerate(bad)}
+    fields = reader.grounding_fields(Reply({"content": write(key="invented")}))
+    assert accepted(fields, replies) == good.keys()
     fields = reader.grounding_fields(Reply({"content": write(value="invented")}))
-    assert accepted(fields, good | {f"bad{n}": text for n, text in enumerate(bad)}) == good.keys()
+    assert accepted(fields, replies) == {"plain"}, "a value before the invented one stays"
 
 
 @pytest.mark.parametrize(

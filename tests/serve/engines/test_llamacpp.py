@@ -12,9 +12,11 @@ import pytest
 
 import reactune
 from llama_server import LLAMA_SERVER, needs_llamacpp
+from reactune.dialects import formats
 from reactune_serve.engines import choice
 from reactune_serve.engines.choice import choose_engine
 from reactune_serve.engines.llamacpp import engine
+from reactune_serve.engines.llamacpp.openings import split_opening
 from reactune_serve.engines.server import start_server
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import Servable
@@ -183,6 +185,54 @@ def test_parts_of_characters_are_written_and_scored_as_in_transformers(http, tin
     body |= {"structured_outputs": {"structural_tag": forced}, "stop": "熟", "stream": True}
     *chunks, _ = http.post("/completions", json=body).text.split("data: ")[1:]
     assert "".join(json.loads(chunk)["choices"][0]["text"] for chunk in chunks) == "桃子"
+
+
+@pytest.mark.parametrize(
+    ("fixed", "opening"),
+    [
+        (['find(a="b", ', 'where={"'], 'find(a="b", where'),
+        (["想一想。\n查("], "想一想。\n查"),
+        (["find_all"], "find"),
+        (["find"], ""),
+        ([], ""),
+    ],
+)
+def test_an_opening_ends_with_the_last_word_that_is_surely_whole(fixed, opening):
+    free = formats.regex("[a-z]+")
+    whole = formats.sequence(formats.sequence(*map(formats.exactly, fixed)), free)
+    found, rest = split_opening(whole)
+    assert found == opening
+    if opening:
+        left = "".join(fixed).removeprefix(opening)
+        assert rest == formats.sequence(formats.exactly(left), free)
+
+
+@needs_llamacpp
+def test_a_grammars_opening_is_read_as_a_prompt_and_is_still_part_of_the_reply(http, tiny_model):
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(tiny_model)
+    opening = "Price of kiwi 桃子"
+
+    def write(fixed=f"{opening} (", **fields):
+        grammar = formats.sequence(formats.exactly(fixed), formats.regex("[0-9]"))
+        body = {"prompt": [5, 6], "max_tokens": 99, "temperature": 0, "return_token_ids": True}
+        reply = http.post("/completions", json=body | formats.grammar_fields(grammar) | fields)
+        return reply.json()["choices"][0], reply.json()["usage"]
+
+    write()
+    choice, usage = write()
+    tokens = tokenizer.encode(opening, add_special_tokens=False)
+    assert choice["text"][:-1] == f"{opening} ("
+    assert choice["token_ids"][: len(tokens)] == tokens
+    assert usage["completion_tokens"] == len(choice["token_ids"])
+    assert usage["prompt_tokens"] == usage["prompt_tokens_details"]["cached_tokens"] == 2
+
+    assert write(stop="of")[0]["text"] == "Price "
+    assert write(stop="子 (")[0]["text"] == "Price of kiwi 桃"
+    assert write(max_tokens=2)[1]["completion_tokens"] == 2
+    choice, _ = write(f"a{tokenizer.eos_token}b (")
+    assert tokenizer.eos_token_id not in choice["token_ids"][:-1]
 
 
 @needs_llamacpp

@@ -47,7 +47,7 @@ class Grounding:
         invented = []
 
         def check(rule: ValueRule, value: Any) -> Any:
-            if not self._allows(rule, unescape(as_text(value))):
+            if not self._allows(rule, value):
                 invented.append(as_text(value))
             return value
 
@@ -57,13 +57,15 @@ class Grounding:
     def grammar_fields(self, step: Step, write: Write) -> Json:
         """Return the request fields that force this same step, but with grounded values only.
 
-        Every grounded value is open again, because one may depend on another. Returns `{}` if the
-        conversation offers no value for one of them.
+        The values before the first invented one stay. Every later one is open again, because it
+        may depend on that one. Returns `{}` if the conversation offers no value for one of them.
         """
         offers: dict[str, tuple[list[str], bool]] = {}
         prefix = f"value{secrets.token_hex(8)}"
 
-        def replace_with_mark(rule: ValueRule, value: Any) -> str:
+        def replace_with_mark(rule: ValueRule, value: Any) -> Any:
+            if not offers and self._allows(rule, value):
+                return value
             mark = f"{prefix}x{len(offers)}x"
             offered = self._offer(rule, value) if len(offers) < _MAX_PLACES else []
             offers[mark] = (offered, isinstance(value, str))
@@ -85,7 +87,8 @@ class Grounding:
             update={"thought": "", "calls": [], "answer": None, "malformed": malformed}
         )
 
-    def _allows(self, rule: ValueRule, text: str) -> bool:
+    def _allows(self, rule: ValueRule, value: Any) -> bool:
+        text = unescape(as_text(value))
         return text in rule.choices or any(self.sources.has(name, text) for name in rule.sources)
 
     def _offer(self, rule: ValueRule, value: Any) -> list[str]:

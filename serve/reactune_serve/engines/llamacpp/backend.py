@@ -4,6 +4,7 @@ import asyncio
 import codecs
 import json
 import traceback
+from dataclasses import dataclass
 from functools import lru_cache
 from http import HTTPStatus
 from typing import Any
@@ -13,6 +14,7 @@ import aiohttp
 from reactune_serve.base.json_values import Json
 from reactune_serve.engines.api.backend import GRAMMAR_FAILED, Generation, GrammarError, TokenScore
 from reactune_serve.engines.llamacpp.gbnf import to_gbnf
+from reactune_serve.engines.llamacpp.openings import split_opening
 from reactune_serve.model.gguf.bytewise import read_bytes, spell_bytes
 
 _URL = "http://llama-server/completion"
@@ -35,6 +37,15 @@ _DATA_PREFIX = b"data: "
 _Utf8Decoder = codecs.getincrementaldecoder("utf-8")
 
 
+@dataclass(frozen=True)
+class Grammar:
+    """Holds a grammar in GBNF, both whole and without the fixed text that opens every reply."""
+
+    whole: str
+    opening: str
+    after_opening: str
+
+
 class LlamaBackend:
     """Implements `Backend` with the `llama-server` that listens on the Unix socket `address`."""
 
@@ -46,8 +57,8 @@ class LlamaBackend:
         self._prefix_caching = prefix_caching
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def start_grammar(self, structural_tag: str) -> str:
-        """Return the grammar in GBNF, or raise `GrammarError`."""
+    def start_grammar(self, structural_tag: str) -> Grammar:
+        """Return the compiled grammar, or raise `GrammarError`."""
         return _compile(structural_tag)
 
     def submit(self, generation: Generation) -> None:
@@ -79,6 +90,7 @@ class LlamaBackend:
             generation.finish_reason = "error"
 
     async def _generate(self, http: aiohttp.ClientSession, generation: Generation) -> None:
+        self._write_opening(generation)
         async with http.post(_URL, json=self._request(generation)) as response:
             if generation.grammar and response.status == HTTPStatus.BAD_REQUEST:
                 raise GrammarError
@@ -93,10 +105,23 @@ class LlamaBackend:
         if not generation.finish_reason:
             raise ConnectionError("llama-server ended the stream before the reply was complete.")
 
+    def _write_opening(self, generation: Generation) -> None:
+        """Start the reply with its grammar's opening, unless that could change the result."""
+        if not generation.grammar or generation.top_logprobs is not None:
+            return
+        opening = generation.grammar.opening
+        tokens = self.tokenizer.encode(opening, add_special_tokens=False)
+        # A normaliser may change the text, and a grammar's text never stands for a control token.
+        is_exact = self.tokenizer.decode(tokens, skip_special_tokens=True) == opening
+        may_stop = any(_may_start_in(opening, stop) for stop in generation.stop)
+        if is_exact and not may_stop and len(tokens) < generation.max_tokens:
+            generation.output += tokens
+            generation.text = opening
+
     def _request(self, generation: Generation) -> Json:
         body = {
-            "prompt": generation.prompt,
-            "n_predict": generation.max_tokens,
+            "prompt": generation.prompt + generation.output,
+            "n_predict": generation.max_tokens - len(generation.output),
             "temperature": generation.temperature,
             "top_p": generation.top_p,
             # By default there are more, such as top_k and min_p, which no client asked for.
@@ -113,8 +138,8 @@ class LlamaBackend:
             body["seed"] = generation.seed % _SEEDS
         if generation.top_logprobs is not None:
             body["n_probs"] = max(generation.top_logprobs, 1)
-        if generation.grammar:
-            body["grammar"] = generation.grammar
+        if grammar := generation.grammar:
+            body["grammar"] = grammar.after_opening if generation.output else grammar.whole
         return body
 
     async def _score_prompt(self, http: aiohttp.ClientSession, generation: Generation) -> None:
@@ -137,11 +162,20 @@ class LlamaBackend:
 
 
 @lru_cache(maxsize=_CACHED_GRAMMARS)
-def _compile(structural_tag: str) -> str:
+def _compile(structural_tag: str) -> Grammar:
     try:
-        return to_gbnf(json.loads(structural_tag)["format"])
+        reply_format = json.loads(structural_tag)["format"]
+        whole = to_gbnf(reply_format)
+        opening, rest = split_opening(reply_format)
+        return Grammar(whole, opening, to_gbnf(rest) if opening else whole)
     except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
         raise GrammarError(repr(error)) from None
+
+
+def _may_start_in(text: str, stop: str) -> bool:
+    """Return whether `text` holds the stop string, or ends with a start of it."""
+    starts = (stop[:length] for length in range(1, min(len(stop), len(text)) + 1))
+    return stop in text or any(map(text.endswith, starts))
 
 
 async def _read_result(response: aiohttp.ClientResponse) -> Json:
@@ -157,7 +191,7 @@ def _add_result(generation: Generation, result: Json, decoder: codecs.Incrementa
     for entry in result.get("completion_probabilities", ()):
         generation.scores.append(_read_score(entry, generation.top_logprobs or 0))
     if result["stop"]:
-        generation.cached_tokens = result["timings"]["cache_n"]
+        generation.cached_tokens = min(result["timings"]["cache_n"], len(generation.prompt))
         generation.finish_reason = "length" if result["stop_type"] == "limit" else "stop"
 
 
