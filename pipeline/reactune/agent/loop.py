@@ -51,7 +51,7 @@ class Policy(Protocol):
     """Writes the steps of a run. It is one model, or a cascade of the student and the teacher."""
 
     async def step(self, run: Trajectory, on_retry: OnRetry) -> Step:
-        """Return the next step of `run`. Its calls have not run yet."""
+        """Return the next step of `run`, with its calls still open. It may set `run.stopped`."""
 
 
 @dataclass
@@ -148,6 +148,8 @@ class Agent:
             context.notify_watcher()
             if step.answer is not None:
                 return "answer"
+            if run.stopped:
+                return run.stopped
 
             if step.malformed:
                 format_errors += 1

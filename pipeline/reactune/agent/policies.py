@@ -60,6 +60,7 @@ class ModelPolicy:
 
         If the step repeats a failed call, try the model's next-best replies, where the agent
         allows second guesses. If it has an invented value, try again with grounded ones only.
+        If that fails, stop the run: the gateway would not ask the student again either.
         """
         request = self.agent.request(run.instructions, run.tools, run.turns, self.role)
         reader = self.agent.reader(run.instructions, run.tools, run.turns)
@@ -82,6 +83,8 @@ class ModelPolicy:
             reply = await second_guess(request, reply, self.agent.second_guesses, ask, is_usable)
         reply = await reader.grounded(request, reply, ask)
         step = reader.read_grounded(reply)
+        if step.malformed and reader.has_invented_value(reply):
+            run.stopped = "format_errors"
         step.confidence = confidence(reply.logprobs, terse=reader.terse)
         return self.with_details(step, reply, replies, run, started)
 

@@ -20,6 +20,7 @@ from reactune.agent.policies import ModelPolicy
 from reactune.collection.teacher import teacher_agent
 from reactune.evaluation.arms import cascade_policy, student_arm
 from reactune.llm.client import Endpoint
+from reactune.workflows.improve.corrections import for_attempts
 from reactune_serve.model.folder import MANIFEST, ModelFolder
 from reactune_serve.model.manifest import Manifest
 from support import ROOT, fruit_run, write_runs
@@ -216,10 +217,11 @@ def test_the_loop_and_the_gateway_decide_alike(case, teacher, student, tmp_path,
     assert (run.outcome is None) == ("student_down" in case.decisions)
 
 
-async def alone_in_the_loop(config, student):
+async def alone_in_the_loop(config, student, change=lambda agent: agent):
     arm = student_arm(config, ModelFolder.open(Path("model")))
     async with Endpoint(student.url, arm.model.name, retries=0) as endpoint:
-        return await ModelPolicy(arm.agent, endpoint, "student").run(Task("t", "A fig?", "3"))
+        policy = ModelPolicy(change(arm.agent), endpoint, "student")
+        return await policy.run(Task("t", "A fig?", "3"))
 
 
 @pytest.mark.parametrize(
@@ -253,10 +255,20 @@ def test_an_answer_that_nothing_supports_is_never_given(teacher, student, tmp_pa
     student.reply, teacher.reply = lambda _: "4", lambda _: ANSWER
     run = asyncio.run(alone_in_the_loop(config, student))
     assert (run.answer, run.stopped) == (None, "format_errors")
-    assert student.requests[-1]["messages"][-1]["content"].endswith("not in the conversation.")
+    (step,) = run.steps
+    assert step.malformed.detail == 'The value "4" is not in the conversation.'
+    assert len(student.requests) == 1
     with reactune.gateway(config) as gateway:
         assert asyncio.run(as_a_client(config, gateway.base_url)).answer == "3"
     assert [each["escalation"]["reason"] for each in recorded()] == ["ungrounded_value"]
+
+
+def test_an_attempt_to_learn_from_shows_the_invented_value(teacher, student, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    config = load(Case([], [], settings=TERSE + GROUNDED), teacher, student)
+    student.script = ['price(name="fog")', "3"]
+    run = asyncio.run(alone_in_the_loop(config, student, for_attempts))
+    assert run.steps[0].calls[0].arguments == {"name": "fog"}
 
 
 def test_every_documented_reason_has_a_case():

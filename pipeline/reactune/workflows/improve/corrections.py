@@ -7,11 +7,11 @@ shows a mistake, there is only a correction, from the start.
 
 import asyncio
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reactune.agent.escalation import comparison_key
-from reactune.agent.loop import set_outcome
+from reactune.agent.loop import Agent, set_outcome
 from reactune.agent.policies import ModelPolicy
 from reactune.collection.runner import run_planned
 from reactune.collection.teacher import (
@@ -38,6 +38,16 @@ class _Takeover:
     """The kind of lesson: `corrections` or `recoveries`."""
     kept_steps: int
     """How many of the student's steps stay in the run."""
+
+
+def for_attempts(student: Agent) -> Agent:
+    """Return the student's agent as it should attempt the tasks of a round.
+
+    It stops at its first error, because the teacher takes over there. It has no grounding, which
+    would hide the invented values that the student must learn not to write.
+    """
+    limits = student.settings.model_copy(update={"max_format_errors": 0, "max_tool_errors": 0})
+    return replace(student, settings=limits, grounding={})
 
 
 def lessons_from_attempts(

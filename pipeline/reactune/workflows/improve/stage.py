@@ -24,7 +24,7 @@ from reactune.formatting.examples import format_with
 from reactune.store.manifest import describe
 from reactune.store.tasks import Task, read_tasks
 from reactune.store.trajectories import read_trajectories, write_trajectories
-from reactune.workflows.improve.corrections import lessons_from_attempts
+from reactune.workflows.improve.corrections import for_attempts, lessons_from_attempts
 from reactune.workflows.improve.escalations import import_traffic, lessons_from_traffic
 from reactune.workflows.improve.lessons import Lesson
 from reactune.workflows.improve.pairs import write_pairs
@@ -38,8 +38,6 @@ from reactune_train import launch
 
 _IN_PROGRESS = ".begun"
 """The file that marks a round whose lessons are fixed. It holds the student's weights hash."""
-
-_STOP_AT_FIRST_ERROR = {"max_format_errors": 0, "max_tool_errors": 0}
 
 
 def improve(config: Config, workdir: str | Path | None = None, rounds: int = 1) -> Json:
@@ -146,9 +144,7 @@ def _learn_from_tasks(
         eval_mode = CommandTasks(config, tasks, record=round_work.traffic)
     else:
         arm = student_arm(config, student)
-        # The teacher takes over at the first error, so any later step would be wasted.
-        settings = arm.agent.settings.model_copy(update=_STOP_AT_FIRST_ERROR)
-        arm = replace(arm, agent=replace(arm.agent, settings=settings))
+        arm = replace(arm, agent=for_attempts(arm.agent))
         eval_mode = LiveTasks(config, tasks)
     attempts = evaluator.play(
         replace(arm, name="attempts"),
