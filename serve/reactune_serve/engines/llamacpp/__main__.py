@@ -37,6 +37,8 @@ _PROMPT_CACHE_MB = 1024
 _WARNINGS_AND_ERRORS = "2"
 """By default, llama-server logs ten lines for each request."""
 _POLL_INTERVAL_S = 0.05
+_HUGE_PAGES = {"LLAMA_ARG_LOAD_MODE": "none", "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+"""Each token reads all the weights, which is faster from huge pages than from a mapped file."""
 
 
 def _parse_arguments() -> argparse.Namespace:
@@ -59,7 +61,7 @@ def _start_llama_server(
     # Its own template is never used, but it would refuse to start on one that it cannot read.
     command += ["--no-jinja", "--chat-template", "chatml", *args.llama_args]
     environment = {name: value for name, value in os.environ.items() if name != "LLAMA_API_KEY"}
-    return subprocess.Popen(command, env=environment)
+    return subprocess.Popen(command, env=_HUGE_PAGES | environment)
 
 
 def _wait_until_ready(server: subprocess.Popen[bytes], address: str) -> None:
@@ -101,7 +103,7 @@ def main() -> None:
             sys.exit(f"{type(error).__name__}: {error}")
         server = _start_llama_server(args, file, address, length)
         _wait_until_ready(server, address)
-        file.unlink()  # llama-server has it open, and the space is freed however that ends.
+        file.unlink()  # llama-server has read it or has it open, so no crash leaves it behind.
         threading.Thread(target=_exit_with, args=(server, folder), daemon=True).start()
         backend = LlamaBackend(address, tokenizer, prefix_caching=not args.no_prefix_caching)
         app = create_app(backend, args.name, length)
