@@ -45,9 +45,6 @@ improve:
   tasks: 1200
   concurrency: 64
 
-calibrate:
-  target: 0.95
-
 eval:
   large_model: HuggingFaceTB/SmolLM2-1.7B-Instruct
   alone: 20

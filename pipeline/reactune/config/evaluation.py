@@ -76,7 +76,9 @@ class CalibrateSettings(Section):
 
     target: float | None = Field(default=None, gt=0, le=1)
     """The success rate that the cascade should reach on the dev tasks. If unset, it is the
-    teacher's rate minus half of `gate.margin`."""
+    rate with which the cascade can be expected to pass the gate against the teacher."""
+    pass_chance: float = Field(default=0.8, ge=0.5, le=0.99)
+    """With no `target`, the cascade should pass the gate on the test tasks with this chance."""
     thresholds: list[Annotated[float, Field(le=0)]] = [-3, -2, -1.5, -1, -0.7, -0.5, -0.3, -0.15]
     """The values of `gateway.min_logprob` to try. Using no threshold is always tried too."""
 

@@ -101,7 +101,7 @@ def decide(
     `against` names the reference in the explanation. `objection` is a reason to give no verdict,
     whatever the runs show.
     """
-    pairs = _pair_runs(candidate, reference)
+    pairs = pair_runs(candidate, reference)
     result = {"against": against, "margin": settings.margin, **_describe_pairs(pairs)}
     objection = objection or _object_to_unscored_tasks(candidate, pairs, settings)
     if objection:
@@ -191,10 +191,10 @@ def keeps_new_student(gate: Json, keep_unproven: bool) -> bool:
 
 def compare(candidate: Sequence[Trajectory], reference: Sequence[Trajectory]) -> Json:
     """Return the difference in success rate on the same tasks, with its 95% interval."""
-    return _describe_pairs(_pair_runs(candidate, reference))
+    return _describe_pairs(pair_runs(candidate, reference))
 
 
-def _pair_runs(candidate: Sequence[Trajectory], reference: Sequence[Trajectory]) -> Pairs:
+def pair_runs(candidate: Sequence[Trajectory], reference: Sequence[Trajectory]) -> Pairs:
     """Pair the first samples of the tasks that succeeded or failed in both arms.
 
     Other tasks are left out, so that an outage in one arm is not a gain for the other.

@@ -58,6 +58,18 @@ class Pairs:
         spread = _Z_95 * deviation_at_margin + _Z_POWER * deviation_if_equal
         return math.ceil((spread / margin) ** 2)
 
+    def difference_needed(self, margin: float, later_tasks: int, chance: float) -> float:
+        """Return the `difference` with which a later test, on other tasks, passes with `chance`.
+
+        Both these tasks and the later ones are samples, so the luck of both is allowed for.
+        """
+        gain_rate, loss_rate = self.gains / self.tasks, self.losses / self.tasks
+        error_at_margin = math.sqrt(_variance(gain_rate, loss_rate, -margin) / later_tasks)
+        lowest_that_passes = _Z_95 * error_at_margin - margin
+        variance = gain_rate + loss_rate - self.difference**2
+        error_of_both = math.sqrt(variance * (1 / self.tasks + 1 / later_tasks))
+        return lowest_that_passes + NormalDist().inv_cdf(chance) * error_of_both
+
     def _z_score(self, true_difference: float) -> float:
         """Return how many standard errors the observed difference lies above this one."""
         variance = _variance(self.gains / self.tasks, self.losses / self.tasks, true_difference)

@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reactune import Call, Config, Step
+from reactune.config.thresholds import Point
 from reactune.core.trajectory import Malformed, Origin
+from reactune.evaluation.calibration import Trial, choose_trial
 from reactune.evaluation.causes import find_cause
 from reactune.evaluation.gate import decide, gate_student, keeps_new_student, overall_verdict
 from reactune.evaluation.metrics import pass_k, summarise, wilson
@@ -45,6 +47,38 @@ def test_a_worse_student_rarely_passes_and_an_equal_one_mostly_does():
 
     assert sum(passes(0.16) for _ in range(500)) <= 30
     assert sum(passes(0.06) for _ in range(500)) >= 400
+
+
+@pytest.mark.parametrize("gain_rate", [0, 0.03])
+def test_a_cascade_that_just_reaches_the_needed_difference_mostly_passes_later(gain_rate):
+    random, passes = Random(0), []
+
+    def draw(loss_rate):
+        drawn = random.choices("gl=", [gain_rate, loss_rate, 1 - gain_rate - loss_rate], k=300)
+        return Pairs(300, drawn.count("g"), drawn.count("l"))
+
+    while len(passes) < 300:
+        loss_rate = random.uniform(0, 0.1)
+        dev = draw(loss_rate)
+        if abs(dev.difference - dev.difference_needed(0.05, 300, 0.8)) < 0.003:
+            passes.append(draw(loss_rate).verdict(0.05) == "pass")
+    assert 0.68 < sum(passes) / len(passes) < 0.9
+
+
+def test_calibration_takes_the_fewest_escalations_that_the_gate_would_accept():
+    def chosen(target, min_student_share):
+        trials = [
+            Trial(Point(**shared, success_rate=rate, escalated_steps=escalated), target)
+            for rate, escalated in [(0.9, 0.05), (0.97, 0.1), (0.98, 0.3), (1, 0.9)]
+        ]
+        trial = choose_trial(trials, min_student_share)
+        return trial.point.escalated_steps, trial.reached
+
+    shared = {"min_logprob": None, "success_interval": [0, 1], "escalated_runs": 1}
+    assert chosen(0.95, 0.2) == (0.1, True)
+    assert chosen(0.99, 0) == (0.9, True)
+    assert chosen(0.99, 0.2) == (0.3, False)
+    assert chosen(0.99, 1) == (0.9, True)
 
 
 @pytest.mark.parametrize(

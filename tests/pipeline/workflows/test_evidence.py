@@ -99,6 +99,12 @@ def test_the_calibrated_cascade_makes_up_for_the_student(load):
     assert "does not pay" in " ".join(report["verdict"]["reasons"])
 
 
+def test_with_no_target_calibration_aims_above_what_the_gate_barely_allows(load):
+    result = reactune.calibrate(load("calibrate.target=null", "gate.margin=0.2"))
+    assert result["reached"] and result["chosen"]["success_rate"] == 1
+    assert 0.9 < result["target"] < 1
+
+
 def test_the_gate_has_an_exit_code_and_distrusts_a_checker_that_passes_anything(load):
     result = cli("gate", "-c", "fruit.yaml")
     assert result.returncode == 1 and "Too few tasks; about" in result.stdout
