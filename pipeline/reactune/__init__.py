@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from reactune.store.trajectories import read_trajectories
     from reactune.tools.knowledge.index import index
     from reactune.tools.knowledge.searching import search
+    from reactune.tools.state import State
     from reactune.workflows.ask import ask
     from reactune.workflows.audit.stage import audit
     from reactune.workflows.doctor import doctor
@@ -70,6 +71,7 @@ _NAMES_BY_MODULE = {
     "reactune.store.trajectories": ["read_trajectories"],
     "reactune.tools.knowledge.index": ["index"],
     "reactune.tools.knowledge.searching": ["search"],
+    "reactune.tools.state": ["State"],
     "reactune.workflows.ask": ["ask"],
     "reactune.workflows.audit.stage": ["audit"],
     "reactune.workflows.doctor": ["doctor"],
@@ -87,6 +89,7 @@ __all__ = [
     "Environment",
     "InputError",
     "ReactuneError",
+    "State",
     "Step",
     "Task",
     "ToolSpec",

@@ -25,7 +25,12 @@ def build_agent(config: Config, sampling: Json | None = None) -> Agent:
 
     If there is a knowledge folder, this also updates its index.
     """
-    agent = Agent(load_environment(config), config.agent, budget=_shared_budget(config))
+    agent = Agent(
+        load_environment(config),
+        config.agent,
+        write_tools=config.gateway.write_tools,
+        budget=_shared_budget(config),
+    )
     if config.knowledge.folder:
         warm_up(config.knowledge)
     if sampling:

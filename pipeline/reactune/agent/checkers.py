@@ -5,12 +5,16 @@ import re
 from collections import Counter
 from collections.abc import Callable
 from decimal import Decimal
+from typing import Concatenate
 
 from reactune.core.words import CJK, normalized
 from reactune.store.tasks import Task
 
-Checker = Callable[[str, Task], bool | None]
-"""Says whether an answer to a task is right. None means unknown, and the run is unverified."""
+Checker = Callable[Concatenate[str, Task, ...], bool | None]
+"""Says whether an answer to a task is right. None means unknown, and the run is unverified.
+
+A further parameter that is annotated `Trajectory`, or with a `State`, gets the run or its state.
+"""
 
 # A dash is a minus sign only if no letter or digit comes before it, so 6-1 has no negative number.
 _NUMBER = r"(?:(?<![a-z\d])-)?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"

@@ -23,6 +23,7 @@ from reactune.tools.fan_out import MapReduce
 from reactune.tools.human import AskHuman
 from reactune.tools.knowledge.searching import make_search_tool
 from reactune.tools.openapi import openapi_tools
+from reactune.tools.state import State
 from reactune_serve.base.errors import InputError, ReactuneError, require_extra
 
 _SourceOf = Callable[[str], SettingSource]
@@ -39,6 +40,8 @@ class Environment:
     """Takes a task and the steps so far, and returns the next step towards the task's `gold`."""
     context: Callable[[str], str] | None = None
     """Takes the question, and returns text to put before it."""
+    state: Callable[[Task], State] | None = None
+    """Takes a task, and returns a new state for one run of it."""
 
 
 def load_environment(config: Config) -> Environment:
@@ -49,6 +52,11 @@ def load_environment(config: Config) -> Environment:
     if config.checker.name:
         checker = _load_checker(config.checker, config.source("checker.name"))
         environment = replace(environment, checker=checker)
+    if settings.state:
+        make_state = load_function(settings.state, config.source("environment.state"))
+        environment = replace(environment, state=make_state)
+    if environment.state and settings.map_reduce:
+        raise InputError("A sub-run cannot share a state. Set environment.map_reduce=false.")
     if knowledge.folder and knowledge.use == "inject":
         environment = replace(environment, context=make_search_tool(knowledge))
     built_in = _built_in_tools(settings, knowledge, config.source)

@@ -5,6 +5,7 @@ replied. Each returns the reason code of the escalation, or None if there is no 
 """
 
 import json
+import math
 import re
 import uuid
 from collections.abc import Sequence
@@ -89,9 +90,7 @@ def reason_for_step(
         return "repeats_itself"
     if any(call.tool in settings.risky_tools for call in step.calls):
         return "risky_tool"
-    if is_unsure(step, settings.min_logprob):
-        return "low_confidence"
-    return None
+    return reason_for_doubt(step, settings)
 
 
 def is_stuck(step: Step, turns: Sequence[UserTurn | Step]) -> bool:
@@ -104,9 +103,22 @@ def failed_calls(turns: Sequence[UserTurn | Step]) -> set[str]:
     return {_call_key(call) for call in _calls_since_user_turn(turns) if call.failed}
 
 
-def is_unsure(step: Step, min_logprob: float | None) -> bool:
-    """Return whether the step's confidence is below `min_logprob`. An unknown one counts as 0."""
-    return min_logprob is not None and (step.confidence or 0) < min_logprob
+def reason_for_doubt(step: Step, settings: GatewaySettings) -> str | None:
+    """Return a reason to escalate if the step's confidence is too low. An unknown one counts as 0.
+
+    A wrong write costs more than a wrong read, so it has a stricter threshold.
+    """
+    step_confidence = step.confidence or 0
+    threshold = -math.inf if settings.min_logprob is None else settings.min_logprob
+    if step_confidence < threshold:
+        return "low_confidence"
+    write_threshold = settings.min_write_logprob
+    if write_threshold is None:
+        write_threshold = threshold / 2
+    writes = any(call.tool in settings.write_tools for call in step.calls)
+    if writes and step_confidence < write_threshold:
+        return "unsure_write"
+    return None
 
 
 def confidence(logprobs: Sequence[tuple[str, float]], *, terse: bool = False) -> float | None:

@@ -15,6 +15,8 @@ from reactune.agent.escalation import failed_calls
 from reactune.agent.grounding.checking import grounding_for
 from reactune.agent.grounding.reader import StudentReader
 from reactune.agent.history import write_history
+from reactune.agent.outcomes import set_outcome
+from reactune.agent.states import StateError, open_state
 from reactune.config.agent import AgentSettings, BudgetSettings
 from reactune.core.trajectory import (
     Call,
@@ -35,7 +37,9 @@ from reactune.prompts.student_view import StudentView
 from reactune.prompts.translation import to_terse
 from reactune.prompts.unused_fields import without_unused_fields
 from reactune.store.tasks import Task
+from reactune.tools.base import has_timed_out
 from reactune.tools.functions import as_tool
+from reactune.tools.state import State
 from reactune.tools.threads import in_thread
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
@@ -45,6 +49,8 @@ from reactune_serve.model.manifest import ValueRule
 
 Watch = Callable[[Trajectory], None]
 """Is called with the run after each reply and result. Only a watched run can wait for a person."""
+
+_NOT_REPEATED = "Error: this was not done again, because the call that timed out may have worked."
 
 
 class Policy(Protocol):
@@ -71,6 +77,8 @@ class Agent:
     """For each of a student's call types, the values that it must copy."""
     call_syntax: str | None = None
     """How a student's chat template writes native calls."""
+    write_tools: Sequence[str] = ()
+    """The names of the tools that change something."""
     sampling: Json = field(default_factory=lambda: {"temperature": 0})
     budget: Budget = field(default_factory=lambda: Budget(BudgetSettings()))
 
@@ -79,6 +87,11 @@ class Agent:
         self._tools = {tool.spec.name: tool for tool in tools}
         if len(self._tools) < len(tools):
             raise InputError("Two tools have the same name. Rename one.")
+        for tool in tools:
+            if tool.uses_state and not self.environment.state:
+                raise InputError(f"{tool.spec.name} takes a state. Set environment.state.")
+        self._serial_tools = {*self.settings.serial_tools, *self.write_tools}
+        self._serial_tools |= {tool.spec.name for tool in tools if tool.uses_state}
         self.specs = [tool.spec for tool in tools]
         self.dialect = get_dialect(self.settings.dialect)
 
@@ -99,9 +112,25 @@ class Agent:
         answer is not checked.
         """
         run = self.start(task, history)
-        started = time.perf_counter()
         task_budget = parent.task_budget if parent else self.budget.for_task(run)
-        context = RunContext(self, policy, task, run, task_budget, watch, nested=bool(parent))
+        try:
+            async with open_state(self.environment, task, run) as state:
+                context = RunContext(
+                    self, policy, task, run, task_budget, watch, bool(parent), state
+                )
+                await self._run_in_time(context)
+                if parent:
+                    parent.run.warnings += run.warnings
+                else:
+                    await in_thread(lambda: set_outcome(run, task, self.environment, state))
+        except StateError as error:
+            run.stopped, run.outcome, run.error = "error", None, str(error)
+        return run
+
+    async def _run_in_time(self, context: "RunContext") -> None:
+        """Run the loop under the time limit, and note in the run why and when it stopped."""
+        run, task = context.run, context.task
+        started = time.perf_counter()
         try:
             async with asyncio.timeout(self.settings.timeout_s) as deadline:
                 if self.environment.context:
@@ -114,11 +143,6 @@ class Agent:
         except RequestError as error:
             run.stopped, run.error = "error", str(error)
         run.seconds = round(time.perf_counter() - started, 4)
-        if parent:
-            parent.run.warnings += run.warnings
-        else:
-            await in_thread(lambda: set_outcome(run, task, self.environment))
-        return run
 
     async def _loop(self, context: "RunContext", deadline: asyncio.Timeout) -> Stopped:
         """Add steps to the run until it ends, and return why it ended."""
@@ -171,12 +195,15 @@ class Agent:
         """Run the last step's open calls. If one stays open, return why the run must stop."""
 
         async def run_call(call: Call) -> None:
-            await self._tools[call.tool].run(call, context)
+            if call.tool in self.write_tools and _may_have_run(call, context.run):
+                call.observation, call.failed = _NOT_REPEATED, True
+            else:
+                await self._tools[call.tool].run(call, context)
             context.notify_watcher()
 
         calls = [call for call in context.run.steps[-1].calls if call.observation is None]
         batches = [calls]
-        if any(call.tool in self.settings.serial_tools for call in calls):
+        if any(call.tool in self._serial_tools for call in calls):
             batches = [[call] for call in calls]
         for batch in batches:
             await asyncio.gather(*map(run_call, batch))
@@ -263,6 +290,7 @@ class RunContext:
     task_budget: BudgetTracker
     watch: Watch | None
     nested: bool
+    state: State | None
 
     @property
     def settings(self) -> AgentSettings:
@@ -284,33 +312,10 @@ class RunContext:
             self.watch(self.run)
 
 
-def set_outcome(run: Trajectory, task: Task, environment: Environment) -> None:
-    """Set the run's outcome from why it stopped and from the checker's verdict.
-
-    A run that an outage or the command's budget stopped has no outcome. An answer that cannot be
-    checked is unverified.
-    """
-    if run.stopped in ("error", "run_budget"):
-        run.outcome = None
-        return
-    if run.stopped == "question":
-        run.outcome = "unverified"
-        return
-    if run.answer is None:
-        run.outcome = "failure"
-        return
-    verdict, run.error = None, None
-    try:
-        if environment.checker:
-            verdict = environment.checker(run.answer, task)
-    except Exception as error:
-        run.error = scrub(f"the checker raised {type(error).__name__}: {error}")
-    if verdict is None:
-        run.outcome = "unverified"
-    elif verdict:
-        run.outcome = "success"
-    else:
-        run.outcome = "failure"
+def _may_have_run(call: Call, run: Trajectory) -> bool:
+    """Return whether the same call ran out of time earlier, so that its effect is unknown."""
+    same_calls = (c for c in run.calls if (c.tool, c.arguments) == (call.tool, call.arguments))
+    return any(map(has_timed_out, same_calls))
 
 
 def _failed_again(step: Step, earlier_turns: Sequence[UserTurn | Step]) -> bool:

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from reactune.agent.build import build_agent
 from reactune.agent.environment import Environment
-from reactune.agent.loop import Agent, set_outcome
+from reactune.agent.loop import Agent
+from reactune.agent.outcomes import set_outcome
 from reactune.agent.policies import ModelPolicy
+from reactune.agent.states import require_repeatable
 from reactune.collection import reference
 from reactune.collection.runner import Sample, plan_runs, read_latest, run_planned
 from reactune.config.agent import TeacherSettings
@@ -17,6 +19,7 @@ from reactune.core.trajectory import Origin, Step, Trajectory
 from reactune.llm.client import Endpoint
 from reactune.store.tasks import Task, read_tasks
 from reactune.store.trajectories import appending, read_trajectories
+from reactune.tools.base import mark_timed_out
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
@@ -183,6 +186,8 @@ def run_teacher(
     config: Config, agent: Agent, tasks: Sequence[Task], output: Path, samples: int
 ) -> list[Trajectory]:
     """Run the teacher `samples` times on each task, and resume from the runs in `output`."""
+    if samples > 1:
+        require_repeatable(agent.environment, agent.write_tools, "With collect.samples, collection")
     endpoint = teacher_endpoint(config.teacher, agent, tasks)
     policy = ModelPolicy(agent, endpoint)
 
@@ -214,12 +219,24 @@ def _find_resumable(agent: Agent, output: Path) -> dict[str, list[Step]]:
     """Find the stored runs that the current limits would not have stopped.
 
     Return the steps to continue from, by run id. A run that a budget stopped keeps the steps that
-    were paid for. A run that timed out starts again.
+    were paid for. A run that timed out or met an outage starts again, unless it has written.
     """
     resumable: dict[str, list[Step]] = {}
     for run in read_latest(output).values():
+        has_more_time = run.stopped == "timeout" and (run.seconds or 0) < agent.settings.timeout_s
         if run.stopped in ("budget", "run_budget") and not agent.budget.for_task(run).exhausted:
             resumable[run.id] = run.steps
-        elif run.stopped == "timeout" and (run.seconds or 0) < agent.settings.timeout_s:
-            resumable[run.id] = []
+        elif has_more_time or run.stopped == "error":
+            resumable[run.id] = _steps_with_writes(agent, run)
     return resumable
+
+
+def _steps_with_writes(agent: Agent, run: Trajectory) -> list[Step]:
+    """Return the run's steps if a new start would repeat a write, and otherwise none."""
+    writes = [call for call in run.calls if call.tool in agent.write_tools]
+    if agent.environment.state or not writes:
+        return []
+    for call in writes:
+        if call.observation is None:  # The run ended while it waited for this call.
+            mark_timed_out(call, agent.settings.timeout_s)
+    return run.steps

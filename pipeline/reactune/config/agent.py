@@ -92,6 +92,9 @@ class EnvironmentSettings(Section):
     factory: str | None = None
     """A function that returns an `Environment`, as `file.py:name` or `module:name`. Any other key
     in this section is passed to it as an argument."""
+    state: str | None = None
+    """A function or class that takes a task and returns a new `State` for one run, as
+    `file.py:name` or `module:name`; see [Tools](../guides/tools.md#tools-that-write)."""
     openapi: Annotated[list[OpenApiSettings], ONE_OR_MANY] = []
     """HTTP services whose operations become tools. Each needs `file` and `base_url`; see
     [Tools](../guides/tools.md#http)."""

@@ -6,7 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 
 from reactune.agent.environment import load_environment
-from reactune.agent.loop import set_outcome
+from reactune.agent.outcomes import set_outcome
 from reactune.config.agent import CheckerSettings, TaskSettings
 from reactune.config.schema import Config
 from reactune.core.conversations import conversation_key, question_key

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reactune.agent.escalation import is_unsure
+from reactune.agent.escalation import reason_for_doubt
 from reactune.config.schema import Config
 from reactune.config.thresholds import Calibration, Point, is_threshold_set_by_user
 from reactune.config.workdir import Workdir
@@ -21,6 +21,7 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
+from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.model.folder import ModelFolder
 
 
@@ -124,10 +125,10 @@ def _measure_curve(
     dev.reply_cache = {}
     runs: dict[str | None, Trajectory] = {}
     for threshold in [None, *sorted(set(config.calibrate.thresholds))]:
-        dev.tasks = [task for task in all_tasks if _needs_run(runs.get(task.id), threshold)]
         # Minus infinity escalates no step, but unlike None it still records each confidence.
         min_logprob = -math.inf if threshold is None else threshold
         cascade = config.gateway.model_copy(update={"min_logprob": min_logprob})
+        dev.tasks = [task for task in all_tasks if _needs_run(runs.get(task.id), cascade)]
         arm = replace(student_arm(config, folder, cascade), name="calibration")
         if dev.tasks:
             runs |= {run.task_id: run for run in evaluator.play(arm, dev)}
@@ -139,11 +140,11 @@ def _measure_curve(
         yield point, list(runs.values())
 
 
-def _needs_run(last_run: Trajectory | None, threshold: float | None) -> bool:
-    """Return False if every student step clears `threshold`: the run would go the same way."""
+def _needs_run(last_run: Trajectory | None, cascade: GatewaySettings) -> bool:
+    """Return False if every student step clears the thresholds: the run would go the same way."""
     if last_run is None:
         return True
-    return any(step.by == "student" and is_unsure(step, threshold) for step in last_run.steps)
+    return any(step.by == "student" and reason_for_doubt(step, cascade) for step in last_run.steps)
 
 
 def _measure_point(threshold: float | None, runs: list[Trajectory]) -> Point:

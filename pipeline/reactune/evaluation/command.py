@@ -17,7 +17,7 @@ from typing import IO
 
 import httpx2
 
-from reactune.agent.loop import set_outcome
+from reactune.agent.outcomes import set_outcome
 from reactune.collection.runner import Sample
 from reactune.config.agent import CacheSettings
 from reactune.config.schema import Config

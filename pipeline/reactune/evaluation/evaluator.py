@@ -143,6 +143,8 @@ class Evaluator:
         if arm.cascade:
             parts.append(arm.cascade.model_dump(include=_ESCALATION_SETTINGS))
             parts.append(teacher_agent(config).base_request())
+            if arm.cascade.write_tools:
+                parts += [arm.cascade.write_tools, arm.cascade.min_write_logprob]
         if arm.uses_teacher:
             parts.append(self._name_teacher())
         return fingerprint(parts)

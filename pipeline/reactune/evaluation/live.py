@@ -8,8 +8,10 @@ from statistics import fmean
 
 from reactune.agent.checkers import token_f1
 from reactune.agent.environment import load_environment
-from reactune.agent.loop import Agent, set_outcome
+from reactune.agent.loop import Agent
+from reactune.agent.outcomes import set_outcome
 from reactune.agent.policies import ModelPolicy
+from reactune.agent.states import require_repeatable
 from reactune.agent.student import require_own_dialect, student_endpoint
 from reactune.collection.runner import Sample, plan_runs, sample_runner
 from reactune.collection.teacher import teacher_agent, teacher_endpoint, uses_reference
@@ -44,6 +46,7 @@ class LiveTasks:
         """Return the jobs by id. The first samples of all tasks come before any second sample."""
         if arm.folder:
             require_own_dialect(arm.folder)
+        require_repeatable(self.environment, self.config.gateway.write_tools, "An evaluation")
         sees_gold = uses_reference(self.config.teacher) and arm.uses_teacher
         jobs = plan_runs(arm.agent, setup, self.tasks, self.samples, sees_gold=sees_gold)
         sample_numbers = {key: sample for key, (_, sample) in jobs.items()}

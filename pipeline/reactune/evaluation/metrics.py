@@ -69,6 +69,23 @@ def count_escalations(runs: Sequence[Trajectory]) -> Json:
     }
 
 
+def count_writes(runs: Sequence[Trajectory], write_tools: Sequence[str]) -> Json:
+    """Count the writes that worked, and those of failed runs, in each task's first sample.
+
+    A checker judges only the whole run, so every write of a failed run counts as wrong.
+    """
+    counts = {"writes": 0, "wrong_writes": 0, "runs_with_wrong_writes": 0}
+    for run in runs:
+        writes = sum(call.tool in write_tools and not call.failed for call in run.calls)
+        if run.sample or run.outcome is None or not writes:
+            continue
+        counts["writes"] += writes
+        if run.outcome == "failure":
+            counts["wrong_writes"] += writes
+            counts["runs_with_wrong_writes"] += 1
+    return counts
+
+
 def escalation_reasons(run: Trajectory) -> list[str]:
     """Return the reason for each step of the run that went to the teacher."""
     exchanges = [step.exchange for step in run.steps if step.exchange]

@@ -5,18 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
+from reactune.agent.outcomes import set_outcome
 from reactune.collection import teacher
 from reactune.config.agent import TeacherSettings
 from reactune.config.evaluation import ArmName
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
-from reactune.core.trajectory import Trajectory
+from reactune.core.trajectory import Origin, Step, Trajectory
 from reactune.evaluation.arms import Arm, build_arm, can_ask_teacher
 from reactune.evaluation.causes import count_causes
 from reactune.evaluation.evaluator import EvalMode, Evaluator
 from reactune.evaluation.held_out import choose_eval_mode
 from reactune.evaluation.live import LiveTasks
-from reactune.evaluation.metrics import summarise
+from reactune.evaluation.metrics import count_writes, summarise
 from reactune.evaluation.shares import without_teachers_successes
 from reactune.store.tasks import Task
 from reactune.store.trajectories import write_trajectories
@@ -70,6 +71,8 @@ def evaluate_with(evaluator: Evaluator) -> Json:
             runs[name] = arm_runs
             figures = _summarise_arm(arm, arm_runs, config.teacher, config.serve.prefix_caching)
             arms[name] = figures | eval_mode.score(arm_runs)
+            if config.gateway.write_tools and isinstance(eval_mode, LiveTasks):
+                arms[name] |= count_writes(arm_runs, config.gateway.write_tools)
     if not arms:
         raise InputError("No arm can run. Set teacher.base_url, or add tuned to eval.arms.")
 
@@ -188,13 +191,12 @@ def _summarise_arm(
 
 def _score_idle_agent(eval_mode: LiveTasks) -> Json:
     """Count the tasks that an agent passes by calling no tool and giving no real answer."""
-    checker = eval_mode.environment.checker
 
     def passes(answer: str, task: Task) -> bool:
-        try:
-            return bool(checker and checker(answer, task))
-        except Exception:  # A user's checker may not expect such an answer.
-            return False
+        origin = Origin(kind="reference", name="idle")
+        run = Trajectory(id=task.id, turns=[task.first_turn(), Step(answer=answer)], origin=origin)
+        set_outcome(run, task, eval_mode.environment)
+        return run.outcome == "success"
 
     tasks = eval_mode.tasks
     passed = [task.id for task in tasks if any(passes(answer, task) for answer in _NON_ANSWERS)]

@@ -78,6 +78,9 @@ def _add_failure_rows(table: _Table, has_cascade: bool) -> None:
     helped = [arm["failures"].get(TEACHER_TOOK_A_STEP, 0) for arm in table.arms]
     if any(helped):
         table.add_cells("Failed: needed the teacher", [str(count) for count in helped])
+    if all("writes" in arm for arm in table.arms):
+        table.add_share_of_tasks("Failed after writing", "runs_with_wrong_writes")
+        table.add("Writes in failed runs", lambda arm: share(arm["wrong_writes"], arm["writes"]))
     table.add_share_of_steps("Malformed steps", "format_errors")
     if has_cascade or table.any_arm_has("escalated_steps"):
         table.add_share_of_steps("Steps escalated", "escalated_steps")

@@ -47,6 +47,8 @@ def _describe_quality(report: Json, name: str) -> str:
     why: str = report["gates"][name]["why"]
     if arm["success_rate"] is None or report["idle"] is None:
         return why
+    if wrong_runs := arm.get("runs_with_wrong_writes"):
+        why += f" {wrong_runs:,} of its failed runs had already written something."
     return f"{arm['success_rate']:.0%} right. {why}"
 
 

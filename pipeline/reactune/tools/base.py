@@ -8,11 +8,15 @@ from typing import Protocol
 from reactune.config.agent import AgentSettings
 from reactune.core.trajectory import Call, ToolSpec, Trajectory
 from reactune.store.tasks import Task
+from reactune.tools.state import State
 from reactune_serve.base.errors import ReactuneError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import scrub
 from reactune_serve.model.control_tokens import unescape
 
+CUT_NOTE = "\n[cut at "
+"""This starts the note at the end of a result that was too long."""
+_TIMED_OUT = "gave no result within"
 _MAX_KEY_CHARS = 1024
 
 
@@ -30,6 +34,10 @@ class ToolContext(Protocol):
     @property
     def run(self) -> Trajectory:
         """Return the run so far."""
+
+    @property
+    def state(self) -> State | None:
+        """Return the run's own state, if the environment has one."""
 
     @property
     def settings(self) -> AgentSettings:
@@ -53,6 +61,8 @@ class Tool(ABC):
     spec: ToolSpec
     timed = True
     """False if `agent.tool_timeout_s` does not apply, and only the run's own time limit does."""
+    uses_state = False
+    """True if it reads or writes the run's `State`."""
 
     @abstractmethod
     async def invoke(self, arguments: Json, call: Call, context: ToolContext) -> str:
@@ -73,12 +83,23 @@ class Tool(ABC):
         except Exception as error:
             if isinstance(error, ReactuneError) and not self.timed:
                 raise  # A sub-run uses the run's own endpoint, so the run cannot go on either.
-            reason = str(error) or type(error).__name__
             if timeout.expired():
-                reason = f"{call.tool} gave no result within {settings.tool_timeout_s:g} seconds"
-            text = f"Error: {reason}"
+                mark_timed_out(call, settings.tool_timeout_s)
+                return
+            text = f"Error: {str(error) or type(error).__name__}"
             call.failed = True
         call.observation = _to_observation(text, settings.max_tool_chars)
+
+
+def mark_timed_out(call: Call, seconds: float) -> None:
+    """Give a call the error that says that it ran out of time."""
+    call.observation = f"Error: {call.tool} {_TIMED_OUT} {seconds:g} seconds"
+    call.failed = True
+
+
+def has_timed_out(call: Call) -> bool:
+    """Return whether a call ran out of time. Its tool may still have done the work."""
+    return call.failed and str(call.observation).startswith(f"Error: {call.tool} {_TIMED_OUT}")
 
 
 def _to_observation(text: str, max_chars: int) -> str:
@@ -87,5 +108,5 @@ def _to_observation(text: str, max_chars: int) -> str:
     start = text[: max_chars + _MAX_KEY_CHARS].encode(errors="replace").decode()
     observation = scrub(start)[:max_chars]
     if len(text) > max_chars:
-        observation += f"\n[cut at {max_chars:,} characters]"
+        observation += f"{CUT_NOTE}{max_chars:,} characters]"
     return observation

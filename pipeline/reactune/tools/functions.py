@@ -1,7 +1,7 @@
 """Turns typed Python functions into tools."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, get_type_hints
 
 import docstring_parser
@@ -12,6 +12,7 @@ from reactune.core.json_values import as_text
 from reactune.core.trajectory import Call, ToolSpec, Trajectory
 from reactune.store.tasks import Task
 from reactune.tools.base import Tool, ToolContext
+from reactune.tools.state import State
 from reactune.tools.threads import in_thread
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
@@ -22,8 +23,8 @@ _NAMED_KINDS = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWO
 class FunctionTool(Tool):
     """Calls a function, sync or async. Its signature is the schema, and its docstring the text.
 
-    A parameter annotated `Task` or `Trajectory` is hidden from the model, and receives the task
-    or the run so far.
+    A parameter annotated `Task`, `Trajectory` or a subclass of `State` is hidden from the model,
+    and receives the task, the run so far or the run's state.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -43,6 +44,7 @@ class FunctionTool(Tool):
             part.pop("title", None)
         description = " ".join((docstring.description or "").split())
         self.spec = ToolSpec(name=name, description=description, parameters=schema)
+        self.uses_state = "state" in self._hidden.values()
 
     async def invoke(self, arguments: Json, call: Call, context: ToolContext) -> str:
         """Call the function in a thread. A result that is not a string is returned as JSON."""
@@ -66,25 +68,32 @@ def as_tool(tool: Tool | Callable[..., Any]) -> Tool:
     return FunctionTool(tool)
 
 
+def hidden_parameters(hints: Mapping[str, Any]) -> dict[str, str]:
+    """Map each parameter that Reactune fills to its attribute of `ToolContext`."""
+    hidden = {}
+    for name, hint in hints.items():
+        if hint is Task:
+            hidden[name] = "task"
+        elif hint is Trajectory:
+            hidden[name] = "run"
+        elif inspect.isclass(hint) and issubclass(hint, State):
+            hidden[name] = "state"
+    return hidden
+
+
 def _read_signature(
     function: Callable[..., Any], docstring: docstring_parser.Docstring
 ) -> tuple[type[BaseModel], dict[str, str]]:
-    """Return a pydantic model of the visible parameters, and the hidden parameters.
-
-    Each hidden parameter maps to the attribute of `ToolContext` that fills it.
-    """
+    """Return a pydantic model of the visible parameters, and the hidden parameters."""
     descriptions = {param.arg_name: param.description for param in docstring.params}
     hints = get_type_hints(function, include_extras=True)
     fields: dict[str, Any] = {}
-    hidden: dict[str, str] = {}
+    hints.pop("return", None)
+    hidden = hidden_parameters(hints)
     for name, parameter in inspect.signature(function).parameters.items():
         if name not in hints or parameter.kind not in _NAMED_KINDS:
             raise TypeError(f"{name} must be a named parameter with a type, like {name}: str")
-        if hints[name] is Task:
-            hidden[name] = "task"
-        elif hints[name] is Trajectory:
-            hidden[name] = "run"
-        else:
+        if name not in hidden:
             fields[f"p{len(fields)}"] = hints[name], _make_field(parameter, descriptions.get(name))
     model = create_model(function.__name__, __config__=ConfigDict(extra="forbid"), **fields)
     return model, hidden

@@ -188,7 +188,8 @@ class Cascade:
             temperature = body.get("temperature")
         if temperature is not None:
             fields["temperature"] = temperature
-        if self.checks_steps and settings.min_logprob is not None:
+        thresholds = (settings.min_logprob, settings.min_write_logprob)
+        if self.checks_steps and thresholds != (None, None):
             fields["logprobs"] = True
         return fields
 

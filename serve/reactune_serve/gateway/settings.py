@@ -55,6 +55,10 @@ class GatewaySettings(BaseModel):
     """Escalate if an action token's log-probability is lower. If set, it overrides calibration."""
     risky_tools: Annotated[list[str], _ONE_OR_MANY] = []
     """Escalate a step that calls one of these tools."""
+    write_tools: Annotated[list[str], _ONE_OR_MANY] = []
+    """The tools that change something. A call of one needs more confidence, and is counted."""
+    min_write_logprob: float | None = Field(default=None, le=0)
+    """`min_logprob` for a step that calls one of `write_tools`. If unset, it is half of that."""
     escalate_after: str | None = None
     """Also escalate the step after a tool result in which this regular expression is found."""
     student_timeout_s: float = Field(default=30, gt=0)

@@ -75,6 +75,8 @@ def native(replies, reason, **extra):
 
 
 TERSE, GROUNDED = ["format.terse=true"], ["serve.grounding=true"]
+WRITES = ["gateway.write_tools=price"]
+ONLY_WRITES_CHECKED = ["gateway.min_logprob=null", "gateway.min_write_logprob=-0.1"]
 CASES = [
     Case(['// Look.\nprice(name="fig")', "3"], ["student", "student"], settings=TERSE),
     Case(['price(name="fig")', "3"], ["student", "student"], "tools", TERSE),
@@ -108,6 +110,9 @@ CASES = [
     Case([react("price", name="yam")], ["student", "after_empty_result"]),
     Case([react("buy", name="fig", count=1)], ["risky_tool"]),
     Case([scored(ANSWER, -3)], ["low_confidence"]),
+    Case([scored(FIG, -1)], ["unsure_write"], settings=WRITES),
+    Case([scored(FIG, -0.7), scored(ANSWER, -1)], ["student", "student"], settings=WRITES),
+    Case([scored(FIG, -0.2)], ["unsure_write"], settings=[*WRITES, *ONLY_WRITES_CHECKED]),
     Case([Raw([b"{}"], 500)], ["student_down"]),
     Case([Raw([], dies=True)], ["student_down"]),
     Case([NEVER], ["student_slow"], settings=["gateway.student_timeout_s=0.3"]),

@@ -11,7 +11,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reactune.agent.escalation import comparison_key
-from reactune.agent.loop import Agent, set_outcome
+from reactune.agent.loop import Agent
+from reactune.agent.outcomes import set_outcome
 from reactune.agent.policies import ModelPolicy
 from reactune.collection.runner import run_planned
 from reactune.collection.teacher import (

@@ -22,7 +22,9 @@ class Lesson(NamedTuple):
 def find_mistakes(run: Trajectory, gateway: GatewaySettings) -> dict[int, str]:
     """Return what is wrong with each of the student's bad steps, by its index in `run.steps`."""
     # A risky tool and a low confidence are reasons to escalate, but they are not mistakes.
-    settings = gateway.model_copy(update={"risky_tools": [], "min_logprob": None})
+    settings = gateway.model_copy(
+        update={"risky_tools": [], "write_tools": [], "min_logprob": None}
+    )
     steps = [(index, turn) for index, turn in enumerate(run.turns) if isinstance(turn, Step)]
     mistakes = {}
     for step_index, (turn_index, step) in enumerate(steps):
