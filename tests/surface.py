@@ -29,6 +29,8 @@ from reactune.cli import app
 from support import REACTUNE, TOOLS, write_lines
 
 DOTTED_PATHS = [
+    "reactune.examples.calendar:environment",
+    "reactune.examples.guide:environment",
     "reactune.examples.hotpotqa:environment",
     "reactune.examples.stocks:check",
     "reactune.examples.stocks:environment",

@@ -1,0 +1,39 @@
+# Chinese conversations in which the teachers are human clerks, cut from CrossWOZ (Zhu et al.).
+agent:
+  dialect: tools
+  max_steps: 4
+  max_tokens: 128
+  give_up_on_repeat: true
+
+environment:
+  factory: reactune.examples.guide:environment
+  places: ../../shared/data/guide/places.jsonl
+
+logs:
+  files: ../../shared/data/guide/clerk-runs.jsonl
+
+tasks:
+  dev: ../../shared/data/guide/dev.jsonl
+  test: ../../shared/data/guide/test.jsonl
+
+# The phone numbers and addresses are those of public places.
+redact:
+  kinds: []
+
+format:
+  prompt: drop
+  terse: true
+
+train:
+  model: ibm-granite/granite-4.0-350m
+  learning_rate: 0.0005
+
+serve:
+  grounding: true
+
+eval:
+  arms: [base, tuned]
+
+# The clerks cannot be run.
+gate:
+  against: base
