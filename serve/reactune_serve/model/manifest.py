@@ -6,7 +6,9 @@ from pydantic import BaseModel, ConfigDict
 
 from reactune_serve.base.json_values import Json
 
-ValueSource = Literal["last_result", "result_field", "user", "slot", "result_text"]
+ValueSource = Literal[
+    "last_result", "result_field", "user", "slot", "result_text", "earlier_answer"
+]
 """Where a value is copied from. The source that offers the fewest values comes first."""
 
 
@@ -21,7 +23,8 @@ class ValueRule(BaseModel):
     """Whether the rule is for the keys of the object at `path`."""
     sources: list[ValueSource] = []
     """`last_result` is a whole result of the latest call, and `result_field` a key, value or cell
-    of any result. `user`, `slot` and `result_text` are any span of those texts."""
+    of any result. `user`, `slot`, `result_text` and `earlier_answer` are any span of those
+    texts."""
     choices: list[str] = []
     """The closed set of values that need no source."""
     max_units: int = 0

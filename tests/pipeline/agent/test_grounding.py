@@ -72,6 +72,14 @@ def test_a_value_may_have_two_sources_and_a_rare_slip():
     assert learnt(make) == {("name",): ["result_field", "user"]}
 
 
+def test_a_value_may_come_from_what_the_agent_said_before_the_question():
+    def make(n, name):
+        history = [UserTurn(text="推荐一家吧"), Step(answer=f"推荐您去{name}。")]
+        return calling(name=name), Sources([UserTurn(text="电话是多少？", history=history)])
+
+    assert learnt(make) == {("name",): ["earlier_answer"]}
+
+
 def test_a_value_that_is_often_reworded_stays_free():
     assert learnt(lambda n, name: (calling(name=name), seen(name if n % 10 else "Hi"))) == {}
 

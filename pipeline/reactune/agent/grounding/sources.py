@@ -76,6 +76,7 @@ class Sources:
             "slot": [*self.slots, *(turn.context for turn in user_turns)],
             # JSON may spell a text with escapes, and its fields have the text itself.
             "result_text": [*self._results, *(field for field in self._fields if " " in field)],
+            "earlier_answer": [step.answer for step in self._steps if step.answer],
         }
 
 
