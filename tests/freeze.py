@@ -47,6 +47,15 @@ train: {model: ../tiny, learning_rate: 0.01, epochs: 1}
 serve: {engine: embedded}
 eval: {arms: [tuned]}
 """
+TERSE_CONFIG = """version: 1
+name: terse
+logs: {files: log.jsonl, held_out: 2}
+format: {prompt: drop, terse: true}
+train: {model: ../tiny, epochs: 1}
+serve: {engine: embedded, grounding: true}
+agent: {max_tokens: 8}
+eval: {arms: [tuned]}
+"""
 CUSTOMERS = {"Ann Oak": "fig", "Bo Elm": "plum", "Cy Ash": "kiwi", "Di Fir": "桃", "Ed Yew": "yam"}
 CUSTOMERS |= {"Flo Box": "lime", "Gus Bay": "pear", "Hal Gum": "date"}
 PRICE_TOOL = {"name": "price", "parameters": {"properties": {"name": {"type": "string"}}}}
@@ -139,12 +148,24 @@ def record_an_application(teacher):
     os.chdir("..")
 
 
+def train_a_terse_student():
+    """Stores a third project, whose student is terse and has learnt where its values come from."""
+    Path("terse").mkdir()
+    os.chdir("terse")
+    Path("reactune.yaml").write_text(TERSE_CONFIG)
+    names = [f"{start}{end}" for start in ("ka", "lo", "mi", "nu", "po") for end in "bcdfgh"]
+    write_runs("log.jsonl", [fruit_run(name, str(n)) for n, name in enumerate(names)])
+    reactune.run(reactune.load_config("reactune.yaml"))
+    os.chdir("..")
+
+
 def main(target):
     with tempfile.TemporaryDirectory() as scratch, Provider() as teacher:
         os.chdir(scratch)
         write_project()
         use_everything(teacher)
         record_an_application(teacher)
+        train_a_terse_student()
         for path in Path().rglob("*.sqlite"):
             with closing(sqlite3.connect(path)) as database:
                 database.executescript("pragma wal_checkpoint(truncate)")

@@ -39,7 +39,7 @@ DOTTED_PATHS = [
 # The keys inside these objects are data, such as the reasons that happened to occur.
 COUNTS = {"arguments", "by", "dropped", "escalations", "lessons", "masked", "parameters"}
 COUNTS |= {"redacted", "request_delta", "sources", "stopped"}
-COUNTS |= {"call_type_requests", "details", "reasons", "slots", "unused_fields"}
+COUNTS |= {"call_type_requests", "details", "grounding", "reasons", "slots", "unused_fields"}
 CONFIG = """
 agent: {max_tokens: 24}
 environment: {tools: "tools.py:price"}
@@ -83,8 +83,9 @@ def _object_facts(label, value):
 
 
 def _member_facts(label, cls):
-    is_model = issubclass(cls, BaseModel)
-    fields = cls.model_fields if is_model else [field.name for field in dataclasses.fields(cls)]
+    fields = cls.model_fields if issubclass(cls, BaseModel) else []
+    if dataclasses.is_dataclass(cls):
+        fields = [field.name for field in dataclasses.fields(cls)]
     yield from (f"python {label}.{field}" for field in fields)
     for name, member in vars(cls).items():
         if name.startswith(("_", "model_")):
