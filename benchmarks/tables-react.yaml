@@ -7,3 +7,6 @@ format:
 
 serve:
   grounding: false
+
+eval:
+  concurrency: 32

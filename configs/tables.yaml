@@ -48,7 +48,7 @@ improve:
 eval:
   large_model: HuggingFaceTB/SmolLM2-1.7B-Instruct
   alone: 20
-  concurrency: 32
+  concurrency: 4 # As many as llama.cpp writes at once. Raise it for vLLM.
 
 # An example price for two rented cores. Set your own.
 cost:
