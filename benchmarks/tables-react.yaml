@@ -10,3 +10,6 @@ serve:
 
 eval:
   concurrency: 32
+
+calibrate:
+  target: 0.95
