@@ -7,11 +7,8 @@ INSTALL ?= $(BIN)/python -m pip install
 demo: .venv/.train
 	$(BIN)/reactune run -c configs/stocks.yaml
 
-# The models are fetched here, so that the tests themselves talk to loopback only.
 test: lint
-	$(BIN)/python -c "from huggingface_hub import snapshot_download as fetch; \
-	[fetch(model, allow_patterns=['*.json', '*.txt', '*.safetensors']) for model in \
-	('HuggingFaceTB/SmolLM2-135M-Instruct', 'sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2')]"
+	$(BIN)/python tests/fetch_models.py
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The tests that need no model and no Ray cluster. They often wait for a server,
