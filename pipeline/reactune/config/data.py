@@ -21,10 +21,10 @@ FieldName = Literal[
 """The parts of a run for which `logs.fields` can give a path."""
 SkippableFilter = Literal[
     "leaked_reward", "tools", "tool_error", "invented_observation", "loop", "runaway_thought",
-    "unsupported_answer", "near_duplicate",
+    "unsupported_answer", "near_duplicate", "lucky_habit",
 ]  # fmt: skip
 """What `curate.skip` accepts. Each is a name in the registry in `curation/filters/__init__.py`,
-except `near_duplicate`, which `curation/duplicates.py` handles."""
+except `near_duplicate` and `lucky_habit`, which compare runs."""
 
 
 class LogSettings(Section):
@@ -64,10 +64,12 @@ class CurateSettings(Section):
     `module:name`."""
     skip: Annotated[list[SkippableFilter], ONE_OR_MANY] = []
     """The built-in filters to turn off. Choose from `leaked_reward`, `tools`, `tool_error`,
-    `invented_observation`, `loop`, `runaway_thought`, `unsupported_answer` and `near_duplicate`."""
-    bad_steps: Literal["mask", "drop"] = "mask"
-    """`mask` keeps a bad step as context without training on it, so that the student learns the
-    recovery. `drop` drops the whole run."""
+    `invented_observation`, `loop`, `runaway_thought`, `unsupported_answer`, `near_duplicate` and
+    `lucky_habit`."""
+    bad_steps: Literal["cut", "mask", "drop"] = "cut"
+    """`mask` keeps a bad step as context without training on it, and drops a run that does not
+    recover. `cut` also keeps the sound steps of such a run. `drop` drops every run that has a bad
+    step."""
     max_thought_chars: int = Field(default=2000, ge=1)
     """A step whose thought has more characters than this is a bad step, with the reason
     `runaway_thought`."""

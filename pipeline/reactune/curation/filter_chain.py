@@ -18,6 +18,7 @@ from reactune.core.trajectory import Step, ToolSpec, Trajectory
 from reactune.curation.filters import Filter, enabled_filters
 from reactune.curation.filters.basics import keep_up_voted_part
 from reactune.curation.filters.leaks import HeldOut
+from reactune.curation.habits import LUCKY_HABIT, Start, start_of
 from reactune.curation.signatures import RunSignature, signature_of
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
@@ -35,12 +36,14 @@ class Rejection(NamedTuple):
 
 @dataclass
 class FilteredBatch:
-    """The result of filtering a batch. Both lists have one item for each run, in order."""
+    """The result of filtering a batch. Each list has one item for each run, in order."""
 
     lines: list[str] = field(default_factory=list)
     """The run's id as JSON, a tab, and the redacted run."""
     results: list[RunSignature | Rejection] = field(default_factory=list)
     """The signature of a run that passed, or else why it was dropped."""
+    starts: list[Start | None] = field(default_factory=list)
+    """How the run began, if that is evidence of the teacher's habits."""
     redactions: Counter[str] = field(default_factory=Counter)
     """How many values of each kind were replaced."""
 
@@ -68,6 +71,7 @@ class FilterChain:
         batch = FilteredBatch()
         for entry in entries:
             run = decode_run(entry, self.path)
+            batch.starts.append(self._start_of(run))
             rejection = self._apply(run, built_ins, user_filters, f"{self.path}:{entry.line}")
             if rejection is None:
                 batch.results.append(signature_of(run))
@@ -77,11 +81,17 @@ class FilterChain:
             batch.lines.append(f"{dump(run.id)}\t{line}\n")
         return batch
 
+    def _start_of(self, run: Trajectory) -> Start | None:
+        if LUCKY_HABIT in self.settings.skip or self.held_out.overlap(run):
+            return None
+        return start_of(run)
+
     def _apply(
         self, run: Trajectory, built_ins: list[Filter], user_filters: list[Filter], location: str
     ) -> Rejection | None:
         """Apply the filters in order until one drops the run. Return None if none does."""
         keep_up_voted_part(run, self.settings.keep_unverified)
+        targets = [step for step in run.steps if not step.masked]
         required_steps = self._required_steps(run)
         filters = [*built_ins, *user_filters]
         for rank, run_filter in enumerate(filters):
@@ -94,6 +104,8 @@ class FilterChain:
             for step in required_steps:
                 if step.masked:
                     return Rejection(step.masked, rank)
+            if targets and all(step.masked for step in targets):
+                return Rejection(str(targets[-1].masked), rank)
         if all(step.masked for step in run.steps):
             return Rejection("no_target", len(filters))
         return None
@@ -101,10 +113,12 @@ class FilterChain:
     def _required_steps(self, run: Trajectory) -> list[Step]:
         """Return the steps whose masking by a filter drops the whole run.
 
-        The last step is always one: no recovery follows it, so the run did not end well. A step
-        that was masked before curation is never one.
+        With `mask`, that is the last step, because no recovery follows it. A step that was masked
+        before curation is never one.
         """
         steps = run.steps
+        if self.settings.bad_steps == "cut":
+            return []
         if self.settings.bad_steps == "mask":
             steps = steps[-1:]
         return [step for step in steps if not step.masked]

@@ -16,13 +16,14 @@ from reactune.agent.environment import load_environment
 from reactune.config.data import DataSettings, SkippableFilter
 from reactune.config.schema import Config
 from reactune.core.json_values import dump, fingerprint
-from reactune.core.trajectory import ToolSpec
+from reactune.core.trajectory import ToolSpec, Trajectory
 from reactune.curation.choosing import find_surplus_runs
 from reactune.curation.filter_chain import FilterChain, Rejection
 from reactune.curation.filters import Filter
 from reactune.curation.filters.leaks import HeldOut
+from reactune.curation.habits import LUCKY_HABIT, Start, find_habits
 from reactune.curation.labelling import can_label, label_runs
-from reactune.curation.signatures import Signatures
+from reactune.curation.signatures import Signatures, with_first_step_masked
 from reactune.curation.split import split_by_group
 from reactune.dialects.schemas import read_tools_file
 from reactune.parallel import map_batches
@@ -37,7 +38,7 @@ from reactune.tools.functions import as_tool
 from reactune_serve.base.atomic import atomic_file
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
-from reactune_serve.base.progress import with_progress
+from reactune_serve.base.progress import note, with_progress
 
 _HELD_OUT_SPLITS = ("dev", "test")
 _MAX_NAMES_IN_SUMMARY = 50
@@ -71,6 +72,9 @@ class _Selection:
     reason_ranks: dict[str, int] = field(default_factory=dict)
     """The position of each reason in the funnel."""
     redactions: Counter[str] = field(default_factory=Counter)
+    starts: dict[int, Start] = field(default_factory=dict)
+    lucky: set[int] = field(default_factory=set)
+    """The kept runs whose first step is to be masked as a lucky habit."""
 
     def drop(self, number: int, rejection: Rejection) -> None:
         self.kept.pop(number, None)
@@ -171,6 +175,7 @@ def _curate_entries(
     """Filter, choose and split the runs, write the files, and return the summary."""
     with spool(output) as spooled_runs:
         selection = _filter_runs(entries, chain, data_settings, spooled_runs)
+        _mark_lucky_runs(selection, chain.settings.bad_steps == "drop")
         surplus = find_surplus_runs(selection.kept, chain.settings, data_settings)
         for number, reason in surplus.items():
             selection.drop(number, Rejection(reason, _RANK_AFTER_FILTERS))
@@ -193,13 +198,37 @@ def _filter_runs(
     for batch in with_progress("curate", batches, lambda batch: len(batch.lines)):
         spooled_runs.writelines(batch.lines)
         selection.redactions.update(batch.redactions)
-        for result in batch.results:
+        for result, start in zip(batch.results, batch.starts, strict=True):
+            if start:
+                selection.starts[number] = start
             if isinstance(result, Rejection):
                 selection.drop(number, result)
             else:
                 selection.kept[number] = result
             number += 1
     return selection
+
+
+def _mark_lucky_runs(selection: _Selection, drops_bad_runs: bool) -> None:
+    """Find the teacher's bad habits, and mark the kept runs that start with one."""
+    for habit in find_habits(selection.starts):
+        note(f"curate: {habit.describe()}")
+        for number in habit.lucky_runs:
+            signature = selection.kept.get(number)
+            if not signature or not signature.first_is_target:
+                continue
+            masked_steps, steps, _ = signature.length
+            if drops_bad_runs or steps - masked_steps == 1:
+                selection.drop(number, Rejection(LUCKY_HABIT, _RANK_AFTER_FILTERS))
+            else:
+                selection.kept[number] = with_first_step_masked(signature, LUCKY_HABIT)
+                selection.lucky.add(number)
+
+
+def _mask_first_step(line: str) -> str:
+    run = Trajectory.model_validate_json(line)
+    run.steps[0].mask(LUCKY_HABIT)
+    return run.to_line() + "\n"
 
 
 def _write_files(spooled_runs: TextIO, selection: _Selection, output: Path) -> None:
@@ -216,6 +245,8 @@ def _write_files(spooled_runs: TextIO, selection: _Selection, output: Path) -> N
         files = {name: stack.enter_context(atomic_file(path)) for name, path in paths.items()}
         for number, spooled_line in enumerate(spooled_runs):
             run_id, _, line = spooled_line.partition("\t")
+            if number in selection.lucky:
+                line = _mask_first_step(line)
             if reason := selection.drop_reasons.get(number):
                 # The id and the run are JSON already. Joining text saves parsing them again.
                 fields = f'"version": 1, "id": {run_id}, "reason": {dump(reason)}'

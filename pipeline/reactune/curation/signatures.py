@@ -54,6 +54,8 @@ class RunSignature(NamedTuple):
     """The names of the tools that the run calls."""
     mask_reasons: tuple[str, ...]
     """One reason for each masked step."""
+    first_is_target: bool
+    """Whether the student is trained on the run's first step."""
     origin_name: str
     """The model or the file that the run came from."""
 
@@ -91,7 +93,18 @@ def signature_of(run: Trajectory) -> RunSignature:
         group_hash=_hash("group", run.group) if run.group else None,
         tools=tuple(sorted({call.tool for call in calls})),
         mask_reasons=mask_reasons,
+        first_is_target=not steps[0].masked,
         origin_name=run.origin.name,
+    )
+
+
+def with_first_step_masked(signature: RunSignature, reason: str) -> RunSignature:
+    """Return the signature that a run has once its first step is masked."""
+    masked, steps, characters = signature.length
+    return signature._replace(
+        length=(masked + 1, steps, characters),
+        mask_reasons=(reason, *signature.mask_reasons),
+        first_is_target=False,
     )
 
 

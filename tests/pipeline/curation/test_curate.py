@@ -8,7 +8,7 @@ from support import cli_json, fruit_run, read_lines, refusal, write_lines, write
 
 def test_each_dropped_run_has_its_reason(tmp_path):
     stumbling = fruit_run("lime")
-    stumbling.turns.append(Step(malformed=Malformed(cause="empty", detail="")))
+    stumbling.turns[1:] = [Step(malformed=Malformed(cause="empty", detail=""))]
     runs = [
         fruit_run("fig", outcome="failure", id="failed"),
         fruit_run("fig"),
@@ -82,7 +82,7 @@ def test_logs_are_split_by_question_whatever_their_order(tmp_path):
 
 def test_a_filter_that_leaves_nothing_says_how_to_turn_it_off(tmp_path):
     run = fruit_run()
-    run.steps[-1].answer = "4711"
+    run.steps[0].masked, run.steps[-1].answer = "voted_down", "4711"
     runs = write_runs(tmp_path / "runs.jsonl", [run])
     with pytest.raises(InputError, match=r"set curate\.skip=unsupported_answer\."):
         curate(runs, tmp_path / "kept.jsonl")

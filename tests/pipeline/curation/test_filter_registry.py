@@ -6,7 +6,8 @@ from reactune.config.data import CurateSettings, SkippableFilter
 from reactune.curation.filters import built_in_filters, enabled_filters
 from reactune.curation.filters.leaks import HeldOut
 
-SKIPPABLE = [name for name in get_args(SkippableFilter) if name != "near_duplicate"]
+COMPARE_RUNS = ("near_duplicate", "lucky_habit")
+SKIPPABLE = [name for name in get_args(SkippableFilter) if name not in COMPARE_RUNS]
 
 
 @pytest.mark.parametrize("switch", [{"keep_ambiguous": True}, *({"skip": n} for n in SKIPPABLE)])

@@ -68,10 +68,13 @@ def test_a_bad_step_is_context_and_its_recovery_is_learnt(curated, tmp_path, ste
     assert curated([after(step)], "curate.bad_steps=drop") == {"fig": reason}
 
 
-def test_one_repeat_is_masked_more_drop_the_run_and_polling_is_no_loop(curated):
+def test_one_repeat_is_masked_more_cut_the_run_and_polling_is_no_loop(curated):
     same = calling(name="fig")
     assert curated([after(same)]) == {} and curated.counts["masked"] == {"loop": 1}
-    assert curated([after(same, calling(name="yam"), same)]) == {"fig": "loop"}
+    looping = after(same, calling(name="yam"), same)
+    assert curated([looping]) == {}
+    assert [step.masked for step in curated.kept[0].steps] == [None, None, "loop", "loop", "loop"]
+    assert curated([looping], "curate.bad_steps=mask") == {"fig": "loop"}
     assert curated([after(same, same)], "curate.skip=loop") == {}
     assert curated([after(*(calling(name="fig", result="pending") for _ in range(4)))]) == {}
     polls = [calling(name="fig", result="wait"), calling(name="fig", result="Error", failed=True)]
@@ -106,7 +109,25 @@ def test_leaked_rewards(curated, leak):
     ],
 )
 def test_an_answer_needs_support(curated, run, supported):
-    assert curated([run]) == ({} if supported else {"fig": "unsupported_answer"})
+    reasons = curated([run], "curate.bad_steps=mask")
+    assert reasons == ({} if supported else {"fig": "unsupported_answer"})
+
+
+def test_the_sound_steps_of_a_run_that_ends_badly_are_trained_on(curated, tmp_path):
+    assert curated([answering("Paris", "The capital is Lyon")]) == {}
+    assert curated.counts["masked"] == {"unsupported_answer": 1}
+    format_runs(tmp_path / "kept.jsonl", tmp_path / "chat.jsonl")
+    messages = read_lines(tmp_path / "chat.jsonl")[0]["messages"]
+    assert messages[-1]["weight"] == 1 and "Paris" not in str(messages)
+
+
+def test_a_run_is_cut_where_it_used_a_tool_that_is_gone(curated, tmp_path):
+    (tmp_path / "tools.json").write_text(json.dumps([spec("price", name="string").model_dump()]))
+    run = after(calling(name="yam"), calling("stock", name="fig"))
+    assert curated([run], f"curate.tools={tmp_path / 'tools.json'}") == {}
+    assert [step.masked for step in curated.kept[0].steps] == [None, *["retired_tool"] * 3]
+    format_runs(tmp_path / "kept.jsonl", tmp_path / "chat.jsonl")
+    assert "stock" not in str(read_lines(tmp_path / "chat.jsonl")[0])
 
 
 def test_runs_are_held_to_todays_tools(curated, tmp_path):

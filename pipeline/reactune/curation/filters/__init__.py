@@ -6,13 +6,13 @@ A filter is a function of one run. It can do three things:
 - To keep the run, it returns None.
 - To keep the run but not train on one step, it calls `step.mask(reason)`. The step stays as
   context, and keeps the first reason that it is given. The run is dropped for that reason instead
-  if the step is its last one, or if `curate.bad_steps` is `drop`.
+  if it has no step left to train on, or if `curate.bad_steps` says so.
 
 A reason is a short name in snake_case. It appears in the funnel and in the rejects file.
 
 A filter sees the run before redaction, and what it changes in the run is written to the output.
 It may run in a worker process, so it must not remember anything from one run to the next. A rule
-that compares runs belongs in `curation/choosing.py`.
+that compares runs belongs in `curation/choosing.py` or `curation/habits.py`.
 
 To add a built-in filter, write the function in a new file of this folder (`thoughts.py` is a short
 example), import it here, and add one line to `built_in_filters`. It is then always on. To let

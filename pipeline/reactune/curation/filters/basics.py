@@ -1,6 +1,6 @@
 """Filters for runs that did not succeed, or that cannot be read as they are."""
 
-from reactune.core.trajectory import Trajectory, breaks_schema
+from reactune.core.trajectory import Step, Trajectory, breaks_schema
 
 
 def outcome(run: Trajectory, keep_unverified: bool) -> str | None:
@@ -27,6 +27,14 @@ def keep_up_voted_part(run: Trajectory, keep_unverified: bool) -> None:
         for step in steps[up_voted[-1] + 1 :]:
             step.mask("after_last_up_vote")
         run.outcome = "success"
+
+
+def mask_from(run: Trajectory, first: Step, reason: str) -> None:
+    """Mask a step and all that follow it. An example then ends before that step."""
+    for step in reversed(run.steps):
+        step.mask(reason)
+        if step is first:
+            return
 
 
 def ambiguous(run: Trajectory) -> str | None:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from reactune.core.conversations import contained_keys, conversation_key
-from reactune.core.trajectory import Trajectory
+from reactune.core.trajectory import Origin, Trajectory
 from reactune.store.tasks import Task
 
 # A reward, a statement that the answer was right or wrong, or the right answer itself.
@@ -40,6 +40,12 @@ class HeldOut:
         self.questions = {conversation_key(task.user_texts) for task in tasks}
         self.groups = {task.group for task in tasks if task.group}
         self._contained = {key for task in tasks for key in contained_keys(task.user_texts)}
+
+    def overlaps_task(self, task: Task) -> bool:
+        """Return whether every run of a training task would be dropped by `overlap`."""
+        origin = Origin(kind="model", name="")
+        run = Trajectory(id=task.id, group=task.group, turns=[task.first_turn()], origin=origin)
+        return self.overlap(run) is not None
 
     def overlap(self, run: Trajectory) -> str | None:
         """Drop a run that has a held-out task's group, contains that task, or is contained in it.

@@ -1,14 +1,15 @@
 """A filter for steps that repeat earlier calls and get no new result."""
 
 from reactune.core.trajectory import Call, Step, Trajectory, UserTurn
+from reactune.curation.filters.basics import mask_from
 
-_REPEATS_TO_DROP = 2
+_REPEATS_TO_CUT = 2
 _WINDOW = 64
 """How many calls to look back, and how many turns to look ahead. It keeps long runs cheap."""
 
 
-def loop(run: Trajectory) -> str | None:
-    """Mask a step that only repeats earlier calls, and drop a run that does so twice in a row.
+def loop(run: Trajectory) -> None:
+    """Mask a step that only repeats earlier calls, and the rest of a run that does so twice.
 
     One repeat is a mistake from which the agent can recover. More are a habit, which a student
     should not see even as context. Only the calls since the user's last turn count, and polling
@@ -26,9 +27,9 @@ def loop(run: Trajectory) -> str | None:
         elif not _is_polling(turn.calls[0], run.turns[index + 1 : index + 1 + _WINDOW]):
             turn.mask("loop")
             repeats += 1
-            if repeats == _REPEATS_TO_DROP:
-                return "loop"
-    return None
+            if repeats == _REPEATS_TO_CUT:
+                mask_from(run, turn, "loop")
+                return
 
 
 def _only_repeats(step: Step, earlier_calls: list[Call]) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from reactune.core.trajectory import Call, ToolSpec, Trajectory
+from reactune.curation.filters.basics import mask_from
 from reactune.dialects.base import MalformedError
 from reactune.dialects.calls import UNNAMED_PARAMETER, checked_call, find_tool, sole_parameter
 
@@ -22,8 +23,8 @@ def check_tools(
 ) -> str | None:
     """Check each call against the current tools, or against the run's own if there are none.
 
-    A call that worked but does not fit the current tools drops the run, because the tool has been
-    removed or changed since. Any other call that does not fit masks its step.
+    A call that worked but does not fit the current tools masks the rest of the run, because the
+    tool has been removed or changed since. Any other call that does not fit masks its step.
 
     A run that passes is given the current tools, so that its prompt is not out of date. A run from
     a recording keeps its own, and is compared with the current tools only if `for_recordings`.
@@ -32,6 +33,7 @@ def check_tools(
     if is_recording and not for_recordings:
         current_tools = None
     tools = current_tools or run.tools
+    is_cut = False
     for step in run.steps:
         for call in step.calls:
             problem = _fit_call(call, tools)
@@ -39,10 +41,13 @@ def check_tools(
                 continue
             if call.failed or not current_tools:
                 step.mask(problem)
-            elif problem == "unknown_tool":
-                return "retired_tool"
-            else:
-                return "changed_tool"
+                continue
+            reason = "retired_tool" if problem == "unknown_tool" else "changed_tool"
+            if is_recording:
+                return reason
+            if not is_cut:
+                mask_from(run, step, reason)
+                is_cut = True
     if current_tools and is_recording:
         # Its requests are trained on as they were sent, and they include the list of tools.
         if _has_outdated_tool(run.tools, current_tools):
