@@ -126,12 +126,7 @@ def confidence(logprobs: Sequence[tuple[str, float]], *, terse: bool = False) ->
 
     A thought can be worded in many ways, so only the tokens from the action onwards count.
     """
-    text = "".join(token for token, _ in logprobs)
-    start = 0
-    if terse:
-        start = action_start(text)
-    elif action := _ACTION_START.search(text):
-        start = action.start()
+    start = action_offset("".join(token for token, _ in logprobs), terse=terse)
     token_end = 0
     scores = []
     for token, score in logprobs:
@@ -141,6 +136,14 @@ def confidence(logprobs: Sequence[tuple[str, float]], *, terse: bool = False) ->
     if not scores:
         return None
     return round(min(scores), 4)
+
+
+def action_offset(text: str, *, terse: bool) -> int:
+    """Return where the calls or the answer of a reply start, or 0 if it has no mark of that."""
+    if terse:
+        return action_start(text)
+    action = _ACTION_START.search(text)
+    return action.start() if action else 0
 
 
 def to_client_message(reply: Reply, client: Client) -> Json:

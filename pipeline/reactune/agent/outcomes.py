@@ -7,11 +7,13 @@ from typing import Any
 
 from reactune.agent.environment import Environment
 from reactune.agent.states import StateError, open_state
-from reactune.core.trajectory import Trajectory
+from reactune.core.trajectory import Origin, Step, Trajectory
 from reactune.store.tasks import Task
 from reactune.tools.functions import hidden_parameters
 from reactune.tools.state import State
 from reactune_serve.base.secrets import scrub
+
+_NON_ANSWERS = ("", "I don't know.")
 
 
 def set_outcome(
@@ -45,6 +47,17 @@ def set_outcome(
         run.outcome = "success"
     else:
         run.outcome = "failure"
+
+
+def passes_doing_nothing(task: Task, environment: Environment) -> bool:
+    """Return whether an agent passes a task by calling no tool and giving no real answer."""
+    for answer in _NON_ANSWERS:
+        origin = Origin(kind="reference", name="idle")
+        run = Trajectory(id=task.id, turns=[task.first_turn(), Step(answer=answer)], origin=origin)
+        set_outcome(run, task, environment)
+        if run.outcome == "success":
+            return True
+    return False
 
 
 def _check(run: Trajectory, task: Task, environment: Environment, state: State | None) -> Any:

@@ -15,7 +15,6 @@ from reactune.prompts.student_view import StudentView
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.progress import note
 from reactune_serve.base.secrets import STUDENT_KEY_ENV
-from reactune_serve.engines.choice import choose_engine
 from reactune_serve.engines.server import Server
 from reactune_serve.engines.settings import ServeSettings
 from reactune_serve.model.folder import ModelFolder
@@ -41,7 +40,7 @@ def base_agent(
         agent,
         settings=settings,
         examples=agent.examples or shots,
-        second_guesses=_allowed_second_guesses(config.serve, folder),
+        second_guesses=0 if config.serve.constrain else config.serve.second_guesses,
     )
 
 
@@ -97,12 +96,3 @@ def require_own_dialect(folder: ModelFolder) -> None:
 def student_endpoint(server: Server) -> Endpoint:
     """Return a client for the model that `server` runs."""
     return Endpoint(server.base_url, server.model, api_key_env=STUDENT_KEY_ENV)
-
-
-def _allowed_second_guesses(settings: ServeSettings, folder: ModelFolder) -> int:
-    """Return how many second guesses to try. They need an engine that can continue a reply."""
-    if settings.constrain or not settings.second_guesses:
-        return 0
-    if not choose_engine(settings, folder.tuned()).capabilities.continues_replies:
-        return 0
-    return settings.second_guesses

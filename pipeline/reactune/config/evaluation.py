@@ -105,7 +105,7 @@ class CostSettings(Section):
 
 
 class ImproveSettings(Section):
-    """The `improve` section: further rounds of training on the teacher's corrections."""
+    """The `improve` section: further rounds of training where the student fails."""
 
     rounds: int = Field(default=0, ge=0)
     """How many rounds of improvement `reactune run` does after the first training."""
@@ -114,6 +114,9 @@ class ImproveSettings(Section):
     first."""
     concurrency: int = Field(default=32, ge=1)
     """How many attempts are in progress at the same time."""
+    branches: int = Field(default=12, ge=0, le=256)
+    """With no live teacher, the search tries up to this many other runs of each failed task. With
+    0, the student learns only from its own successes."""
     own_share: float = Field(default=0.25, ge=0, le=1)
     """The share of the student's attempts without a mistake that are also trained on, so that it
     does not forget what it can do."""

@@ -114,7 +114,7 @@ class CommandTasks(LiveTasks):
             with gateway(config) as running:
                 root_url = running.base_url.removesuffix("/v1")
                 sessions = SessionReader(recording)
-                yield self._make_player(lambda task: self._run_task(task, root_url, sessions))
+                yield self.make_player(lambda task: self._run_task(task, root_url, sessions))
 
     def _gateway_settings(
         self, arm: Arm, server: Server | None, recording: Path

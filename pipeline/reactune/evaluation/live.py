@@ -57,16 +57,16 @@ class LiveTasks:
         """Connect to the arm's models, and yield the function that runs one task."""
         if not server:
             async with self._open_teacher(arm.agent) as teacher:
-                yield self._make_player(teacher.run)
+                yield self.make_player(teacher.run)
             return
         async with student_endpoint(server) as endpoint:
             student = ModelPolicy(arm.agent, endpoint, "student", self.reply_cache)
             if not arm.cascade:
-                yield self._make_player(student.run)
+                yield self.make_player(student.run)
                 return
             async with self._open_teacher(teacher_agent(self.config)) as teacher:
                 cascade = cascade_policy(arm, self.config.serve, student, teacher)
-                yield self._make_player(cascade.run)
+                yield self.make_player(cascade.run)
 
     @asynccontextmanager
     async def _open_teacher(self, agent: Agent) -> AsyncIterator[ModelPolicy]:
@@ -112,7 +112,7 @@ class LiveTasks:
     def _task_of(self, run: Trajectory) -> Task:
         return self._tasks_by_id[str(run.task_id)]
 
-    def _make_player(self, run_task: Callable[[Task], Awaitable[Trajectory]]) -> Player:
+    def make_player(self, run_task: Callable[[Task], Awaitable[Trajectory]]) -> Player:
         """Wrap `run_task`, so that each run records which checker and answer gave its outcome."""
 
         async def run_and_mark(task: Task) -> Trajectory:

@@ -14,12 +14,10 @@ from reactune_serve.model.folder import Servable
 
 @dataclass(frozen=True)
 class Capabilities:
-    """Lists what an engine can do besides plain chat with log-probabilities."""
+    """Lists what an engine can do besides chat with log-probabilities."""
 
     grammars: bool
     """It can force a reply to fit a schema, for a request's rules and for `serve.constrain`."""
-    continues_replies: bool
-    """It lists next-best tokens and continues a started reply, for `serve.second_guesses`."""
     several_adapters: bool
     """One server can run several adapters on one base model."""
     prefix_caching_setting: bool

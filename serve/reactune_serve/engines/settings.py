@@ -38,8 +38,7 @@ class ServeSettings(BaseModel):
     grounding: bool = False
     """If true, a student cannot invent a value that its teacher always copied, such as an id."""
     second_guesses: int = Field(default=0, ge=0, le=16)
-    """If an open model repeats a failed call, try this many next-best replies. The embedded engine
-    cannot."""
+    """If an open model repeats a failed call, try this many next-best replies."""
     host: str = "127.0.0.1"
     """The server listens on this address."""
     port: int = Field(default=8000, ge=0, le=65535)

@@ -56,7 +56,6 @@ class Vllm:
     name: ClassVar[str] = "vllm"
     capabilities: ClassVar[Capabilities] = Capabilities(
         grammars=True,
-        continues_replies=True,
         several_adapters=True,
         prefix_caching_setting=True,
         gguf=False,

@@ -156,6 +156,8 @@ class TrainingSummary(BaseModel):
     """The number of tokens in the examples, over all epochs."""
     tokens_computed: int = 0
     """The number of tokens that the model computed. Shared prefixes make this smaller."""
+    epochs: float | None = None
+    """The planned passes over the examples. Early manifests have it only in their recipe."""
     steps: int = 0
     """The number of optimiser steps."""
     stopped_early: bool = False

@@ -8,6 +8,7 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.interface import (
     OutgoingReply,
     Reply,
+    ScoredToken,
     StreamEvent,
     WireProtocol,
     event_metadata,
@@ -37,7 +38,7 @@ class ChoicesProtocol(WireProtocol):
             choice.get("finish_reason"),
             choices=len(payload["choices"]),
             logprobs=tuple((score["token"], score["logprob"]) for score in scores),
-            top_logprobs=tuple(map(_likeliest_other_token, scores)),
+            top_logprobs=tuple(map(_other_tokens, scores)),
             **read_metadata(payload),
         )
 
@@ -101,8 +102,6 @@ def _finish_reason(reply: OutgoingReply) -> str:
     return "stop"
 
 
-def _likeliest_other_token(score: Json) -> tuple[str, float] | None:
-    for candidate in score.get("top_logprobs") or ():
-        if candidate["token"] != score["token"]:
-            return candidate["token"], candidate["logprob"]
-    return None
+def _other_tokens(score: Json) -> tuple[ScoredToken, ...]:
+    others = (each for each in score.get("top_logprobs") or () if each["token"] != score["token"])
+    return tuple((other["token"], other["logprob"]) for other in others)

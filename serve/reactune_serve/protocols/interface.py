@@ -9,6 +9,9 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.reply_rules import read_openai_rules
 from reactune_serve.protocols.usage import Usage, read_usage
 
+ScoredToken = tuple[str, float]
+"""The text of a token, and its log-probability."""
+
 
 @dataclass(frozen=True)
 class Reply:
@@ -21,10 +24,10 @@ class Reply:
     usage: Usage | None = None
     choices: int = 1
     """How many choices the server sent. `message` is the first."""
-    logprobs: tuple[tuple[str, float], ...] = ()
+    logprobs: tuple[ScoredToken, ...] = ()
     """Each token with its log-probability, if the request asked for them."""
-    top_logprobs: tuple[tuple[str, float] | None, ...] = ()
-    """For each token, the likeliest other one, if the server gave it."""
+    top_logprobs: tuple[tuple[ScoredToken, ...], ...] = ()
+    """For each token, the likeliest other ones, if the server gave them."""
     output: tuple[Json, ...] = ()
     """The items of a Responses reply."""
     request: Json = field(default_factory=dict)

@@ -27,8 +27,8 @@ from reactune_serve.model.folder import ModelFolder
 from reactune_serve.model.manifest import ValueRule
 from reactune_serve.protocols.next_best import (
     LOGPROB_FIELDS,
-    alternative_openings,
     continuation_request,
+    list_alternatives,
 )
 from reactune_serve.protocols.replies import Reply, read_reply
 from reactune_train.data import load_tokenizer
@@ -157,14 +157,10 @@ def test_the_drafter_learns_a_reply_and_leaves_it_unchanged(request, server, cha
 
 
 @pytest.mark.usefixtures("of_the_engine")
-def test_a_next_best_reply(server, chat):
+def test_a_next_best_reply(chat):
     asked = [{"role": "user", "content": "Price of fig"}]
-    if server.engine == "embedded":
-        with pytest.raises(openai.BadRequestError, match="top_logprobs"):
-            chat(asked, **LOGPROB_FIELDS)
-        return
     first = read_reply(chat(asked, **LOGPROB_FIELDS).model_dump())
-    assert len(alternative_openings(first.logprobs, first.top_logprobs, 3)) == 3
+    assert len(list_alternatives(first.logprobs, first.top_logprobs)) >= 3
     opening = first.logprobs[0][0]
     request = continuation_request({"messages": asked}, opening)
     rest = chat(request.pop("messages"), extra_body=request)

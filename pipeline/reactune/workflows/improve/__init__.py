@@ -1,1 +1,1 @@
-"""Trains a student further on the teacher's corrections of its own mistakes."""
+"""Trains a student further where it fails, on a teacher's corrections or on a search's finds."""

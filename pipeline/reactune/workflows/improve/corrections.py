@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reactune.agent.escalation import comparison_key
 from reactune.agent.loop import Agent
 from reactune.agent.outcomes import set_outcome
 from reactune.agent.policies import ModelPolicy
@@ -26,7 +25,13 @@ from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Trajectory
 from reactune.formatting.batches import BRANCH
 from reactune.store.tasks import Task
-from reactune.workflows.improve.lessons import Lesson, find_mistakes, is_rehearsed, mask_mistakes
+from reactune.workflows.improve.lessons import (
+    Lesson,
+    attach_student_reply,
+    find_mistakes,
+    is_rehearsed,
+    mask_mistakes,
+)
 from reactune_serve.gateway.settings import GatewaySettings
 
 
@@ -60,7 +65,7 @@ def lessons_from_attempts(
     teacher_runs = _run_takeovers(takeovers, tasks, config, output)
     for attempt in attempts:
         if correction := teacher_runs.get((attempt.id, "corrections")):
-            _attach_student_reply(correction, attempt)
+            attach_student_reply(correction, attempt)
             yield Lesson("corrections", correction)
         if recovery := teacher_runs.get((attempt.id, "recoveries")):
             yield Lesson("recoveries", mask_mistakes(recovery, gateway))
@@ -115,16 +120,3 @@ def _run_takeovers(
         set_outcome(run, tasks_by_id[str(run.task_id)], agent.environment)
         result[takeover.attempt.id, takeover.kind] = run
     return result
-
-
-def _attach_student_reply(correction: Trajectory, attempt: Trajectory) -> None:
-    """Store the student's reply with the first step at which the correction differs from it.
-
-    The gateway stores an escalation in the same way, so both can give a preference pair.
-    """
-    for step, student_step in zip(correction.steps, attempt.steps, strict=False):
-        if student_step.malformed or comparison_key(step) != comparison_key(student_step):
-            assert step.exchange and student_step.exchange
-            student_reply = student_step.exchange.reply
-            step.exchange.escalation = {"reason": "wrong", "student_reply": student_reply}
-            return

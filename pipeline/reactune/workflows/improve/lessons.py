@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from zlib import crc32
 
-from reactune.agent.escalation import reason_before_reply, reason_for_step
+from reactune.agent.escalation import comparison_key, reason_before_reply, reason_for_step
 from reactune.core.trajectory import Step, Trajectory
 from reactune_serve.gateway.settings import GatewaySettings
 
@@ -58,3 +58,16 @@ def is_rehearsed(run: Trajectory, share: float) -> bool:
     A hash of the user's turns decides, so the choice is the same every time.
     """
     return crc32("\n".join(run.user_texts).encode()) < share * _CRC32_VALUES
+
+
+def attach_student_reply(correction: Trajectory, attempt: Trajectory) -> None:
+    """Store the student's reply with the first step at which the correction differs from it.
+
+    The gateway stores an escalation in the same way, so both can give a preference pair.
+    """
+    for step, student_step in zip(correction.steps, attempt.steps, strict=False):
+        if student_step.malformed or comparison_key(step) != comparison_key(student_step):
+            assert step.exchange and student_step.exchange
+            student_reply = student_step.exchange.reply
+            step.exchange.escalation = {"reason": "wrong", "student_reply": student_reply}
+            return

@@ -11,6 +11,7 @@ from reactune.config.schema import Config
 from reactune.config.thresholds import with_calibrated_threshold
 from reactune.config.workdir import Workdir
 from reactune.core.trajectory import Trajectory
+from reactune.curation.filters.leaks import HeldOut
 from reactune.curation.labelling import can_label
 from reactune.curation.select import NothingLeftError, curate_runs
 from reactune.evaluation.arms import can_ask_teacher, student_arm
@@ -27,6 +28,7 @@ from reactune.store.trajectories import read_trajectories, write_trajectories
 from reactune.workflows.improve.corrections import for_attempts, lessons_from_attempts
 from reactune.workflows.improve.escalations import import_traffic, lessons_from_traffic
 from reactune.workflows.improve.lessons import Lesson
+from reactune.workflows.improve.own_lessons import learn_alone
 from reactune.workflows.improve.pairs import write_pairs
 from reactune_serve.base.atomic import write_text
 from reactune_serve.base.errors import InputError
@@ -72,6 +74,14 @@ def improve_with(evaluator: Evaluator, total_rounds: int) -> list[Json]:
     return records
 
 
+def require_way_to_learn(config: Config) -> None:
+    """Refuse a round whose attempts neither a teacher nor a search could make up for."""
+    if config.eval.command and not can_ask_teacher(config):
+        raise InputError(
+            "Only a live teacher can take over from your own agent. Set teacher.base_url."
+        )
+
+
 def _run_round(evaluator: Evaluator, number: int, student: ModelFolder) -> Json | None:
     """Do one round, and return its record, or None if there is nothing to learn."""
     config, work = evaluator.config, evaluator.work
@@ -83,7 +93,8 @@ def _run_round(evaluator: Evaluator, number: int, student: ModelFolder) -> Json 
     attempts, lessons = _learn_from_tasks(evaluator, round_work, student, tasks)
     lessons += _learn_from_traffic(config, work, round_work, student)
     lesson_counts = _curate_lessons(config, work, round_work, lessons)
-    if all(kind == "rehearsed" for kind in lesson_counts):
+    is_search_off = not (config.improve.branches or can_ask_teacher(config))
+    if not lesson_counts or (lesson_counts.keys() == {"rehearsed"} and not is_search_off):
         note("improve: there is no mistake or escalation to learn from.")
         return None
 
@@ -120,10 +131,19 @@ def _choose_tasks(config: Config, number: int) -> list[Task]:
     if not config.tasks.train:
         return []
     tasks = read_tasks(config.tasks.train)
-    per_round = min(config.improve.tasks, len(tasks))
-    collected = min(config.collect.limit or 0, len(tasks))
-    start = (collected + (number - 1) * per_round) % len(tasks)
-    return list(islice(cycle(tasks), start, start + per_round))
+    held_out_files = filter(None, (config.tasks.dev, config.tasks.test))
+    held_out = HeldOut(task for path in held_out_files for task in read_tasks(path))
+    usable = [task for task in tasks if not held_out.overlaps_task(task)]
+    if len(usable) < len(tasks):
+        note(
+            f"improve: {len(tasks) - len(usable)} tasks are left out, as dev or test has them too."
+        )
+    if not usable:
+        return []
+    per_round = min(config.improve.tasks, len(usable))
+    collected = sum(not held_out.overlaps_task(task) for task in tasks[: config.collect.limit or 0])
+    start = (collected + (number - 1) * per_round) % len(usable)
+    return list(islice(cycle(usable), start, start + per_round))
 
 
 def _learn_from_tasks(
@@ -136,7 +156,9 @@ def _learn_from_tasks(
     if not tasks or not can_attempt:
         return [], []
     if not can_ask_teacher(config):
-        raise InputError("Only a live teacher can take over. Set teacher.base_url.")
+        require_way_to_learn(config)
+        arm = student_arm(config, student)
+        return learn_alone(evaluator, arm, tasks, round_work.attempts, round_work.found)
 
     eval_mode: LiveTasks
     if config.eval.command:
@@ -216,7 +238,7 @@ def _train_further(config: Config, round_work: Workdir, student: ModelFolder) ->
 
     def train(start: ModelFolder, examples: Path, output: Path, **changes: object) -> ModelFolder:
         # No examples are held out for early stopping, because the round has its own gate.
-        changes |= {"start_from": start.path, "dev_share": 0, "patience": None}
+        changes |= {"start_from": start.path, "candidates": [], "dev_share": 0, "patience": None}
         recipe = config.train.model_copy(update=changes)
         return launch.train(examples, output, recipe, agent, replaces_parent=True)
 

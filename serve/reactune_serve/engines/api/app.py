@@ -73,9 +73,6 @@ class _Api:
         body = ChatRequest.model_validate_json(await request.body())
         if body.tools and tool_parser(self._tokenizer.chat_template) != "hermes":
             raise ApiError("This engine parses only <tool_call> templates.", "tools")
-        for field in ("top_logprobs", "continue_final_message"):
-            if getattr(body, field) and not self._backend.continues_replies:
-                raise ApiError(f"This engine refuses {field}. Use llama.cpp or vLLM.", field)
         body.max_tokens = body.max_completion_tokens or body.max_tokens
         return await self._answer(request, body, self._encode_chat(body))
 

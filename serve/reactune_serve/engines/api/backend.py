@@ -56,8 +56,6 @@ class Backend(Protocol):
     """Turns the tokens of a prompt into a reply."""
 
     tokenizer: Any
-    continues_replies: bool
-    """Whether it lists next-best tokens, and continues a reply that the client started."""
 
     def start_grammar(self, structural_tag: str) -> Any:
         """Return the grammar for a new reply, or raise `GrammarError`. This may take a second."""

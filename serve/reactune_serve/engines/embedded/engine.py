@@ -16,7 +16,6 @@ class Embedded:
     name: ClassVar[str] = "embedded"
     capabilities: ClassVar[Capabilities] = Capabilities(
         grammars=True,
-        continues_replies=False,
         several_adapters=False,
         prefix_caching_setting=False,
         gguf=False,

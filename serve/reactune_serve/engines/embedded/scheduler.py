@@ -44,8 +44,6 @@ class _Sequence:
 class Scheduler:
     """Implements `Backend`: runs all generations in shared batches, on a thread of its own."""
 
-    continues_replies = False
-
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.tokenizer = tokenizer
         self._model = model
@@ -160,7 +158,7 @@ class Scheduler:
             generation.grammar.advance(token)
         else:
             token = _sample(logits, sequence)
-        generation.scores.append(TokenScore(token, float(logits[token] - logits.logsumexp(-1))))
+        generation.scores.append(_score(token, logits, generation.top_logprobs or 0))
         self._append_token(generation, token)
 
     def _retire(self, sequence: _Sequence) -> None:
@@ -207,6 +205,14 @@ def _failing_only(generation: Generation) -> Iterator[None]:
         return
     with suppress(Exception):  # The callback itself may be what failed.
         generation.on_progress()
+
+
+def _score(token: int, logits: torch.Tensor, listed: int) -> TokenScore:
+    """Return the score of the chosen token, with those of the `listed` likeliest ones."""
+    logprobs = logits - logits.logsumexp(-1)
+    values, tokens = logprobs.topk(listed)
+    likeliest = tuple(map(TokenScore, tokens.tolist(), values.tolist()))
+    return TokenScore(token, float(logprobs[token]), likeliest)
 
 
 def _safe_to_send(text: str, stop_strings: list[str]) -> str:

@@ -49,8 +49,6 @@ class Grammar:
 class LlamaBackend:
     """Implements `Backend` with the `llama-server` that listens on the Unix socket `address`."""
 
-    continues_replies = True
-
     def __init__(self, address: str, tokenizer: Any, *, prefix_caching: bool = True) -> None:
         self.tokenizer = tokenizer
         self._address = address

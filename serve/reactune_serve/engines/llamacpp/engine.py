@@ -57,7 +57,6 @@ class LlamaCpp:
     name: ClassVar[str] = "llamacpp"
     capabilities: ClassVar[Capabilities] = Capabilities(
         grammars=True,
-        continues_replies=True,
         several_adapters=False,
         prefix_caching_setting=True,
         gguf=True,
