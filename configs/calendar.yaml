@@ -19,6 +19,7 @@ logs:
   files: ../../shared/data/calendar/gpt-4-runs.jsonl
 
 tasks:
+  train: ../../shared/data/calendar/train.jsonl
   dev: ../../shared/data/calendar/dev.jsonl
   test: ../../shared/data/calendar/test.jsonl
 
@@ -29,13 +30,23 @@ redact:
 format:
   prompt: drop
   terse: true
+  thoughts: none
 
 train:
   model: ibm-granite/granite-4.0-350m
-  epochs: 2.5
   learning_rate: 0.0005
 
+serve:
+  grounding: true
+
+# There is no teacher to ask. The student searches, and only the checker reads a task's gold.
+improve:
+  rounds: 1
+  tasks: 440
+  concurrency: 4
+
 eval:
+  concurrency: 4 # As many as llama.cpp writes at once. Raise it for vLLM.
   arms: [base, tuned]
   by: kind
 

@@ -37,6 +37,7 @@ SLOWEST = [
     "training",
     "walks",
     "workflow",
+    "bases",
     "faults",
     "sdk_agents",
     "surface",

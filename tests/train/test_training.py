@@ -24,7 +24,7 @@ from reactune_train.fit import build_trainer, fit
 from reactune_train.job import Job
 from reactune_train.lora import load_base
 from reactune_train.monitor import last_checkpoint
-from reactune_train.settings import TrainSettings
+from reactune_train.settings import TrainSettings, count_epochs
 from startup.warm_start import cold_environment
 from support import REACTUNE, cli, cli_json, fruit_run, refusal, wait_for, write_lines, write_runs
 
@@ -186,6 +186,27 @@ def test_new_grounding_rules_need_no_new_training(examples, tiny_model):
     agent = AgentProfile(grounding={"fruit": [ValueRule(sources=["user"])]})
     launch.train(examples, output, config.train, agent)
     assert ModelFolder.open(output).manifest == first.model_copy(update={"agent": agent})
+
+
+@pytest.mark.parametrize(("rows", "passes"), [(10, 3), (128, 2), (256, 1), (5000, 1)])
+def test_the_passes_follow_the_size_of_the_data(rows, passes):
+    assert count_epochs(TrainSettings(), rows) == passes
+    assert count_epochs(TrainSettings(epochs=0.5), rows) == 0.5
+
+
+def test_a_model_from_when_one_pass_was_the_default_is_not_trained_again(examples, tiny_model):
+    output, agent = examples.parent / "model", AgentProfile()
+    settings = TrainSettings(model=tiny_model, device="cpu", dev_share=0)
+    one_pass = settings.model_copy(update={"epochs": 1})
+    first = launch.train(examples, output, one_pass, agent)
+    stored = json.loads((output / "reactune.json").read_text())
+    assert launch.train(examples, output, settings, agent).manifest.training.steps == 3 * 16 / 4
+
+    del stored["training"]["epochs"]
+    (output / "reactune.json").write_text(json.dumps(stored))
+    again = launch.train(examples, output, settings, agent)
+    assert again.manifest.weights_hash == first.manifest.weights_hash
+    assert again.manifest.training.epochs is None
 
 
 def test_a_fallback_to_plain_rows_is_announced(examples, tiny_model, tmp_path, capsys):

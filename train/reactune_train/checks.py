@@ -11,6 +11,13 @@ from reactune_train.settings import TrainSettings
 from reactune_train.template import check_template
 
 
+def count_parameters(model: str) -> int:
+    """Return the size of a model, given as a Hugging Face name or a folder."""
+    silence_transformers()
+    with torch.device("meta"):
+        return int(build_text_model(load(AutoConfig, model), model).num_parameters())
+
+
 def check_model(settings: TrainSettings, *, native_tools: bool) -> None:
     """Raise the `InputError` that training would raise about the model or its chat template.
 

@@ -21,7 +21,7 @@ from reactune_train.monitor import Monitor, last_checkpoint
 from reactune_train.packing import Collator
 from reactune_train.preference import PairTrainer, prepare_pairs
 from reactune_train.save import write_folder
-from reactune_train.settings import TrainSettings
+from reactune_train.settings import TrainSettings, count_epochs
 from reactune_train.trainer import PackingTrainer
 
 _LIBRARIES = ("reactune", "torch", "transformers", "peft", "trl")
@@ -52,7 +52,7 @@ def fit(job: Job) -> None:
     )
     checkpoint = last_checkpoint(job.checkpoints)
     if trainer.is_world_process_zero():
-        _announce_start(data, device, checkpoint)
+        _announce_start(data, trainer.args.num_train_epochs, device, checkpoint)
         _announce_lengths(data, tokenizer.max_tokens, settings.pack_tokens)
         if settings.method == "dpo":
             note(
@@ -117,7 +117,7 @@ def _training_arguments(
         "output_dir": str(checkpoints),
         "per_device_train_batch_size": settings.batch_runs // settings.processes,
         "per_device_eval_batch_size": 1,
-        "num_train_epochs": settings.epochs,
+        "num_train_epochs": count_epochs(settings, len(data.train)),
         "learning_rate": settings.learning_rate,
         "warmup_steps": _warmup_share(settings, len(data.train)),
         "optim": "adamw_torch_fused",
@@ -157,16 +157,20 @@ def _training_arguments(
 
 
 def _warmup_share(settings: TrainSettings, row_count: int) -> float:
-    steps = row_count * settings.epochs / settings.batch_runs
+    steps = row_count * count_epochs(settings, row_count) / settings.batch_runs
     if steps * _WARMUP_SHARE < 1:
         return 0  # A warm-up's first step has a learning rate of zero. A short job needs that step.
     return _WARMUP_SHARE
 
 
-def _announce_start(data: TrainingData, device: str, checkpoint: Path | None) -> None:
+def _announce_start(
+    data: TrainingData, epochs: float, device: str, checkpoint: Path | None
+) -> None:
     reasons = data.summary["dropped"].items()
     dropped = "".join(f", {count} dropped as {reason}" for reason, count in reasons)
     note(f"train: {len(data.train)} examples on {device}{dropped}.")
+    if epochs != 1:
+        note(f"train: {epochs:g} passes over them.")
     if checkpoint:
         note(f"train: resuming from {checkpoint}.")
 
@@ -191,6 +195,7 @@ def _summarize(
     state = trainer.state
     return TrainingSummary(
         **counts,
+        epochs=trainer.args.num_train_epochs,
         steps=state.global_step,
         stopped_early=state.global_step < state.max_steps,
         shared_prefixes=getattr(trainer.data_collator, "share_prefixes", False),

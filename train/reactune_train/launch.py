@@ -26,7 +26,13 @@ _DEFAULT_ENVIRONMENT = {
     "THP_MEM_ALLOC_ENABLE": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
-_SETTINGS_OUTSIDE_RECIPE = {"pack_tokens", "gradient_checkpointing", "report_to", "start_from"}
+_SETTINGS_OUTSIDE_RECIPE = {
+    "pack_tokens",
+    "gradient_checkpointing",
+    "report_to",
+    "start_from",
+    "candidates",
+}
 """These do not change the weights. For `start_from`, the recipe has the hash of its weights."""
 _INHERITED_SETTINGS = ("model", "chat_template", "rank", "alpha", "target_modules")
 """An adapter that is trained further keeps these."""
@@ -44,6 +50,8 @@ def check_recipe(settings: TrainSettings) -> None:
     if settings.target_modules != "all-linear":
         named_modules = settings.target_modules
     check_adapter(settings.rank, named_modules)
+    if settings.candidates and settings.start_from:
+        raise InputError("train.start_from already decides the base. Unset train.candidates.")
     if settings.batch_runs % settings.processes:
         raise InputError("Make train.batch_runs a multiple of train.processes.")
     for tool in settings.report_to:
@@ -119,7 +127,10 @@ def _was_trained_with(manifest: Manifest, recipe: Recipe) -> bool:
     """Return whether a model, or the first model in its line, has this recipe.
 
     A limit on a run's tokens equals no limit if no run reached it, or if it was only a default.
+    One pass equals no `train.epochs` for a model from the time when that was the default.
     """
+    if manifest.training.epochs is None and recipe.settings["epochs"] is None:
+        recipe = recipe.model_copy(update={"settings": recipe.settings | {"epochs": 1}})
     for stored in (manifest.recipe, manifest.root):
         was_default = stored.settings.get("max_run_tokens") == _FORMER_RUN_TOKENS and (
             manifest.training.longest_tokens is None or stored is manifest.recipe.root

@@ -9,6 +9,8 @@ TOO_LONG = "too_long"
 """The reason for a run that is dropped because of its length."""
 CUT = "cut_at_a_step"
 """The reason for a run that is trained on only up to a step, because of its length."""
+_MIN_ROWS_SEEN = 256
+_MAX_EPOCHS = 3
 
 
 class TrainSettings(BaseModel):
@@ -18,6 +20,9 @@ class TrainSettings(BaseModel):
 
     model: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     """This instruct model is tuned. Give a Hugging Face name or a folder."""
+    candidates: list[str] = []
+    """If set, `reactune run` tries these models in the place of `train.model`, and keeps the
+    smallest that passes on dev."""
     start_from: Path | None = None
     """The adapter in this model folder is trained further. Its base, rank and template apply."""
     method: Literal["sft", "dpo"] = "sft"
@@ -32,8 +37,9 @@ class TrainSettings(BaseModel):
     """These linear layers get an adapter."""
     learning_rate: float = Field(default=1e-3, gt=0)
     """The learning rate rises to this value in a short warm-up, then falls linearly to zero."""
-    epochs: float = Field(default=1, gt=0)
-    """Training passes over the examples this many times."""
+    epochs: float | None = Field(default=None, gt=0)
+    """Training passes over the examples this many times. If unset, it makes one pass, or up to
+    three if that is needed to see 256 examples."""
     batch_runs: int = Field(default=4, ge=1)
     """Each optimiser step takes this many whole runs, counted over all processes."""
     pack_tokens: int = Field(default=3584, ge=1)
@@ -74,6 +80,11 @@ class TrainSettings(BaseModel):
     """The loss is also logged to these tools."""
     seed: int = 0
     """This seeds the adapter's first weights, the order of the rows and the dev split."""
+
+
+def count_epochs(settings: TrainSettings, row_count: float) -> float:
+    """Return `train.epochs`, or else the number of passes that suits so many examples."""
+    return settings.epochs or round(min(max(_MIN_ROWS_SEEN / row_count, 1), _MAX_EPOCHS), 2)
 
 
 def run_token_limit(settings: TrainSettings, model_config: Any) -> int | None:

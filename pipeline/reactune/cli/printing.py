@@ -56,6 +56,9 @@ def print_report(report: dict[str, Any], report_path: Path, as_json: bool) -> No
     print_table(["", *report["arms"]], rows, stderr=as_json)
     if call_type_rows := table.call_type_rows(report):
         print_table(table.CALL_TYPE_HEADINGS, call_type_rows, stderr=as_json)
+    if report["candidates"]:
+        candidate_rows = table.candidate_rows(report["candidates"])
+        print_table(table.CANDIDATE_HEADINGS, candidate_rows, stderr=as_json)
     lines = [
         *table.footnotes(report),
         "",

@@ -16,13 +16,23 @@ _RANGE_HEADINGS = ("low", "expected", "high")
 
 def init(
     folder: Annotated[Path, typer.Argument(help="The folder to write the project to.")],
+    language: Annotated[
+        str | None, typer.Option(help="Your users' language, such as en or zh. Default: $LANG.")
+    ] = None,
+    runs: Annotated[
+        int | None, typer.Option(min=0, help="About how many good runs you will train on.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Write a small starter project that is ready to run: a config, tools and tasks."""
-    files = reactune.init(folder)
+    from reactune.workflows.init import base_for
+
+    files = reactune.init(folder, language=language, runs=runs)
+    base = base_for(language, runs)
     if as_json:
-        print_json({"files": [str(path) for path in files]})
+        print_json({"files": [str(path) for path in files], "base": base._asdict()})
     else:
+        print(f"For your own agent: {base.sentence()}")
         print(f"Wrote {len(files)} files. Next: cd {shlex.quote(str(folder))} && reactune run")
 
 

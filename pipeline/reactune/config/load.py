@@ -240,12 +240,18 @@ def _resolve_paths(config: Config, key: str, folder: Path) -> None:
         setattr(section, name, folder / value.expanduser())
     elif isinstance(value, list) and value and isinstance(value[0], Path):
         setattr(section, name, [_resolve_list_item(item, folder) for item in value])
+    elif key == "train.candidates":
+        section.candidates = [_path_or_name(item, folder) for item in section.candidates]
     elif key in _NAME_OR_PATH_KEYS and value:
-        path = folder / Path(value).expanduser()
         # As in a shell, a command without a slash is looked up on the PATH.
         is_bare_command = key == "serve.command" and "/" not in value
-        if path.exists() and not is_bare_command:
-            setattr(section, name, str(path.absolute()))
+        if not is_bare_command:
+            setattr(section, name, _path_or_name(value, folder))
+
+
+def _path_or_name(value: str, folder: Path) -> str:
+    path = folder / Path(value).expanduser()
+    return str(path.absolute()) if path.exists() else value
 
 
 def _resolve_list_item(path: Path, folder: Path) -> Path:

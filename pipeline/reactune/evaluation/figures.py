@@ -41,6 +41,7 @@ def compute_report(config: Config, work: Workdir) -> tuple[Json, RunsByArm]:
         names.append(LOG)
     runs = {name: list(read_trajectories(work.last_runs_path(name))) for name in names}
     report |= _describe_student(work, arms, config.gateway)
+    report["candidates"] = _read_choice(work, report["training"])
     report["data"] = read_summary(work.curated)
 
     students = [name for name in STUDENTS if name in arms]
@@ -67,6 +68,14 @@ def _read_evaluation(work: Workdir) -> Json:
     if not work.evaluation.exists():
         raise InputError(f"{work.path} holds no evaluation. Make one with: reactune eval")
     return read_versioned_json(work.evaluation, "Write it again with: reactune eval", ["arms"])
+
+
+def _read_choice(work: Workdir, training: Json | None) -> Json | None:
+    """Return how the student's base was chosen, or None if it was not chosen among candidates."""
+    if not (training and work.choice.exists()):
+        return None
+    choice = read_versioned_json(work.choice, "Write it again with: reactune run", ["chosen"])
+    return choice if choice["chosen"] == training["base_model"] else None
 
 
 def _describe_student(work: Workdir, arms: Json, gateway: GatewaySettings) -> Json:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import get_args
 
-from reactune.agent.outcomes import set_outcome
+from reactune.agent.outcomes import passes_doing_nothing
 from reactune.collection import teacher
 from reactune.config.agent import TeacherSettings
 from reactune.config.evaluation import ArmName
 from reactune.config.schema import Config
 from reactune.config.workdir import Workdir
-from reactune.core.trajectory import Origin, Step, Trajectory
+from reactune.core.trajectory import Trajectory
 from reactune.evaluation.arms import Arm, build_arm, can_ask_teacher
 from reactune.evaluation.causes import count_causes
 from reactune.evaluation.evaluator import EvalMode, Evaluator
@@ -31,7 +31,6 @@ from reactune_serve.engines.choice import ENGINES
 LOG = "log"
 """The name of the logged runs. They take the teacher's place where its tools cannot be run."""
 
-_NON_ANSWERS = ("", "I don't know.")
 _MAX_LISTED_TASKS = 20
 
 
@@ -64,7 +63,7 @@ def evaluate_with(evaluator: Evaluator) -> Json:
     arms_without_teacher: set[str] = set()
     for name in _choose_arms(config, eval_mode):
         arm = build_arm(name, config, work)
-        if arm_runs := _get_runs(evaluator, arm, eval_mode):
+        if arm_runs := _get_runs(evaluator, arm, eval_mode, config.eval.alone):
             if not arm.uses_teacher:
                 arms_without_teacher.add(name)
                 arm_runs = without_teachers_successes(arm_runs)
@@ -112,7 +111,7 @@ def _choose_arms(config: Config, eval_mode: EvalMode) -> list[ArmName]:
     in_own_loop = eval_mode.mode != "command"
     teacher_answers = isinstance(eval_mode, LiveTasks) and can_ask_teacher(config)
     can_run: dict[ArmName, bool] = {
-        "teacher": teacher_answers or (on_tasks and teacher.has_teacher(config.teacher)),
+        "teacher": _has_teacher_arm(config, eval_mode),
         "tuned": True,
         # A script behind the student would be a different teacher from the replayed one.
         "cascade": teacher_answers and not teacher.uses_replay(config.teacher),
@@ -127,12 +126,26 @@ def _choose_arms(config: Config, eval_mode: EvalMode) -> list[ArmName]:
     return [name for name in can_run if can_run[name] and name in requested]
 
 
-def _get_runs(evaluator: Evaluator, arm: Arm, eval_mode: EvalMode) -> list[Trajectory]:
+def _has_teacher_arm(config: Config, eval_mode: EvalMode) -> bool:
+    if eval_mode.mode == "tasks":
+        return teacher.has_teacher(config.teacher)
+    return isinstance(eval_mode, LiveTasks) and can_ask_teacher(config)
+
+
+def play_teacher(evaluator: Evaluator, eval_mode: EvalMode) -> list[Trajectory]:
+    """Return the teacher's runs of the held-out work, or none if it cannot do that work."""
+    if not _has_teacher_arm(evaluator.config, eval_mode):
+        return []
+    arm = build_arm("teacher", evaluator.config, evaluator.work)
+    return _get_runs(evaluator, arm, eval_mode, alone=0)
+
+
+def _get_runs(evaluator: Evaluator, arm: Arm, eval_mode: EvalMode, alone: int) -> list[Trajectory]:
     config = evaluator.config
     if arm.name == "teacher" and eval_mode.mode == "tasks" and teacher.uses_replay(config.teacher):
         assert isinstance(eval_mode, LiveTasks)
         return _read_replayed_runs(config.teacher, arm, eval_mode.tasks)
-    return evaluator.play(arm, eval_mode, alone=config.eval.alone)
+    return evaluator.play(arm, eval_mode, alone=alone)
 
 
 def _read_replayed_runs(
@@ -191,15 +204,8 @@ def _summarise_arm(
 
 def _score_idle_agent(eval_mode: LiveTasks) -> Json:
     """Count the tasks that an agent passes by calling no tool and giving no real answer."""
-
-    def passes(answer: str, task: Task) -> bool:
-        origin = Origin(kind="reference", name="idle")
-        run = Trajectory(id=task.id, turns=[task.first_turn(), Step(answer=answer)], origin=origin)
-        set_outcome(run, task, eval_mode.environment)
-        return run.outcome == "success"
-
     tasks = eval_mode.tasks
-    passed = [task.id for task in tasks if any(passes(answer, task) for answer in _NON_ANSWERS)]
+    passed = [task.id for task in tasks if passes_doing_nothing(task, eval_mode.environment)]
     if passed:
         note(f"eval: doing nothing passes {len(passed)} tasks, such as {passed[0]}.")
     return {"tasks": len(tasks), "successes": len(passed), "passed": passed[:_MAX_LISTED_TASKS]}

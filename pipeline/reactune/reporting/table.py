@@ -9,6 +9,7 @@ from reactune_serve.base.json_values import Json
 Rows = list[list[str]]
 
 CALL_TYPE_HEADINGS = ("call type", "student's steps", "runs right", "the teacher took")
+CANDIDATE_HEADINGS = ("base", "parameters", "minutes", "right on dev")
 ROUND_HEADINGS = ("round", "trained on", "minutes", "right on dev", "gate", "kept")
 
 
@@ -150,6 +151,19 @@ def differences_rows(report: Json) -> Rows:
     return rows
 
 
+def candidate_rows(choice: Json) -> Rows:
+    """Return a row for each base that was tried, with the columns of `CANDIDATE_HEADINGS`."""
+    return [
+        [
+            candidate["base_model"],
+            f"{candidate['parameters'] / 1e6:,.0f}M",
+            f"{candidate['seconds'] / 60:.1f}",
+            _format_successes(candidate["dev"]),
+        ]
+        for candidate in choice["tried"]
+    ]
+
+
 def rounds_rows(records: list[Json]) -> Rows:
     """Return a row for each round of `improve`, with the columns of `ROUND_HEADINGS`."""
     return [_round_row(record) for record in records]
@@ -189,6 +203,8 @@ def footnotes(report: Json) -> list[str]:
     if idle := report["idle"]:
         passed = share(idle["successes"], idle["tasks"])
         notes.append(f"An agent that does nothing passes {passed}.")
+    if choice := report["candidates"]:
+        notes.append(f"The base is {choice['chosen']}. {choice['why']}")
     if report["data"]:
         sources = [f"{count} from {name}" for name, count in report["data"]["sources"].items()]
         notes.append(f"Curated runs: {', '.join(sources)}.")

@@ -124,7 +124,7 @@ def _check_memory(settings: TrainSettings) -> Finding:
     # Imported late, because it needs torch.
     from reactune.workflows.estimate.training import free_gpu_memory_gb, predict_training
 
-    needed = predict_training(settings, 0, _TYPICAL_RUN_TOKENS)["memory_gb"]
+    needed = predict_training(settings, 1, 0, _TYPICAL_RUN_TOKENS)["memory_gb"]
     available = free_gpu_memory_gb(settings) or _host_memory_gb()
     detail = f"Training needs about {needed['expected']:.1f} GB, and there are {available:.1f}."
     if available >= needed["high"]:

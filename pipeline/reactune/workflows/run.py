@@ -19,16 +19,18 @@ from reactune.evaluation.command import CommandTasks
 from reactune.evaluation.evaluator import Evaluator
 from reactune.evaluation.held_out import held_out_logs, held_out_tasks, is_recording
 from reactune.evaluation.stage import evaluate_with
-from reactune.formatting.call_types import can_absorb, find_call_types
+from reactune.formatting.call_types import can_absorb, find_call_types, sample_runs
 from reactune.formatting.examples import format_runs, format_with, resolve_options
 from reactune.importers.logs import import_logs
 from reactune.prompts.call_type_files import write_call_types
 from reactune.reporting import write_report
-from reactune.store.manifest import describe, written_summary
+from reactune.store.manifest import describe, read_summary, written_summary
 from reactune.store.tasks import read_tasks
 from reactune.store.trajectories import read_trajectories, write_trajectories
 from reactune.workflows.audit.stage import require_servable
-from reactune.workflows.improve.stage import improve_with
+from reactune.workflows.bases.advice import recommend_for_runs
+from reactune.workflows.bases.candidates import choose_base, with_base
+from reactune.workflows.improve.stage import improve_with, require_way_to_learn
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
@@ -44,10 +46,17 @@ def run(config: Config, workdir: str | Path | None = None) -> Json:
     work = Workdir(config, workdir)
     _check_setup(config)
     with exclusive(work.report), Evaluator(config, work) as evaluator:
-        if (config.teacher.base_url or config.judge.base_url) and not work.model.exists():
-            _check_model(config)
+        is_paid_for = config.teacher.base_url or config.judge.base_url
+        if (is_paid_for or config.train.candidates) and not work.model.exists():
+            for base in _bases(config):
+                _check_model(with_base(config, base))
         prepare_examples(config, work)
-        train(work.examples, work.model, config)
+        if config.train.candidates:
+            choose_base(evaluator, train)
+        else:
+            work.choice.unlink(missing_ok=True)
+            _warn_of_default_base(config, work)
+            train(work.examples, work.model, config)
         if config.improve.rounds:
             improve_with(evaluator, config.improve.rounds)
         if _should_calibrate(config):
@@ -113,10 +122,10 @@ def _check_setup(config: Config) -> None:
     if config.format.dialect == RECORDED and not config.logs.files:
         raise InputError("format.dialect=recorded needs a recording. Name it in logs.files.")
     held_out_tasks(config)
-    if config.improve.rounds:
+    if config.improve.rounds or config.train.candidates:
         held_out_tasks(config, "dev")
-        if config.tasks.train and config.improve.tasks and not can_ask_teacher(config):
-            raise InputError("improve.rounds needs a live teacher. Set teacher.base_url.")
+    if config.improve.rounds and config.tasks.train and config.improve.tasks:
+        require_way_to_learn(config)
     if config.eval.command:
         CommandTasks(config, [])
     for path in (config.tasks.train, config.tasks.dev, config.tasks.test):
@@ -124,7 +133,25 @@ def _check_setup(config: Config) -> None:
             read_tasks(path)
     build_agent(config)
     launch.check_recipe(config.train)
-    choose_engine(config.serve, Servable("base", config.train.model))
+    for base in _bases(config):
+        choose_engine(config.serve, Servable("base", base))
+
+
+def _bases(config: Config) -> list[str]:
+    return config.train.candidates or [config.train.model]
+
+
+def _warn_of_default_base(config: Config, work: Workdir) -> None:
+    """Warn if the user has chosen no base, and the default does not suit the data."""
+    if "model" in config.train.model_fields_set or config.train.start_from:
+        return
+    good_runs = (read_summary(work.curated) or {})["kept"]
+    advice = recommend_for_runs(sample_runs(work.curated), good_runs)
+    if advice.model != config.train.model:
+        note(
+            f"warning: the default base, {config.train.model}, may not suit. {advice.sentence()} "
+            "Or compare several with train.candidates."
+        )
 
 
 def _check_model(config: Config) -> None:

@@ -24,6 +24,7 @@ from reactune.store.trajectories import read_trajectories
 from reactune.workflows.audit.advice import fix_for, next_steps, warn_of_slots
 from reactune.workflows.audit.requests import LoggedRequest, requests_of
 from reactune.workflows.audit.tally import Tally
+from reactune.workflows.bases.advice import recommend_for_runs
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note, with_progress
@@ -58,6 +59,8 @@ def audit(
         dialect = logged_dialect(next(read_trajectories(runs)))
         view = StudentView(find_call_types(runs, None, config), absorbs=True)
         tallies = _tally(runs, view, student)
+        good_runs = max((tally.outcomes["success"] for tally in tallies.values()), default=0)
+        base = recommend_for_runs(sample_runs(runs), good_runs)
         _add_unreadable_records(tallies[_NO_CALL_TYPE], sidecar_path(runs, "rejects"))
     if output:
         write_call_types(Path(output), view.call_types.prompts)
@@ -73,9 +76,12 @@ def audit(
         "servable": sum(call_type["servable"] for call_type in call_types),
         "call_types": sorted(call_types, key=lambda call_type: -call_type["requests"]),
         "other": tallies[_NO_CALL_TYPE].figures(prices),
+        "base": base._asdict(),
     }
     keeps_unverified = config.curate.keep_unverified
     advice = [warning for prompt in view.call_types.prompts for warning in warn_of_slots(prompt)]
+    if not model and result["servable"]:
+        advice.append(base.sentence())
     advice += next_steps(result, dialect, has_model=bool(model), keeps_unverified=keeps_unverified)
     return result | {"next": advice}
 

@@ -99,7 +99,8 @@ def _estimate_training(config: Config, runs: list[Trajectory], total: int) -> Js
     from reactune.workflows.estimate.training import predict_training  # It imports torch.
 
     tokens = sum(sizes) * total / len(runs)
-    return {"tokens": round(tokens), **predict_training(config.train, tokens, max(sizes))}
+    prediction = predict_training(config.train, len(sizes) * total / len(runs), tokens, max(sizes))
+    return {"tokens": round(tokens), **prediction}
 
 
 def _count_example_tokens(

@@ -9,9 +9,10 @@ from transformers import AutoConfig
 
 from reactune.workflows.estimate.ranges import make_range
 from reactune_serve.base.json_values import Json
-from reactune_serve.model.loading import build_text_model, load, silence_transformers
+from reactune_serve.model.loading import load, silence_transformers
+from reactune_train.checks import count_parameters
 from reactune_train.lora import choose_device_and_dtype
-from reactune_train.settings import TrainSettings, run_token_limit
+from reactune_train.settings import TrainSettings, count_epochs, run_token_limit
 
 _SHARES_OF_PEAK_SPEED = (1.2, 0.5, 0.2)
 """The shares of the measured matrix speed that give the low, expected and high time.
@@ -30,24 +31,25 @@ _LOGIT_COPIES = 3
 _SPEED_TEST_REPEATS = 10
 
 
-def predict_training(settings: TrainSettings, tokens: float, tokens_per_run: float) -> Json:
+def predict_training(
+    settings: TrainSettings, runs: float, tokens: float, tokens_per_run: float
+) -> Json:
     """Return the `device`, and ranges for the `seconds` and `memory_gb` of a training.
 
-    `tokens` is the size of one epoch, and `tokens_per_run` that of its longest example. No weights
-    are loaded.
+    `runs` and `tokens` are the size of one epoch, and `tokens_per_run` that of its longest
+    example. No weights are loaded.
     """
     silence_transformers()
     model_config = load(AutoConfig, settings.model)
     device, dtype = choose_device_and_dtype(settings)
-    with torch.device("meta"):
-        parameters = build_text_model(model_config, settings.model).num_parameters()
+    parameters = count_parameters(settings.model)
 
     # A pass costs two operations for each parameter and token. There is one forward pass and one
     # backward pass, since the frozen weights need no gradient.
     passes = 2
     if settings.gradient_checkpointing:
         passes += 1  # The forward pass is repeated.
-    operations = 2 * passes * parameters * tokens * settings.epochs
+    operations = 2 * passes * parameters * tokens * count_epochs(settings, runs)
     speed = _measure_operations_per_second(device, dtype) * settings.processes
     seconds = [operations / speed / share for share in _SHARES_OF_PEAK_SPEED]
 

@@ -3,14 +3,17 @@
 import csv
 import io
 import json
+import os
 from importlib.resources import files
 from pathlib import Path
 from random import Random
 
+from reactune.workflows.bases.advice import BaseAdvice, recommend_base
 from reactune_serve.base.atomic import write_text
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 
+_CHINESE = ("zh", "chinese", "中文")
 _TASKS_PER_SPLIT = {"train": 120, "dev": 20, "test": 20}
 _QUESTIONS_BY_FIELD = {
     "status": [
@@ -26,15 +29,18 @@ _VALUES_BY_FIELD = {
 }
 
 
-def init(folder: str | Path) -> list[Path]:
+def init(folder: str | Path, *, language: str | None = None, runs: int | None = None) -> list[Path]:
     """Write a config, tools and tasks into `folder`, and return the paths of the files.
 
-    If any of the files exists already, it raises `InputError` and writes nothing.
+    The config recommends a base for an agent with so many good `runs`, in `language`, such as `en`
+    or `zh`. If any of the files exists already, it raises `InputError` and writes nothing.
     """
     templates = {
         name: (files(__package__) / name).read_text(encoding="utf-8")
         for name in ("reactune.yaml", "tools.py")
     }
+    advice = base_for(language, runs).sentence()
+    templates["reactune.yaml"] = templates["reactune.yaml"].replace("{advice}", advice)
     texts = {Path(folder, name): text for name, text in (templates | _generate_data()).items()}
     for path in texts:
         if path.exists():
@@ -42,6 +48,12 @@ def init(folder: str | Path) -> list[Path]:
     for path, text in texts.items():
         write_text(path, text)
     return list(texts)
+
+
+def base_for(language: str | None, runs: int | None) -> BaseAdvice:
+    """Return the base to recommend. The language is that of `$LANG` unless it is given."""
+    language = language or os.environ.get("LANG", "")
+    return recommend_base(chinese=language.lower().startswith(_CHINESE), good_runs=runs)
 
 
 def _generate_data() -> dict[str, str]:

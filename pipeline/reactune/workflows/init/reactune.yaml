@@ -25,7 +25,8 @@ teacher:
 format:
   terse: true
 
-# It trains on a laptop. With a GPU, or for skill in Chinese, take Qwen/Qwen3-4B-Instruct-2507.
+# This base is enough for these simple tasks, and trains on a laptop.
+# For your own agent: {advice}
 train:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
   epochs: 2

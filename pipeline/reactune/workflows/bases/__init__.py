@@ -1,0 +1,1 @@
+"""Recommends a base model, or tries several and keeps the cheapest that passes."""
