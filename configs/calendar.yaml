@@ -42,7 +42,7 @@ serve:
 # There is no teacher to ask. The student searches, and only the checker reads a task's gold.
 improve:
   rounds: 1
-  tasks: 440
+  tasks: 220
   concurrency: 4
 
 eval:

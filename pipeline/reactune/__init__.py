@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from reactune.serving.gateway import gateway
     from reactune.serving.install import install
     from reactune.serving.jobs.launch import serve_jobs
-    from reactune.serving.serve import serve
+    from reactune.serving.serve import serve, serve_untuned
     from reactune.serving.switch import switch
     from reactune.serving.verify import verify
     from reactune.store.records import read_records
@@ -63,7 +63,7 @@ _NAMES_BY_MODULE = {
     "reactune.serving.gateway": ["gateway"],
     "reactune.serving.install": ["install"],
     "reactune.serving.jobs.launch": ["serve_jobs"],
-    "reactune.serving.serve": ["serve"],
+    "reactune.serving.serve": ["serve", "serve_untuned"],
     "reactune.serving.switch": ["switch"],
     "reactune.serving.verify": ["verify"],
     "reactune.store.records": ["read_records"],
@@ -125,6 +125,7 @@ __all__ = [
     "search",
     "serve",
     "serve_jobs",
+    "serve_untuned",
     "switch",
     "train",
     "verify",

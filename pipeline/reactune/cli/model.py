@@ -53,6 +53,10 @@ def serve(
         list[Path] | None,
         typer.Argument(help="Model folders with the same base model. Default: the work folder's."),
     ] = None,
+    untuned: Annotated[
+        str | None,
+        typer.Option(help="Serve this open model instead, by Hugging Face name or folder."),
+    ] = None,
     host: Annotated[
         str | None, typer.Option(help="The address to listen on. Default: serve.host.")
     ] = None,
@@ -69,8 +73,13 @@ def serve(
 
     flags = {"serve.host": host, "serve.port": port}
     settings = reactune.load_config(config, with_flags(overrides, flags))
-    folders = models or [Workdir(settings, workdir).model]
-    with reactune.serve(folders, settings) as server, suppress(KeyboardInterrupt):
+    if untuned and models:
+        raise reactune.InputError("Give either model folders or --untuned.")
+    if untuned:
+        serving = reactune.serve_untuned(untuned, settings, workdir)
+    else:
+        serving = reactune.serve(models or [Workdir(settings, workdir).model], settings)
+    with serving as server, suppress(KeyboardInterrupt):
         if as_json:
             print_json(
                 {"base_url": server.base_url, "model": server.model, "engine": server.engine}

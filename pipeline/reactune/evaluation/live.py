@@ -97,7 +97,10 @@ class LiveTasks:
             task = self._task_of(run)
             value = task.data.get(field, getattr(task, field, None))
             groups[str(value)].append(run)
-        return {value: summarise_outcomes(groups[value]) for value in sorted(groups)}
+        values = sorted(groups)
+        if all(value.isdecimal() for value in values):
+            values.sort(key=len)  # 2 comes before 10.
+        return {value: summarise_outcomes(groups[value]) for value in values}
 
     def _mean_f1(self, runs: Sequence[Trajectory]) -> float | None:
         scores = []

@@ -197,6 +197,13 @@ def test_a_missing_or_wrong_state_names_the_fix(shop):
         reactune.collect(shop("environment.state=builtins:repr"), "runs.jsonl")
 
 
+def test_numbered_kinds_of_task_are_listed_in_order(shop):
+    tasks = [{"question": f"Hi {kind}", "kind": kind, "gold": []} for kind in (10, 2, 1)]
+    write_lines("test.jsonl", tasks)
+    result = reactune.evaluate(shop("tasks.test=test.jsonl", "eval.arms=teacher", "eval.by=kind"))
+    assert list(result["arms"]["teacher"]["by"]) == ["1", "2", "10"]
+
+
 def test_the_report_counts_the_writes_of_failed_runs(shop):
     tasks = [("Buy fig", ["fig"]), ("Buy yam nail kiwi", ["yam"]), ("Buy", ["fig"]), ("Hi", [])]
     write_lines("test.jsonl", [{"question": question, "gold": gold} for question, gold in tasks])

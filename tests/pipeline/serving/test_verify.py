@@ -73,6 +73,18 @@ def test_serve_binds_to_loopback_and_ends_cleanly(folder):
     assert (process.returncode, all_gone(children)) == (0, True)
 
 
+def test_an_untuned_model_is_served_as_a_teacher(project, tiny_model):
+    settings = ["serve.engine=embedded", "serve.port=0", "agent.max_tokens=4"]
+    with reactune.serve_untuned(tiny_model, reactune.load_config(project, settings)) as server:
+        settings += [f"teacher.base_url={server.base_url}", "teacher.model=null"]
+        counts = reactune.collect(reactune.load_config(project, settings), "runs.jsonl")
+    assert (counts["failed"], counts["errors"]) == (3, 0)
+    assert next(reactune.read_trajectories("runs.jsonl")).origin.name == server.model
+    assert "either" in refusal("serve", "model", "--untuned", tiny_model)
+    flags = ["--set=serve.engine=embedded", "--port=0"]
+    assert "missing" in refusal("serve", "--untuned", "./missing", *flags, status=1)
+
+
 def test_serve_refuses_a_wrong_template(folder, tmp_path):
     copy = shutil.copytree(folder.path, tmp_path / "model")
     template = copy / "chat_template.jinja"
