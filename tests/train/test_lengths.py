@@ -85,7 +85,7 @@ def test_a_stored_model_is_not_trained_again_for_a_new_default(
     tmp_path, stored_limit, summary, limit, is_trained_again
 ):
     examples = write_lines(tmp_path / "chat.jsonl", [{"messages": chat(5)}])
-    recipe = launch._build_recipe(examples, TrainSettings(max_run_tokens=stored_limit))
+    recipe = launch._build_recipe(examples, TrainSettings(max_run_tokens=stored_limit, epochs=1))
     manifest = Manifest(
         base_model="m", weights_hash="a", rank=8, recipe=recipe, training=TrainingSummary(**summary)
     )

@@ -199,21 +199,6 @@ def test_a_round_with_dpo_that_the_gate_cannot_vouch_for_is_not_kept(load):
     assert report["training"]["seconds"] > report["training"]["first"]["seconds"]
 
 
-def test_with_no_teacher_a_round_searches_for_successes(load):
-    """Only the checker knows which fruit is meant. The student's first choice fits one at most."""
-    tasks = [{"id": str(n), "question": "Price of it", "answer": n} for n in (3, 7, 9)]
-    write_lines("riddles.jsonl", tasks)
-    settings = ["teacher.base_url=null", "tasks.train=riddles.jsonl", "improve.branches=40"]
-    config = load(*settings, "improve.preference=dpo", "train.epochs=1")
-    (record,) = reactune.improve(config)["rounds"]
-    found = list(reactune.read_trajectories("runs/fruit/rounds/1/found.jsonl"))
-    solved = [run for run in found if run.outcome == "success"]
-    assert len(found) == 3 - record["attempts"]["successes"]
-    assert record["lessons"]["found"] == len(solved) > 0
-    assert all(run.answer == run.task_id for run in solved)
-    assert len(read_lines("runs/fruit/rounds/1/pairs.jsonl")) == len(solved)
-
-
 def test_promote_respects_the_gate_and_escalations_feed_the_next_round(load):
     with reactune.gateway(load("gateway.port=0", "gateway.shutdown_s=1")) as gateway:
         flags = ["-c", "fruit.yaml", "--url", gateway.base_url]

@@ -1,7 +1,4 @@
-"""The rules of the search, with a student whose likelihoods are written down.
-
-test_evidence.py searches with a real student.
-"""
+"""The search, with a student whose likelihoods are written down, and last with a real one."""
 
 import asyncio
 import math
@@ -10,13 +7,14 @@ from collections import Counter
 
 import pytest
 
+import reactune
 from reactune import Environment, State, Task
 from reactune.agent.loop import Agent
 from reactune.llm.client import RequestError
 from reactune.workflows.improve.own_lessons import choose_rehearsed
 from reactune.workflows.improve.search import search
 from reactune_serve.protocols.replies import Reply
-from support import fruit_run
+from support import fruit_run, read_lines, write_lines, write_runs
 
 DONE = {"Final Answer: Done.": 100, "Final Answer: Bye.": 50}
 
@@ -112,6 +110,14 @@ def test_a_read_with_a_result_that_was_already_followed_is_a_dead_end():
     assert len(student.openings) == 3 + 1
 
 
+@pytest.mark.parametrize(("right", "outcome"), [("stock", "success"), ("seven", "failure")])
+def test_an_answer_may_be_changed_to_what_the_run_saw_and_is_never_guessed(right, outcome):
+    answers = {"Final Answer: six": 9, "Final Answer: seven": 2, "Final Answer: stock": 1}
+    student = Student(acting("look", fig=1), answers)
+    agent = Agent(Environment([look], lambda answer, task: answer == right))
+    assert asyncio.run(search(agent, student, Task("t", "Any fig?"), 12)).outcome == outcome
+
+
 def test_an_outage_is_not_counted_as_a_failed_search():
     class Down(Student):
         async def complete(self, request, task_id, on_retry):
@@ -140,3 +146,38 @@ def test_runs_that_do_nothing_keep_the_share_of_their_tasks(found, idle_kept):
 def test_the_least_sure_successes_are_rehearsed():
     chosen = choose_rehearsed(successes("run", 8), set(), 0, 8, share=0.25)
     assert [run.id for run in chosen] == ["run7", "run6"]
+
+
+def test_with_no_teacher_a_real_student_finds_the_run_that_it_almost_wrote(project, warm_start):
+    """Only the checker knows which of two fruits is meant, so one of the two attempts fails."""
+    from tiny import save_tiny_model
+
+    logged = [fruit_run("fig", "3"), fruit_run("plum", "7")]
+    for run in logged:
+        run.turns[0].text = "Price of it"
+    write_lines("train.jsonl", [{"question": "Price of it", "id": n, "answer": n} for n in "37"])
+    write_lines("dev.jsonl", [{"question": "Look it up", "answer": 3}])
+    settings = [
+        "teacher.base_url=null",
+        f"logs.files={write_runs('log.jsonl', logged)}",
+        "tasks.dev=dev.jsonl",
+        "agent.instructions=Sell fruit.",
+        f"train.model={save_tiny_model(project.parent / 'base', sharpness=4)}",
+        "train.learning_rate=0.005",
+        "train.epochs=100",
+        "serve.engine=embedded",
+        "agent.max_tokens=48",
+        "eval.arms=tuned",
+        "improve.rounds=1",
+        "improve.preference=dpo",
+    ]
+    (record,) = reactune.run(reactune.load_config(project, settings))["rounds"]
+    assert (record["attempts"]["successes"], record["lessons"]) == (1, {"found": 1, "rehearsed": 1})
+    (found,) = reactune.read_trajectories("runs/fruit/rounds/1/found.jsonl")
+    assert found.answer == found.calls[0].observation == found.task_id
+    (pair,) = read_lines("runs/fruit/rounds/1/pairs.jsonl")
+    fruit = found.calls[0].arguments["name"]
+    assert fruit in pair["messages"][-1]["content"] and fruit not in pair["rejected"]["content"]
+
+    with pytest.raises(reactune.InputError, match=r"another prompt.*agent\.instructions"):
+        reactune.improve(reactune.load_config(project, [*settings, "agent.instructions=Be rude."]))

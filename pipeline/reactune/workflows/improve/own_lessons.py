@@ -5,14 +5,17 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from reactune.agent.loop import Agent
 from reactune.agent.outcomes import passes_doing_nothing
 from reactune.core.trajectory import Trajectory
+from reactune.dialects.conversation import preamble
 from reactune.evaluation.arms import Arm
 from reactune.evaluation.evaluator import Evaluator
 from reactune.evaluation.live import LiveTasks
 from reactune.store.tasks import Task
 from reactune.workflows.improve.lessons import Lesson, attach_student_reply
 from reactune.workflows.improve.search import SearchTasks
+from reactune_serve.base.errors import InputError
 from reactune_serve.base.progress import note
 
 
@@ -24,6 +27,7 @@ def learn_alone(
     A task that doing nothing passes is not searched, because any useless branch would pass it.
     """
     config = evaluator.config
+    _require_known_prompt(student.agent)
     # A run stops at its first error, so a success has no bad step. A grammar for the whole reply
     # is left out, because it cannot start in the middle of one.
     limits = {"max_format_errors": 0, "max_tool_errors": 0}
@@ -56,6 +60,20 @@ def learn_alone(
     )
     lessons = [Lesson("found", run) for run in found]
     return attempts, lessons + [Lesson("rehearsed", run) for run in rehearsed]
+
+
+def _require_known_prompt(agent: Agent) -> None:
+    """Refuse before the search, because runs with an unknown prompt cannot become examples."""
+    if not agent.view or not agent.view.absorbs:
+        return
+    _, match = agent.view.own_opening(
+        preamble(agent.dialect, agent.settings.instructions, agent.specs)
+    )
+    if not match:
+        raise InputError(
+            "The student was trained with another prompt or other tools than this config has. "
+            "Set agent.instructions and environment as they were in its runs."
+        )
 
 
 def choose_rehearsed(

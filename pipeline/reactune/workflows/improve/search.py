@@ -17,6 +17,7 @@ from reactune.agent.student import student_endpoint
 from reactune.collection.runner import Sample
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Call, Step, Trajectory
+from reactune.core.words import words
 from reactune.evaluation.arms import Arm
 from reactune.evaluation.evaluator import Player
 from reactune.evaluation.live import LiveTasks
@@ -75,10 +76,13 @@ async def search(agent: Agent, student: Model, task: Task, max_branches: int) ->
             break
         policy = _BranchPolicy(agent, student, heapq.heappop(waiting), visited)
         with suppress(_DeadEndError):
-            runs.append(await agent.run(policy, task, policy.branch.history))
-            if runs[-1].outcome in ("success", None):  # None is an outage.
-                return runs[-1]
-            for branch in policy.further_branches(runs[-1]):
+            run = await agent.run(policy, task, policy.branch.history)
+            runs.append(run)
+            if run.outcome is None:  # There was an outage.
+                return run
+            if run.outcome == "success" and not policy.has_guessed(run, runs[0]):
+                return run
+            for branch in policy.further_branches(run):
                 heapq.heappush(waiting, branch)
     return runs[0]
 
@@ -113,6 +117,18 @@ class _BranchPolicy:
                 for other in self._worth_trying(first.opening, first.reply, run.steps[index]):
                     opening = first.opening + other.opening
                     yield _Branch(self.branch.cost + other.cost, opening, run.steps[:index])
+
+    def has_guessed(self, run: Trajectory, first_run: Trajectory) -> bool:
+        """Return whether the branch only put a word into the answer that the run has not seen.
+
+        The checker passes such a lucky guess, but it would teach the student to invent answers.
+        """
+        is_branch_in_answer = len(run.steps) == len(self.branch.history) + 1
+        if self.agent.environment.state or not is_branch_in_answer:
+            return False
+        results = [call.observation or "" for call in run.calls]
+        seen = " ".join([*run.user_texts, *results, first_run.answer or ""])
+        return not set(words(run.answer or "")) <= set(words(seen))
 
     def _effect_of(self, call: Call) -> list[object]:
         """Two reads with one result are the same to the rest of a run. Two writes are not."""
