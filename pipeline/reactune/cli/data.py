@@ -85,7 +85,8 @@ def curate(
     print_summary({"kept": summary["kept"]}, output, as_json=False)
     redactions = ", ".join(f"{count:,} {kind}" for kind, count in summary["redacted"].items())
     print(f"Redacted: {redactions or 'nothing'}.")
-    print(f"Open a reject with: reactune show {output}.rejects.jsonl --reason REASON")
+    if summary["dropped"]:
+        print(f"Open a reject with: reactune show {output}.rejects.jsonl --reason REASON")
 
 
 def format_(
