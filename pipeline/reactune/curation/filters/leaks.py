@@ -1,10 +1,10 @@
 """Filters for what a student must not see: held-out questions, and the reward of a run."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from reactune.core.conversations import contained_keys, conversation_key
-from reactune.core.trajectory import Origin, Trajectory
+from reactune.core.trajectory import Trajectory
 from reactune.store.tasks import Task
 
 # A reward, a statement that the answer was right or wrong, or the right answer itself.
@@ -43,9 +43,7 @@ class HeldOut:
 
     def overlaps_task(self, task: Task) -> bool:
         """Return whether every run of a training task would be dropped by `overlap`."""
-        origin = Origin(kind="model", name="")
-        run = Trajectory(id=task.id, group=task.group, turns=[task.first_turn()], origin=origin)
-        return self.overlap(run) is not None
+        return self._overlaps(task.group, task.user_texts)
 
     def overlap(self, run: Trajectory) -> str | None:
         """Drop a run that has a held-out task's group, contains that task, or is contained in it.
@@ -53,13 +51,14 @@ class HeldOut:
         Two longer conversations that only share a turn, such as "Where is my order?", are
         different tasks.
         """
-        if not self.questions:
-            return None
-        if run.group in self.groups or run.conversation_key in self._contained:
-            return "test_overlap"
-        if not self.questions.isdisjoint(contained_keys(run.user_texts)):
+        if self.questions and self._overlaps(run.group, run.user_texts):
             return "test_overlap"
         return None
+
+    def _overlaps(self, group: str | None, user_texts: Sequence[str]) -> bool:
+        if group in self.groups or conversation_key(user_texts) in self._contained:
+            return True
+        return not self.questions.isdisjoint(contained_keys(user_texts))
 
 
 def leaked_reward(run: Trajectory) -> str | None:

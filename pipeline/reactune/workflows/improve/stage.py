@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
-from itertools import cycle, islice
+from itertools import compress, cycle, islice
 from pathlib import Path
 
 from reactune.config.data import RECORDED
@@ -133,7 +133,8 @@ def _choose_tasks(config: Config, number: int) -> list[Task]:
     tasks = read_tasks(config.tasks.train)
     held_out_files = filter(None, (config.tasks.dev, config.tasks.test))
     held_out = HeldOut(task for path in held_out_files for task in read_tasks(path))
-    usable = [task for task in tasks if not held_out.overlaps_task(task)]
+    is_usable = [not held_out.overlaps_task(task) for task in tasks]
+    usable = list(compress(tasks, is_usable))
     if len(usable) < len(tasks):
         note(
             f"improve: {len(tasks) - len(usable)} tasks are left out, as dev or test has them too."
@@ -141,7 +142,7 @@ def _choose_tasks(config: Config, number: int) -> list[Task]:
     if not usable:
         return []
     per_round = min(config.improve.tasks, len(usable))
-    collected = sum(not held_out.overlaps_task(task) for task in tasks[: config.collect.limit or 0])
+    collected = sum(is_usable[: config.collect.limit or 0])
     start = (collected + (number - 1) * per_round) % len(usable)
     return list(islice(cycle(usable), start, start + per_round))
 
