@@ -20,6 +20,10 @@ tasks:
 redact:
   kinds: []
 
+# So that two cores train in time. On a GPU, leave this out.
+curate:
+  max_runs: 320
+
 format:
   prompt: drop
   terse: true
@@ -32,6 +36,7 @@ serve:
   grounding: true
 
 eval:
+  concurrency: 4 # As many as llama.cpp writes at once. Raise it for vLLM.
   arms: [base, tuned]
 
 # The clerks cannot be run.

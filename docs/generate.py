@@ -1,6 +1,7 @@
 """Writes the reference pages that come from the code. `make docs` runs it."""
 
 import json
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from types import NoneType
@@ -14,6 +15,7 @@ from reactune.config.schema import Config
 from reactune.config.thresholds import Calibration
 from reactune.core.trajectory import Trajectory
 from reactune.serving.jobs.store import Job
+from reactune.store.labels import Label
 from reactune_serve.gateway.state import State
 from reactune_serve.model.folder import Probes
 from reactune_serve.model.manifest import Manifest
@@ -58,6 +60,7 @@ FILES: dict[str, type[BaseModel]] = {
     "A model's probes.json": Probes,
     "A model's calibration.json": Calibration,
     "gateway-state.json": State,
+    "A line of review-labels.jsonl": Label,
     "A job": Job,
 }
 PLAIN = {str: "text", Path: "text", int: "integer", float: "number", bool: "boolean"}
@@ -95,7 +98,8 @@ def table(model: type[BaseModel], seen: list[type[BaseModel]]) -> Iterator[str]:
         yield f"{described.short_description}\n"
     yield "| field | type | default | meaning |\n|---|---|---|---|"
     for key, field in model.model_fields.items():
-        always = field.is_required() or key in ("version", "kind") or (model, key) == (Job, "id")
+        is_made_anew = (model, key) == (Job, "id") or field.default_factory is time.time
+        always = field.is_required() or key in ("version", "kind") or is_made_anew
         value = field.get_default(call_default_factory=True)
         default = "" if always else f"`{json.dumps(value, default=lambda _: {})}`"
         kind = type_name(field.annotation, seen)

@@ -10,15 +10,18 @@ import shutil
 import sqlite3
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 import httpx2
 
 import reactune
+from live_traffic import Stall, is_right, reviewing, sell
 from provider import Provider, calling
 from reactune.llm.cache import ReplyCache
-from support import TOOLS, fruit_run, write_lines, write_runs
+from scripted_student import write_model
+from support import TOOLS, fruit_run, read_lines, wait_for, write_lines, write_runs
 from tiny import save_tiny_model
 
 CHAT = {"messages": [{"role": "user", "content": "Price of 桃"}], "tools": []}
@@ -159,6 +162,37 @@ def train_a_terse_student():
     os.chdir("..")
 
 
+def review_a_trial():
+    """Stores a fourth project: an automatic promotion that is in its canary, and its review."""
+    Path("trial/runs/run").mkdir(parents=True)
+    os.chdir("trial")
+    write_model("runs/run/model")
+    with Provider() as teacher, Provider() as student, Provider() as judge, ExitStack() as stack:
+        stall = Stall(teacher, student, stack)
+        judge.reply = lambda _: '{"verdict": "success"}'
+        student.reply = partial(sell, wording="That would be {}.")
+        stall.start("calibrate.max_disagreement=0.8", "calibrate.thresholds=[]")
+        stall.promote(mode="shadow")
+        stall.shadow(6)
+        with reviewing(stall.config) as page:
+            while pair := page("show", view="pairs")["item"]:
+                page("label", subject=pair["subject"], choice="both")
+        stall.start(f"judge.base_url={judge.url}", "judge.model=judge")
+        stall.promote(auto=True)
+        wait_for(lambda: stall.stats()["route"]["mode"] == "canary")
+        stall.talk(6, vote=is_right)
+        wait_for(lambda: Path("traffic/judged.jsonl").exists())
+        wait_for(lambda: len(read_lines("traffic/judged.jsonl")) == 6)
+        with reviewing(stall.config) as page:
+            item = page("show")["item"]
+            reply, correction = item["runs"][0]["turns"][-1]["reply"], {"answer": "三元。"}
+            page("label", subject=item["subject"], reply=reply, correction=correction)
+            page("label", subject=item["subject"], mark="unsure")
+            page("undo")
+            page.label_all(lambda _: "good")
+    os.chdir("..")
+
+
 def main(target):
     with tempfile.TemporaryDirectory() as scratch, Provider() as teacher:
         os.chdir(scratch)
@@ -166,6 +200,7 @@ def main(target):
         use_everything(teacher)
         record_an_application(teacher)
         train_a_terse_student()
+        review_a_trial()
         for path in Path().rglob("*.sqlite"):
             with closing(sqlite3.connect(path)) as database:
                 database.executescript("pragma wal_checkpoint(truncate)")

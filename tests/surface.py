@@ -26,7 +26,7 @@ from typer.testing import CliRunner
 import reactune
 from provider import Provider
 from reactune.cli import app
-from support import REACTUNE, TOOLS, write_lines
+from support import REACTUNE, TOOLS, wait_for, write_lines
 
 DOTTED_PATHS = [
     "reactune.examples.calendar:environment",
@@ -253,10 +253,23 @@ def _gateway_facts(student_url):
         yield from _route_facts("gateway", root, "POST /admin/route", {"mode": "cascade"})
         yield from _route_facts("gateway", root, "POST /admin/rollback")
         yield from _json_facts("switch", "canary", "--url", url)
+        if hasattr(reactune, "review"):
+            yield from _live_facts(root, student_url, bodies["chat/completions"])
         yield from _json_facts("rollback", "--url", url)
         for line in httpx2.get(f"{root}/metrics", trust_env=False).text.splitlines():
             if line.startswith("# TYPE ") and "_created " not in line:
                 yield f"metric {line.removeprefix('# TYPE ')}"
+
+
+def _live_facts(root, student_url, chat):
+    yield from _json_facts("gate", "--live")
+    yield from _json_facts("promote", "--url", root, "--replica", student_url, "--mode=shadow")
+    httpx2.post(f"{root}/v1/chat/completions", json=chat, trust_env=False)
+    wait_for(lambda: httpx2.get(f"{root}/stats", trust_env=False).json()["shadow"])
+    yield from _json_facts("calibrate", "--shadow", "--url", root)
+    with _started("review", "collected.jsonl", "--port=0") as server:
+        yield from _key_facts("json review", server)
+        yield from _route_facts("review", server["base_url"], "GET /")
 
 
 def _jobs_facts():

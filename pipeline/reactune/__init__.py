@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from reactune.importers.logs import import_logs
     from reactune.reporting import write_report
     from reactune.serving.convert import convert
-    from reactune.serving.gateway import gateway
     from reactune.serving.install import install
     from reactune.serving.jobs.launch import serve_jobs
     from reactune.serving.serve import serve, serve_untuned
@@ -40,7 +39,10 @@ if TYPE_CHECKING:
     from reactune.workflows.estimate.stage import estimate
     from reactune.workflows.improve.stage import improve
     from reactune.workflows.init import init
+    from reactune.workflows.live.commands import calibrate_shadow, gate_live
+    from reactune.workflows.live.gateway import gateway
     from reactune.workflows.promote import gate, promote, rollback
+    from reactune.workflows.reviewing.launch import review
     from reactune.workflows.run import run, train
     from reactune_serve.base.errors import InputError, ReactuneError
 
@@ -60,7 +62,6 @@ _NAMES_BY_MODULE = {
     "reactune.importers.logs": ["import_logs"],
     "reactune.reporting": ["write_report"],
     "reactune.serving.convert": ["convert"],
-    "reactune.serving.gateway": ["gateway"],
     "reactune.serving.install": ["install"],
     "reactune.serving.jobs.launch": ["serve_jobs"],
     "reactune.serving.serve": ["serve", "serve_untuned"],
@@ -78,7 +79,10 @@ _NAMES_BY_MODULE = {
     "reactune.workflows.estimate.stage": ["estimate"],
     "reactune.workflows.improve.stage": ["improve"],
     "reactune.workflows.init": ["init"],
+    "reactune.workflows.live.commands": ["calibrate_shadow", "gate_live"],
+    "reactune.workflows.live.gateway": ["gateway"],
     "reactune.workflows.promote": ["gate", "promote", "rollback"],
+    "reactune.workflows.reviewing.launch": ["review"],
     "reactune.workflows.run": ["run", "train"],
     "reactune_serve.base.errors": ["InputError", "ReactuneError"],
 }
@@ -98,6 +102,7 @@ __all__ = [
     "ask",
     "audit",
     "calibrate",
+    "calibrate_shadow",
     "collect",
     "convert",
     "curate",
@@ -107,6 +112,7 @@ __all__ = [
     "export",
     "format_runs",
     "gate",
+    "gate_live",
     "gateway",
     "get_dialect",
     "import_logs",
@@ -120,6 +126,7 @@ __all__ = [
     "read_records",
     "read_tasks",
     "read_trajectories",
+    "review",
     "rollback",
     "run",
     "search",

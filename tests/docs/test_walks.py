@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from provider import Provider
+from reactune.examples.shop.teacher import complete
 from reactune_serve.engines.server import claim_port
 from support import REACTUNE, ROOT, read_lines, refusal, write_lines
 
@@ -65,6 +67,43 @@ def test_from_a_running_agent(walk):
     assert (title["escalations"], agent["runs"]) == ({"teachers_call_type": 6}, 6)
     assert "prompt_changed" not in str(report) + printed
     assert printed.index("Mode: cascade") < printed.index("2 of 2") < printed.index("Mode: teacher")
+
+
+def test_from_traffic_with_no_answers(walk):
+    """The toy model is really trained, but a script answers for it, since it gets nothing right."""
+
+    def student(request):
+        message = complete(request)["choices"][0]["message"]
+        if Path("worse").exists() and message["content"]:
+            return json.dumps({"message": "Have a nice day.", "status": "done"})
+        return message
+
+    def chat_until(mode, first):
+        return (
+            f"for n in $(seq {first} 10 {first + 600}); do "
+            "python -m reactune.examples.shop chat $n $((n + 10)); "
+            f'curl -s ${{OPENAI_BASE_URL%v1}}admin/route | grep \'"mode":"{mode}\' && break; done'
+        )
+
+    with Provider() as replica:
+        replica.reply = student
+        changes = {
+            "chat 0 500": "chat 0 8",
+            "8100": str(claim_port("127.0.0.1", 0)),
+            "--auto": f"--auto --replica {replica.url}",
+            "python -m reactune.examples.shop chat 1000 1400": chat_until("cascade", 1000),
+            "gate --live": f"gate --live; touch worse; {chat_until('teacher', 2000)}",
+        }
+        settings = ["gateway.verify=false", "format.prompt=keep", "format.results=all"]
+        settings += ["curate.max_runs=2", "eval.limit=1", "gate.margin=0.2"]
+        settings += ["calibrate.max_disagreement=0.3", "live.wait_s=0", "live.look_s=0.1"]
+        report, printed = walk("live", *settings, replacing=changes)
+    assert (report["mode"], report["verdict"]["verdict"]) == ("steps", "withheld")
+    assert "Next: Try the student on live traffic with reactune promote --auto." in printed
+    marks = ["Mode: shadow", '"mode":"cascade"', "canary: pass", '"mode":"teacher"']
+    assert sorted(marks, key=printed.index) == marks
+    events = json.loads(Path("traffic/gateway-state.json").read_text())["trial"]["events"]
+    assert events[-1]["text"].startswith("Rolled back")
 
 
 def test_from_logs(walk):

@@ -104,18 +104,25 @@ def failed_calls(turns: Sequence[UserTurn | Step]) -> set[str]:
 
 
 def reason_for_doubt(step: Step, settings: GatewaySettings) -> str | None:
-    """Return a reason to escalate if the step's confidence is too low. An unknown one counts as 0.
+    """Return a reason to escalate if the step's confidence is too low."""
+    return doubt_about(step.confidence, [call.tool for call in step.calls], settings)
+
+
+def doubt_about(
+    step_confidence: float | None, tools: Sequence[str], settings: GatewaySettings
+) -> str | None:
+    """Do what `reason_for_doubt` does, for a step that calls `tools`. None counts as 0.
 
     A wrong write costs more than a wrong read, so it has a stricter threshold.
     """
-    step_confidence = step.confidence or 0
+    step_confidence = step_confidence or 0
     threshold = -math.inf if settings.min_logprob is None else settings.min_logprob
     if step_confidence < threshold:
         return "low_confidence"
     write_threshold = settings.min_write_logprob
     if write_threshold is None:
         write_threshold = threshold / 2
-    writes = any(call.tool in settings.write_tools for call in step.calls)
+    writes = any(tool in settings.write_tools for tool in tools)
     if writes and step_confidence < write_threshold:
         return "unsure_write"
     return None

@@ -12,7 +12,17 @@ from collections.abc import Callable
 
 import typer
 
-from reactune.cli import agent, auditing, data, evaluation, gateway, inspect, model, project
+from reactune.cli import (
+    agent,
+    auditing,
+    data,
+    evaluation,
+    gateway,
+    inspect,
+    model,
+    project,
+    reviewing,
+)
 from reactune_serve.base.errors import InputError, ReactuneError
 
 _EXIT_FAILED = 1
@@ -32,6 +42,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "run": model.run,
     "collect": data.collect,
     "import": data.import_,
+    "review": reviewing.review,
     "label": data.label,
     "curate": data.curate,
     "format": data.format_,

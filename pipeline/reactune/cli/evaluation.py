@@ -5,8 +5,10 @@ from typing import Annotated, Any
 import typer
 
 import reactune
+from reactune.cli.gateway import GatewayUrl
 from reactune.cli.options import AsJson, ConfigFile, Overrides, WorkFolder, with_flags
 from reactune.cli.printing import print_json, print_report, print_table
+from reactune_serve.base.errors import InputError
 
 
 def eval_(
@@ -48,6 +50,9 @@ def gate(
     against: Annotated[
         str | None, typer.Option(help="The arm to compare with: teacher, current, large or base.")
     ] = None,
+    live: Annotated[
+        bool, typer.Option("--live", help="Compare the two sides of the gateway's canary instead.")
+    ] = False,
     config: ConfigFile = None,
     overrides: Overrides = None,
     workdir: WorkFolder = None,
@@ -55,11 +60,20 @@ def gate(
 ) -> None:
     """Test that the student is no worse than the teacher. Exits 0 only if it passes."""
     overrides = with_flags(overrides, {"gate.against": against or None})
-    result = reactune.gate(reactune.load_config(config, overrides), workdir, arm)
+    settings = reactune.load_config(config, overrides)
+    if not live:
+        result = reactune.gate(settings, workdir, arm)
+    elif arm or against:
+        raise InputError("--live compares the canary with the teacher. Leave out the arms.")
+    else:
+        result = {"arm": "canary"} | reactune.gate_live(settings, workdir)
     if as_json:
         print_json(result)
     else:
-        print(f"{result['arm']}: {result['verdict'].replace('_', ' ')}. {result['why']}")
+        verdict = result["verdict"].replace("_", " ")
+        if live:
+            verdict = verdict.replace("tasks", "outcomes")
+        print(f"{result['arm']}: {verdict}. {result['why']}")
     if result["verdict"] != "pass":
         raise typer.Exit(1)
 
@@ -68,12 +82,23 @@ def calibrate(
     target: Annotated[
         float | None, typer.Option(help="The success rate to reach, from 0 to 1.")
     ] = None,
+    shadow: Annotated[
+        bool,
+        typer.Option("--shadow", help="Use the running gateway's shadow traffic, and no tasks."),
+    ] = False,
+    url: GatewayUrl = None,
     config: ConfigFile = None,
     overrides: Overrides = None,
     workdir: WorkFolder = None,
     as_json: AsJson = False,
 ) -> None:
     """Choose the cascade's confidence threshold on dev. Exits 1 if none reaches the target."""
+    if shadow:
+        if target is not None:
+            raise InputError("Shadow traffic has no success rate. Set calibrate.max_disagreement.")
+        settings = reactune.load_config(config, overrides or ())
+        _print_shadow_calibration(reactune.calibrate_shadow(settings, workdir, url=url), as_json)
+        return
     overrides = with_flags(overrides, {"calibrate.target": target})
     result = reactune.calibrate(reactune.load_config(config, overrides), workdir)
     rows = [_calibration_row(point) for point in result["curve"]]
@@ -104,6 +129,18 @@ def improve(
     else:
         print(f"The student is {result['model']}. Next: reactune calibrate, then reactune gate")
     if not result["kept"]:
+        raise typer.Exit(1)
+
+
+def _print_shadow_calibration(result: dict[str, Any], as_json: bool) -> None:
+    from reactune.reporting import shadow
+
+    print_table(shadow.HEADINGS, shadow.rows(result), stderr=as_json)
+    if as_json:
+        print_json(result)
+    else:
+        print(*shadow.sentences(result), sep="\n")
+    if not result["reached"]:
         raise typer.Exit(1)
 
 

@@ -122,6 +122,12 @@ def promote(
     share: Share = None,
     replicas: Replicas = None,
     force: Annotated[bool, typer.Option("--force", help="Promote without the gate.")] = False,
+    auto: Annotated[
+        bool,
+        typer.Option(
+            "--auto", help="Let the gateway go from shadow to canary to cascade, on live evidence."
+        ),
+    ] = False,
     url: GatewayUrl = None,
     config: ConfigFile = None,
     overrides: Overrides = None,
@@ -131,7 +137,14 @@ def promote(
     """Make the running gateway serve the work folder's student, if it passes the gate."""
     settings = reactune.load_config(config, overrides or ())
     route = reactune.promote(
-        settings, workdir, mode=mode, share=share, replicas=replicas or (), url=url, force=force
+        settings,
+        workdir,
+        mode=mode,
+        share=share,
+        replicas=replicas or (),
+        url=url,
+        force=force,
+        auto=auto,
     )
     _print_route(route, as_json)
 
@@ -171,10 +184,14 @@ def _print_route(route: dict[str, Any], as_json: bool) -> None:
         print_json(route)
         return
     mode = _describe_mode(route["mode"], route["share"])
+    if route.get("teacher_share") and route["mode"] == "cascade":
+        mode += f" with {route['teacher_share']:.0%} of runs on the teacher"
     print(", ".join([f"Mode: {mode}", *route["students"]]))
     if route["mode"] != "teacher":
         for name, own_mode in route.get("call_types", {}).items():
             print(f"  {name}: {_describe_mode(own_mode, route['share'])}")
+    if route.get("auto"):
+        print("The gateway promotes or rolls back by itself. Its live page shows the evidence.")
 
 
 def _describe_mode(mode: str, share: float) -> str:

@@ -62,6 +62,7 @@ def print_report(report: dict[str, Any], report_path: Path, as_json: bool) -> No
     lines = [
         *table.footnotes(report),
         "",
+        f"Next: {report['verdict']['next']}",
         f"{report['verdict']['headline']}.",
         *report["verdict"]["reasons"],
         f"Report: {report_path.with_suffix('.html')}",

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat
 
-from reactune.config.section import ONE_OR_MANY, Section
+from reactune.config.section import ONE_OR_MANY, VARIABLE, Section
 
 ArmName = Literal["teacher", "no_tools", "large", "base", "current", "tuned", "cascade"]
 """The setups that can be evaluated. `docs/guides/evaluation.md` describes each."""
@@ -81,6 +81,42 @@ class CalibrateSettings(Section):
     """With no `target`, the cascade should pass the gate on the test tasks with this chance."""
     thresholds: list[Annotated[float, Field(le=0)]] = [-3, -2, -1.5, -1, -0.7, -0.5, -0.3, -0.15]
     """The values of `gateway.min_logprob` to try. Using no threshold is always tried too."""
+    max_disagreement: float = Field(default=0.1, gt=0, lt=1)
+    """From shadow traffic: of the steps that the student keeps, at most this share may disagree
+    with the teacher's."""
+    confidence: float = Field(default=0.95, ge=0.5, le=0.999)
+    """From shadow traffic: how sure it must be that `max_disagreement` holds for a call type."""
+
+
+class LiveSettings(Section):
+    """The `live` section: how a canary's two sides are compared, and how `promote --auto` acts."""
+
+    wait_s: float = Field(default=300, ge=0)
+    """A conversation counts once it has had no request for this many seconds. Make it longer than
+    most of your feedback takes to arrive."""
+    feedback: bool = True
+    """If false, feedback can still fail a student, but only reviewed conversations can pass it."""
+    teacher_share: float = Field(default=0.05, gt=0, le=0.5)
+    """The share of conversations that stay with the teacher after an automatic promotion."""
+    max_drift: float = Field(default=0.15, gt=0, le=1)
+    """Traffic has drifted if the share of conversations that have an unknown prompt, or that need
+    the teacher, has risen by more than this."""
+    look_s: float = Field(default=5, gt=0)
+    """The gateway looks at the evidence every so many seconds, or less often if a look is slow."""
+
+
+class ReviewSettings(Section):
+    """The `review` section: the page on which a person labels conversations."""
+
+    labels: Path = Path("review-labels.jsonl")
+    """The file that holds the labels. It is outside the work folder, because no command can make
+    it again."""
+    host: str = "127.0.0.1"
+    """The address to listen on. Any address but loopback needs a key in `keys_env`."""
+    port: int = Field(default=8070, ge=0, le=65535)
+    """The port to listen on. With 0, a free port is chosen."""
+    keys_env: str = Field(default="REACTUNE_REVIEW_KEYS", pattern=VARIABLE)
+    """The environment variable that holds the keys that the page accepts, separated by commas."""
 
 
 class CostSettings(Section):

@@ -35,6 +35,8 @@ from reactune.config.evaluation import (
     EvalSettings,
     GateSettings,
     ImproveSettings,
+    LiveSettings,
+    ReviewSettings,
 )
 from reactune.config.section import Section
 from reactune_serve.engines.settings import ServeSettings
@@ -85,6 +87,8 @@ class Config(Section):
     eval: EvalSettings = EvalSettings()
     gate: GateSettings = GateSettings()
     calibrate: CalibrateSettings = CalibrateSettings()
+    live: LiveSettings = LiveSettings()
+    review: ReviewSettings = ReviewSettings()
     cost: CostSettings = CostSettings()
     improve: ImproveSettings = ImproveSettings()
     budget: BudgetSettings = BudgetSettings()

@@ -119,6 +119,8 @@ class Step(Record):
     """Why the student is not trained on this step. The step stays in the run as context."""
     vote: Outcome | None = None
     """What a user's latest vote says of this one reply."""
+    approved: bool = False
+    """True when a person found the step good in `reactune review`, or wrote it there."""
     by: Role | None = None
     model: str | None = None
     """The model that wrote the step, if the run's origin does not name it."""

@@ -12,6 +12,7 @@ from reactune.config.schema import Config
 from reactune.core.conversations import conversation_key, question_key
 from reactune.core.trajectory import Outcome, Trajectory
 from reactune.curation.judge import judge_runs
+from reactune.curation.reviewed import with_review_labels
 from reactune.store.tasks import Task, read_tasks, task_of
 from reactune.store.trajectories import read_trajectories, write_trajectories
 from reactune_serve.base.errors import InputError
@@ -35,7 +36,8 @@ def label(runs: str | Path, output: str | Path, config: Config) -> Json:
     if not can_label(config):
         raise InputError(
             "There is nothing to judge with. Set tasks.train to questions with their answers, "
-            "checker.name to your own file.py:function, or judge.base_url to a model."
+            "checker.name to your own file.py:function, or judge.base_url to a model. "
+            "Or label some runs yourself with: reactune review"
         )
     output = Path(output)
     counts = Counter(trajectories=0, successful=0, failed=0, unverified=0)
@@ -52,16 +54,19 @@ def label(runs: str | Path, output: str | Path, config: Config) -> Json:
 
 
 def can_label(config: Config) -> bool:
-    """Return whether the config has training tasks, a checker of the user's own, or a judge."""
+    """Return whether the config has training tasks, a user's checker, a judge or review labels."""
+    if config.review.labels.exists():
+        return True
     return bool(config.tasks.train or _is_user_checker(config.checker) or config.judge.base_url)
 
 
 def label_runs(runs: Iterable[Trajectory], config: Config, folder: Path) -> Iterator[Trajectory]:
     """Yield `runs` in order, with an outcome for each unverified one that can be decided.
 
-    The checker goes first. The judge gets what is left, and caches its verdicts in `folder`.
+    The checker goes first, and a person's label replaces any other. The judge gets what is left,
+    and caches its verdicts in `folder`.
     """
-    checked_runs = _check_runs(runs, config)
+    checked_runs = with_review_labels(_check_runs(runs, config), config.review.labels)
     if not config.judge.base_url:
         return checked_runs
     return judge_runs(checked_runs, config.judge, config.redact, folder)
@@ -76,7 +81,7 @@ def _check_runs(runs: Iterable[Trajectory], config: Config) -> Iterator[Trajecto
     first_runs = list(islice(runs, _RUNS_TO_INSPECT))
     agent_has_tools = any(run.tools for run in first_runs)
     for run in chain(first_runs, runs):
-        if agent_has_tools and _offers_no_tools(run):
+        if agent_has_tools and offers_no_tools(run):
             # A side call, such as one for a title, may quote a question but does not answer it.
             yield run
             continue
@@ -89,7 +94,7 @@ def _check_runs(runs: Iterable[Trajectory], config: Config) -> Iterator[Trajecto
         yield run
 
 
-def _offers_no_tools(run: Trajectory) -> bool:
+def offers_no_tools(run: Trajectory) -> bool:
     """Return whether the recorded requests of a run are plain chat, with no tools."""
     return run.origin.kind == "recording" and run.origin.dialect == "tools" and not run.tools
 

@@ -60,7 +60,7 @@ def calibrate_with(evaluator: Evaluator) -> Json:
     if not isinstance(dev, LiveTasks) or not can_ask_teacher(config):
         raise InputError(
             "Calibration runs the agent with its teacher. Set tasks.dev and teacher.base_url, and "
-            "eval.command if the agent is your own."
+            "eval.command if the agent is your own. With no tasks, use: reactune calibrate --shadow"
         )
     task_count = len(dev.tasks)
     teacher_runs = evaluator.play(build_arm("teacher", config, work), dev)

@@ -27,7 +27,7 @@ from reactune.evaluation.arms import Arm, can_ask_teacher
 from reactune.evaluation.evaluator import Player
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.sessions import SessionReader
-from reactune.serving.gateway import gateway
+from reactune.serving.gateway import start_gateway
 from reactune.store.manifest import file_hash
 from reactune.store.tasks import Task
 from reactune.tools.threads import in_thread
@@ -111,7 +111,7 @@ class CommandTasks(LiveTasks):
             recording = self._record or Path(scratch)
             settings = self._gateway_settings(arm, server, recording)
             config = self.config.model_copy(update={"gateway": settings, "cache": CacheSettings()})
-            with gateway(config) as running:
+            with start_gateway(config) as running:
                 root_url = running.base_url.removesuffix("/v1")
                 sessions = SessionReader(recording)
                 yield self.make_player(lambda task: self._run_task(task, root_url, sessions))

@@ -21,6 +21,7 @@ RunsByArm = Mapping[str, Sequence[Trajectory]]
 
 _SCORED_OUTCOMES = ("success", "failure")
 _VERDICTS_BEST_FIRST = ("pass", "too_few_tasks", "fail", "withheld")
+_NO_TASKS_NEEDED: Json = {"tasks_needed": None, "tasks_needed_as_seen": None}
 
 
 def gate_student(
@@ -51,7 +52,8 @@ def _find_objection(name: str, report: Json, settings: GateSettings) -> str | No
     if idle is None:  # Only an evaluation on logs has no do-nothing agent.
         return (
             "Following a log shows imitation, not success. Set eval.command to your agent and "
-            f"tasks.{report['split']} to questions with answers."
+            f"tasks.{report['split']} to questions with answers, or let live traffic decide with "
+            "reactune promote --auto."
         )
     if against not in arms:
         return f"There is no {against} arm to compare with. Set one up, or set gate.against."
@@ -105,25 +107,34 @@ def decide(
     result = {"against": against, "margin": settings.margin, **_describe_pairs(pairs)}
     objection = objection or _object_to_unscored_tasks(candidate, pairs, settings)
     if objection:
-        return result | {"verdict": "withheld", "tasks_needed": None, "why": objection}
+        return result | _NO_TASKS_NEEDED | {"verdict": "withheld", "why": objection}
 
     verdict = pairs.verdict(settings.margin)
     margin = f"{100 * settings.margin:g} points"
-    needed = None
+    needed = _NO_TASKS_NEEDED
     if verdict == "pass":
         conclusion = f"That rules out a loss of {margin}."
     elif verdict == "fail":
         conclusion = f"That does not rule out a loss of {margin}."
     else:
-        needed = pairs.tasks_needed(settings.margin)
-        conclusion = f"Too few tasks; about {needed:,} needed to rule out a loss of {margin}."
+        if_equal = pairs.tasks_needed(settings.margin)
+        as_seen = pairs.tasks_needed_as_seen(settings.margin)
+        needed = {"tasks_needed": if_equal, "tasks_needed_as_seen": as_seen}
+        conclusion = (
+            f"Too few tasks; about {if_equal:,} needed to rule out a loss of {margin} for an "
+            "equal student"
+        )
+        if as_seen is None:
+            conclusion += ". At the difference seen, no number would do."
+        else:
+            conclusion += f", and about {as_seen:,} at the difference seen."
     low, high = result["interval"]
     why = (
         f"Against {against}, on {pairs.tasks} tasks, its success rate differs by "
         f"{100 * result['difference']:+.1f} points "
         f"(95% interval {100 * low:+.1f} to {100 * high:+.1f}). {conclusion}"
     )
-    return result | {"verdict": verdict, "tasks_needed": needed, "why": why}
+    return result | needed | {"verdict": verdict, "why": why}
 
 
 def _object_to_unscored_tasks(

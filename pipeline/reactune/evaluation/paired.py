@@ -12,6 +12,7 @@ from typing import Literal
 _Z_95 = NormalDist().inv_cdf(0.975)
 _Z_POWER = NormalDist().inv_cdf(0.85)
 _MIN_VARIANCE = 1e-18
+_MIN_ROOM = 1e-9
 _BISECTION_STEPS = 50
 
 
@@ -57,6 +58,23 @@ class Pairs:
         deviation_if_equal = math.sqrt(share)
         spread = _Z_95 * deviation_at_margin + _Z_POWER * deviation_if_equal
         return math.ceil((spread / margin) ** 2)
+
+    def tasks_needed_as_seen(self, margin: float) -> int | None:
+        """Return the number of tasks with which a candidate like this one passes 85% of the time.
+
+        It is None if the difference seen is a loss of the margin or more.
+        """
+        room = self.difference + margin
+        if room <= _MIN_ROOM:
+            return None
+        # Half a task is added to each count, because a few tasks can show no disagreement at all.
+        gain_rate, loss_rate = (
+            (count + 0.5) / (self.tasks + 1) for count in (self.gains, self.losses)
+        )
+        deviation_at_margin = math.sqrt(_variance(gain_rate, loss_rate, -margin))
+        deviation_as_seen = math.sqrt(gain_rate + loss_rate - (gain_rate - loss_rate) ** 2)
+        spread = _Z_95 * deviation_at_margin + _Z_POWER * deviation_as_seen
+        return max(math.ceil((spread / room) ** 2), self.tasks + 1)
 
     def difference_needed(self, margin: float, later_tasks: int, chance: float) -> float:
         """Return the `difference` with which a later test, on other tasks, passes with `chance`.

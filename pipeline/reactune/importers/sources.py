@@ -20,7 +20,7 @@ _BYTES_PER_MB = 2**20
 _PARQUET_SIGNATURE = b"PAR1"
 _LOG_SUFFIXES = (".json", ".jsonl", ".ndjson", ".txt", ".log", ".parquet", *sheets.SUFFIXES)
 _NOT_A_LOG = re.compile(
-    r"\.(manifest\.json|rejects\.jsonl)$|^(dataset_info\.json|judge-cache\.jsonl)$"
+    r"\.(manifest\.json|rejects\.jsonl)$|^(dataset_info\.json|(judge-cache|review-labels)\.jsonl)$"
     r"|^(readme|licen[sc]e|notice)\b",
     re.IGNORECASE,
 )

@@ -5,13 +5,14 @@ from reactune.reporting.numbers import format_significant, format_usd
 from reactune_serve.base.json_values import Json
 
 _ARM_LABELS = {"tuned": "the student alone", "cascade": "the cascade"}
+_TRAIN_FIRST = "Add tuned to eval.arms, and evaluate the student with reactune run."
 
 
 def explain_verdict(report: Json) -> Json:
-    """Return the `headline` and the `reasons` that explain the report's verdict."""
+    """Return what to do `next`, and the `headline` and `reasons` that explain the verdict."""
     best = report["verdict"]["arm"]
     if best is None:
-        return {"headline": "No student ran", "reasons": []}
+        return {"next": _TRAIN_FIRST, "headline": "No student ran", "reasons": []}
     gates, cost = report["gates"], report["cost"]
     ranked = rank_students(gates)
     reasons = [
@@ -26,7 +27,31 @@ def explain_verdict(report: Json) -> Json:
                 reasons.append(f"{_describe_price(cost, name)} {_describe_saving(cost, name)}")
             elif name == best:
                 reasons.append(_describe_unknown_saving(cost, name))
-    return {"headline": _write_headline(best, gates[best], cost), "reasons": reasons}
+    headline = _write_headline(best, gates[best], cost)
+    return {"next": _write_next_step(report, best), "headline": headline, "reasons": reasons}
+
+
+def _write_next_step(report: Json, name: str) -> str:
+    gate, cost = report["gates"][name], report["cost"]
+    if report["idle"] is None:
+        return "Try the student on live traffic with reactune promote --auto."
+    if gate["verdict"] == "withheld":
+        return "Mend what the first reason below names, and run reactune eval again."
+    if gate["verdict"] == "pass":
+        if not _pays(cost, name):
+            return "Keep your model for now, since the student is good enough but does not pay."
+        if gate["against"] == "base":
+            return "Compare the student with your teacher, since it only passed against its base."
+        return f"Switch to {_ARM_LABELS[name]} with reactune promote."
+    if gate["verdict"] == "too_few_tasks" and gate["tasks_needed_as_seen"]:
+        more = gate["tasks_needed_as_seen"] - gate["pairs"]
+        return f"Add about {more:,} {report['split']} tasks, and run reactune eval again."
+    return "Keep your model for now, and train the student further with reactune improve."
+
+
+def _pays(cost: Json | None, name: str) -> bool:
+    """Return False only if switching to this arm is known to cost more."""
+    return not (cost and name in cost["switch"] and not cost["switch"][name]["pays"])
 
 
 def _write_headline(name: str, gate: Json, cost: Json | None) -> str:
@@ -35,9 +60,15 @@ def _write_headline(name: str, gate: Json, cost: Json | None) -> str:
     if gate["verdict"] == "fail":
         return "Do not switch yet"
     if gate["verdict"] == "too_few_tasks":
-        return f"Too few tasks to tell; about {gate['tasks_needed']:,} needed"
+        if_equal, as_seen = gate["tasks_needed"], gate["tasks_needed_as_seen"]
+        if as_seen is None:
+            return "Too few tasks to tell, but the student seems worse"
+        return (
+            f"Too few tasks to tell; about {as_seen:,} needed at the difference seen, or "
+            f"{if_equal:,} for an equal student"
+        )
     headline = f"You can switch to {_ARM_LABELS[name]}"
-    if cost and name in cost["switch"] and not cost["switch"][name]["pays"]:
+    if not _pays(cost, name):
         return f"{headline}, but it does not pay"
     return headline
 

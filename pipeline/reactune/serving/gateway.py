@@ -1,6 +1,6 @@
 """Starts the gateway, and a server for its students if it is given no replicas."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -18,13 +18,18 @@ from reactune_serve.gateway.settings import GatewaySettings
 
 if TYPE_CHECKING:
     from reactune_serve.gateway.running import RunningGateway
+    from reactune_serve.gateway.watching import Watcher
 
 _OWNER_ONLY = 0o700
 
 
 @contextmanager
-def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["RunningGateway"]:
-    """Run the gateway while the block runs. The result has `base_url`."""
+def start_gateway(
+    config: Config,
+    workdir: str | Path | None = None,
+    make_watcher: Callable[[Path], "Watcher"] | None = None,
+) -> Iterator["RunningGateway"]:
+    """Run the gateway while the block runs. `make_watcher` gets the recording's folder."""
     require_extra("gateway", "aiohttp", "prometheus_client", "sse_starlette", "starlette", "uvloop")
     from reactune.llm.cache import ReplyCache
     from reactune.llm.prices import PriceList
@@ -66,7 +71,8 @@ def gateway(config: Config, workdir: str | Path | None = None) -> Iterator["Runn
         if config.cache.in_gateway:
             cache = ReplyCache(config.cache, folder / work.cache.name)
         prices = PriceList(config.cost, upstream, config.teacher.model)
-        setup = Setup(settings, router, access, prices.usd, upstream, teacher_key, cache)
+        watcher = make_watcher(folder) if make_watcher else None
+        setup = Setup(settings, router, access, prices.usd, upstream, teacher_key, cache, watcher)
         yield stack.enter_context(run_gateway(setup, listener))
 
 

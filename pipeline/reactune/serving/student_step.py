@@ -12,7 +12,7 @@ from reactune.prompts.matching import Match
 from reactune.prompts.scratchpads import scratchpad_start
 from reactune.prompts.translation import after_open_label, translate_reply
 from reactune_serve.base.json_values import Json
-from reactune_serve.gateway.contracts import UNGROUNDED, ReplyCheck
+from reactune_serve.gateway.contracts import UNGROUNDED, Difference, ReplyCheck
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.model.control_tokens import unescape
 from reactune_serve.protocols.replies import Reply
@@ -74,20 +74,31 @@ class StudentStep:
         fault = unusable or escalation.reason_after_reply(
             reply, client, self._match.prompt, self._turns, self._settings, confidence
         )
-        stuck = escalation.is_stuck(client.parse(message), self._turns)
-        return ReplyCheck(message, fault, confidence, stuck, unusable)
+        step = client.parse(message)
+        stuck = escalation.is_stuck(step, self._turns)
+        tools = [call.tool for call in step.calls]
+        return ReplyCheck(message, fault, confidence, stuck, unusable, tools)
 
     def grounding_fields(self, reply: Reply) -> Json:
         """Return the request fields that force real values in place of invented ones, or `{}`."""
         return self._reader.grounding_fields(self._with_real_values(reply))
 
-    def agrees(self, student: Json, teacher: Json) -> bool:
-        """Say whether the two messages make the same calls, or give the same answer."""
+    def difference(self, student: Json, teacher: Json) -> Difference | None:
+        """Return how two messages differ, or None if they have the same calls or answer."""
         student_step = self._reader.client.parse(student)
         teacher_step = self._reader.client.parse(teacher)
         if student_step.malformed:
-            return False
-        return escalation.comparison_key(student_step) == escalation.comparison_key(teacher_step)
+            return "calls"
+        if escalation.comparison_key(student_step) == escalation.comparison_key(teacher_step):
+            return None
+        if student_step.answer is None or teacher_step.answer is None:
+            return "calls"
+        return "wording"
+
+    def with_threshold(self, min_logprob: float | None) -> "StudentStep":
+        """Return the same request, with another threshold for the confidence of its reply."""
+        settings = self._settings.model_copy(update={"min_logprob": min_logprob})
+        return replace(self, _settings=settings)
 
     def _with_real_values(self, reply: Reply) -> Reply:
         """A redacted value of the prompt was absorbed as its stand-in, which no user must see."""

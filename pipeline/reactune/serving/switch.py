@@ -38,8 +38,6 @@ def switch(
     removes them. New `models` also remove them.
     """
     settings = (config or Config()).gateway
-    base_url = url or base_url_of(settings.host, settings.port)
-    root_url = base_url.rstrip("/").removesuffix("/v1")
     paths = [str(Path(model).absolute()) for model in models]
     arguments = {"mode": mode, "share": share, "models": paths or None, "replicas": replicas}
     changes: Json = {name: value for name, value in arguments.items() if value is not None}
@@ -48,14 +46,15 @@ def switch(
     if back and changes:
         raise InputError("Give either --back or what to switch to.")
     if back:
-        route = _request_route(settings, root_url, "POST", "rollback")
-    elif changes:
-        route = _request_route(settings, root_url, "POST", "route", changes)
-    else:
-        route = _request_route(settings, root_url, "GET", "route")
-    if route.get("saved") is False:
-        note("The gateway could not write its state, so a restart would undo this switch.")
-    return route
+        return _request_route(settings, url, "POST", "rollback")
+    if changes:
+        return change_route(settings, url, changes)
+    return _request_route(settings, url, "GET", "route")
+
+
+def change_route(settings: GatewaySettings, url: str | None, changes: Json) -> Json:
+    """Send any fields of a route to the running gateway, and return the new route."""
+    return _request_route(settings, url, "POST", "route", changes)
 
 
 def active_student(config: Config) -> tuple[Path, str]:
@@ -70,9 +69,11 @@ def active_student(config: Config) -> tuple[Path, str]:
 
 
 def _request_route(
-    settings: GatewaySettings, root_url: str, method: str, action: str, body: Json | None = None
+    settings: GatewaySettings, url: str | None, method: str, action: str, body: Json | None = None
 ) -> Json:
     """Send a request to the gateway's admin API, and return the route that it answers with."""
+    base_url = url or base_url_of(settings.host, settings.port)
+    root_url = base_url.rstrip("/").removesuffix("/v1")
     headers = _admin_headers(settings)
     try:
         response = httpx2.request(
@@ -91,6 +92,8 @@ def _request_route(
             raise InputError(message)
     except (httpx2.HTTPError, httpx2.InvalidURL, ValueError, LookupError, TypeError):
         raise InputError(f"No gateway answers at {root_url}. Give its address as --url.") from None
+    if answer.get("saved") is False:
+        note("The gateway could not write its state, so a restart would undo this switch.")
     return answer
 
 

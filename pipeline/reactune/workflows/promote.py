@@ -9,7 +9,7 @@ from reactune.evaluation.gate import unproven_call_types
 from reactune.evaluation.stage import evaluate
 from reactune.prompts.student_view import StudentView
 from reactune.reporting import write_report
-from reactune.serving.switch import switch
+from reactune.serving.switch import change_route, switch
 from reactune_serve.base.errors import InputError, ReactuneError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
@@ -46,12 +46,17 @@ def promote(
     replicas: Sequence[str] = (),
     url: str | None = None,
     force: bool = False,
+    auto: bool = False,
 ) -> Json:
     """Have the running gateway serve a copy of the work folder's model, and return the new route.
 
     Without `mode`, the student serves alone if that passes the gate, and otherwise in a cascade.
     Raises `ReactuneError` if the gate does not pass. `force` and the shadow mode skip the gate.
+    With `auto`, the student starts in the shadow, and the gateway promotes it on live evidence.
     """
+    if auto:
+        _check_automatic(mode, force, config.gateway.share if share is None else share)
+        mode = "shadow"
     if mode and mode not in _ARM_BY_MODE:
         modes = ", ".join(_ARM_BY_MODE)
         raise InputError(f"There is no mode {mode!r} to promote to. Choose: {modes}.")
@@ -69,16 +74,24 @@ def promote(
         raise ReactuneError(f"{work.model} changed while it was judged. Promote it again.")
     # The next training replaces the work folder's model, but a rollback must still find this one.
     release = folder.copy_to(work.releases / folder.tuned().name)
-    route = switch(
-        mode,
-        share=share,
-        models=[release.path],
-        replicas=replicas,
-        call_types=_modes_of_call_types(folder, verdict, config.gateway.call_types),
-        url=url,
-        config=config,
-    )
-    return route | {"gate": verdict}
+    changes: Json = {
+        "mode": mode,
+        "models": [str(release.path.absolute())],
+        "replicas": list(replicas),
+        "call_types": _modes_of_call_types(folder, verdict, config.gateway.call_types),
+    }
+    if auto:
+        changes |= {"auto": True, "share": config.gateway.share}
+    if share is not None:
+        changes["share"] = share
+    return change_route(config.gateway, url, changes) | {"gate": verdict}
+
+
+def _check_automatic(mode: str | None, force: bool, share: float) -> None:
+    if force or mode not in (None, "shadow"):
+        raise InputError("--auto chooses each mode on evidence. Leave out --mode and --force.")
+    if not 0 < share < 1:
+        raise InputError("A canary needs conversations on both sides. Give a --share such as 0.2.")
 
 
 def _modes_of_call_types(

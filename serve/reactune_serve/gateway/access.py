@@ -25,16 +25,21 @@ class Access:
     @classmethod
     def from_settings(cls, settings: GatewaySettings) -> "Access":
         """Read the keys from the environment. Any host but loopback needs at least one."""
-        key_list = read_key(settings.keys_env) or ""
+        keys = cls.for_server(settings.host, settings.keys_env, "use the gateway").keys
+        return cls(keys, read_key(settings.admin_key_env))
+
+    @classmethod
+    def for_server(cls, host: str, keys_env: str, risk: str) -> "Access":
+        """Do the same for a server with no admin key. `risk` is what a stranger could do."""
+        key_list = read_key(keys_env) or ""
         keys = tuple(key.strip() for key in key_list.split(",") if key.strip())
-        admin_key = read_key(settings.admin_key_env)
         remember(*keys)
-        if not keys and not is_loopback(settings.host):
+        if not keys and not is_loopback(host):
             raise InputError(
-                f"Anyone who reaches {settings.host} could use the gateway. Put one or more keys, "
-                f"separated by commas, in ${settings.keys_env}, or bind to 127.0.0.1."
+                f"Anyone who reaches {host} could {risk}. Put one or more keys, "
+                f"separated by commas, in ${keys_env}, or bind to 127.0.0.1."
             )
-        return cls(keys, admin_key)
+        return cls(keys, None)
 
     def admit(self, headers: Headers) -> None:
         """Check a client's request. Without keys, refuse only the pages of other web sites."""

@@ -16,6 +16,7 @@ from reactune_serve.gateway.operator_api import OperatorApi
 from reactune_serve.gateway.paths import read_target
 from reactune_serve.gateway.proxy import Proxy
 from reactune_serve.gateway.refusals import RefusalError
+from reactune_serve.gateway.watching import Watch
 
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; connect-src 'self'; script-src 'unsafe-inline'; "
@@ -24,9 +25,9 @@ _CONTENT_SECURITY_POLICY = (
 _HANDLED_ERRORS = (RefusalError, ValidationError, HTTPException, ReactuneError, ClientDisconnect)
 
 
-def create_app(gateway: Gateway, access: Access) -> Starlette:
+def create_app(gateway: Gateway, access: Access, watch: Watch) -> Starlette:
     """Build the application that serves `gateway` to the callers that `access` admits."""
-    operator, proxy = OperatorApi(gateway, access), Proxy(gateway, access)
+    operator, proxy = OperatorApi(gateway, access, watch), Proxy(gateway, access)
 
     async def refuse(request: Request, error: Exception) -> Response:
         refusal = _as_refusal(error)

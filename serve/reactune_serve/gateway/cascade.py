@@ -4,11 +4,17 @@ The gateway and Reactune's own loop both call this, so an evaluation measures wh
 They differ only in how a request reaches the student's server, which they pass in as `ask`.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from reactune_serve.base.json_values import Json
-from reactune_serve.gateway.contracts import PROMPT_CHANGED, ReplyCheck, Student, StudentRequest
+from reactune_serve.gateway.contracts import (
+    PROMPT_CHANGED,
+    Difference,
+    ReplyCheck,
+    Student,
+    StudentRequest,
+)
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.violations import violated_rule, without_thought
 from reactune_serve.protocols.next_best import LOGPROB_FIELDS, second_guess
@@ -50,6 +56,8 @@ class Attempt:
     """The reason why a cascade would escalate this step, if there is one."""
     violated_field: str | None
     """The rule that the reply breaks, if it is one that is escalated in every mode."""
+    tools: Sequence[str]
+    """The tools that the reply calls."""
 
 
 @dataclass(frozen=True)
@@ -95,8 +103,11 @@ class _PreparedRequest:
     def grounding_fields(self, reply: Reply) -> Json:
         return self.student_request.grounding_fields(reply)
 
-    def agrees(self, student: Json, teacher: Json) -> bool:
-        return self.student_request.agrees(student, teacher)
+    def difference(self, student: Json, teacher: Json) -> Difference | None:
+        return self.student_request.difference(student, teacher)
+
+    def with_threshold(self, min_logprob: float | None) -> StudentRequest:
+        return replace(self, student_request=self.student_request.with_threshold(min_logprob))
 
 
 @dataclass(frozen=True)
@@ -110,13 +121,14 @@ class Cascade:
     settings: GatewaySettings
     checks_steps: bool = True
     """This is False in `student` mode, which escalates only what no student can serve."""
+    thresholds: Mapping[str, float | None] = field(default_factory=dict)
+    """The confidence thresholds of the call types that have their own."""
 
     def prepare(self, path: str, body: Json) -> StudentRequest:
         """Find the first student that knows the request's prompt, and rewrite it for that one."""
         try:
-            field = teacher_only_field(path, body)
-            if field:
-                refusal: Json = {"reason": field}
+            if teachers_field := teacher_only_field(path, body):
+                refusal: Json = {"reason": teachers_field}
             else:
                 chat = as_chat_with_rules(path, body)
                 if prepared := self._first_match(chat):
@@ -162,11 +174,15 @@ class Cascade:
             check = prepared.check(reply)
         violated_field = violated_rule(prepared.chat, check.message, cut_off=reply.cut_off)
         violated_field = violated_field or check.unusable
-        return Attempt(reply, check.message, check.confidence, check.fault, violated_field)
+        return Attempt(
+            reply, check.message, check.confidence, check.fault, violated_field, check.tools
+        )
 
     def _first_match(self, chat: Json) -> StudentRequest | None:
         for student in self.students:
             if prepared := student.prepare(chat):
+                if prepared.call_type in self.thresholds:
+                    return prepared.with_threshold(self.thresholds[prepared.call_type])
                 return prepared
         return None
 
@@ -189,7 +205,7 @@ class Cascade:
         if temperature is not None:
             fields["temperature"] = temperature
         thresholds = (settings.min_logprob, settings.min_write_logprob)
-        if self.checks_steps and thresholds != (None, None):
+        if self.checks_steps and (self.thresholds or thresholds != (None, None)):
             fields["logprobs"] = True
         return fields
 

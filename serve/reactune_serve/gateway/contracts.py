@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.replies import Reply
@@ -13,8 +13,13 @@ PROMPT_CHANGED = "prompt_changed"
 """The reason to escalate a request that no student was trained for."""
 TEACHERS_CALL_TYPE = "teachers_call_type"
 """The reason to escalate a known call type that no student learnt, or that is routed past them."""
+DOUBTS = ("low_confidence", "unsure_write")
+"""The reasons to escalate that depend on a confidence threshold."""
 UNGROUNDED = "ungrounded_value"
 """The reason to escalate a step with a value that the student should have copied, but invented."""
+
+Difference = Literal["calls", "wording"]
+"""How two steps differ. It is `wording` if both are answers: they may still mean the same."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class ReplyCheck:
     """Whether the reply repeats a call that has failed."""
     unusable: str | None = None
     """The reason to escalate in every mode, because no client may get this reply."""
+    tools: Sequence[str] = ()
+    """The tools that it calls."""
 
 
 class StudentRequest(Protocol):
@@ -66,8 +73,11 @@ class StudentRequest(Protocol):
     def grounding_fields(self, reply: Reply) -> Json:
         """Return the request fields that force real values in place of invented ones, or `{}`."""
 
-    def agrees(self, student: Json, teacher: Json) -> bool:
-        """Return whether the two messages make the same calls, or give the same answer."""
+    def difference(self, student: Json, teacher: Json) -> Difference | None:
+        """Return how two messages differ, or None if they have the same calls or answer."""
+
+    def with_threshold(self, min_logprob: float | None) -> "StudentRequest":
+        """Return the same request, with another threshold for the confidence of its reply."""
 
 
 class Student(Protocol):

@@ -85,7 +85,7 @@ class Gateway:
         self._background = BackgroundTasks()
         recording_folder = router.folder if settings.recording else None
         self.recorder = Recorder(recording_folder, self.metrics.recording_faults.inc)
-        self.ledger = Ledger(settings, router.state.spend, price, self._alert)
+        self.ledger = Ledger(settings, router.state.spend, price, self.alert)
         self.metrics.spend.set_function(lambda: self.ledger.spend.usd)
         self.last_alert: str | None = None
         self.known_ids = KnownIds(router.folder)
@@ -109,7 +109,9 @@ class Gateway:
             exchange.body = self._history.with_items(as_sent.body)
             exchange.raw_body = as_sent.encode(exchange.body)
         plan = make_plan(exchange, self.router.active, self.settings, self._conversations)
-        exchange.call_type = plan.call_type
+        exchange.call_type, exchange.side = plan.call_type, plan.side
+        if plan.is_evidence:
+            exchange.conversation = plan.conversation.key or new_id("", _CALL_ID_DIGITS)
         try:
             reply = await self._from_cache(exchange) or await self._from_student(exchange, plan)
             if reply:
@@ -266,10 +268,10 @@ class Gateway:
             reply_model = reply.model if reply else None
             model = _requested_model(exchange)
             cost = self.ledger.charge(model, reply_model, usage, estimated=estimated)
-            self.metrics.count_cost(cost, estimated=estimated)
+            self.metrics.count_cost(cost, exchange.call_type, estimated=estimated)
 
-    def _alert(self, text: str) -> None:
-        """Print a spend alert, keep it for the live page, and post it to `alert_url`."""
+    def alert(self, text: str) -> None:
+        """Print an alert, keep it for the live page, and post it to `alert_url`."""
         note(f"gateway: {text}")
         self.last_alert = text
         self.metrics.alerts.inc()

@@ -11,6 +11,7 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.credentials import hide_in_error, private_values, request_fields
 from reactune_serve.gateway.paths import Target
 from reactune_serve.gateway.recording import body_field
+from reactune_serve.gateway.settings import Side
 from reactune_serve.protocols.table import PROTOCOLS
 
 RawHeaders = list[tuple[bytes, bytes]]
@@ -41,6 +42,9 @@ class Exchange:
     """The name of the student that was tried, even if the teacher then answered."""
     call_type: str | None = None
     """The name of the request's call type, if a student knows it."""
+    conversation: str | None = None
+    """The key of the request's conversation, if the exchange is evidence on a student."""
+    side: Side | None = None
     confidence: float | None = None
     escalation: Json | None = None
     status: int | None = None
@@ -88,6 +92,8 @@ class Exchange:
             "served_by": self.served_by,
             "student": self.student,
             "call_type": self.call_type,
+            "conversation": self.conversation,
+            "side": self.side,
             "confidence": self.confidence if self.served_by == "student" else None,
             "escalation": self.escalation,
         }

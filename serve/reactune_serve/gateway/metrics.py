@@ -33,11 +33,13 @@ class Metrics:
         self.refusals = counter("refusals", "Requests that the gateway refused.", "code")
         self.tokens = counter("tokens", "Tokens.", "served_by", "kind", "basis")
         self.cost = counter("cost_usd", "Spend on the teacher.", "basis")
+        self._cost_by_call_type: dict[str, tuple[int, float]] = {}
+        """The teacher's priced replies, and what they cost."""
         self.unpriced = counter("unpriced", "Teacher replies of a model without a price.")
         self.escalations = counter("escalations", "Steps handed to the teacher.", "reason")
         self.shadow = counter("shadow", "Steps that the student ran unseen.", "result")
         self.recording_faults = counter("recording_faults", "Records that were not written.")
-        self.alerts = counter("alerts", "Spend alerts.")
+        self.alerts = counter("alerts", "Alerts.")
         self.in_flight = gauge("in_flight", "Open requests.")
         self.spend = gauge("period_spend_usd", "Spend on the teacher in this period.")
         self._latency = Histogram(
@@ -63,12 +65,15 @@ class Metrics:
         self.tokens.labels(served_by, "prompt", _basis(estimated)).inc(usage.prompt_tokens)
         self.tokens.labels(served_by, "completion", _basis(estimated)).inc(usage.completion_tokens)
 
-    def count_cost(self, usd: float | None, *, estimated: bool) -> None:
+    def count_cost(self, usd: float | None, call_type: str | None, *, estimated: bool) -> None:
         """Count what a reply of the teacher cost. None means that its model has no price."""
         if usd is None:
             self.unpriced.inc()
-        else:
-            self.cost.labels(_basis(estimated)).inc(usd)
+            return
+        self.cost.labels(_basis(estimated)).inc(usd)
+        name = call_type or "unknown"
+        replies, total_usd = self._cost_by_call_type.get(name, (0, 0.0))
+        self._cost_by_call_type[name] = (replies + 1, total_usd + usd)
 
     def snapshot(self) -> Json:
         """Return the latencies, and each counter as a number or as objects nested by label."""
@@ -85,7 +90,19 @@ class Metrics:
             served_by: _percentiles(seconds)
             for served_by, seconds in self._recent_latencies.items()
         }
+        figures["savings"] = [
+            self._savings(name, served.get("student", 0))
+            for name, served in figures["call_type_requests"].items()
+        ]
         return figures
+
+    def _savings(self, call_type: str, student_replies: float) -> Json:
+        """Price the student's replies at the mean of the teacher's replies of the same type."""
+        replies, usd = self._cost_by_call_type.get(call_type, (0, 0.0))
+        saved = None if student_replies else 0.0
+        if replies:
+            saved = student_replies * usd / replies
+        return {"call_type": call_type, "teacher_usd": usd, "saved_usd": saved}
 
 
 def _basis(estimated: bool) -> str:

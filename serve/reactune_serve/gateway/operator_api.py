@@ -7,11 +7,13 @@ from pydantic import BaseModel, ConfigDict, StrictBool
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.access import Access, secret_keys
 from reactune_serve.gateway.core import Gateway
 from reactune_serve.gateway.proxy import parse_json_object, read_body, session_of
 from reactune_serve.gateway.refusals import RefusalError
+from reactune_serve.gateway.watching import Watch
 
 _MAX_BODY_BYTES = 64 * 1024
 
@@ -26,10 +28,15 @@ class _Feedback(BaseModel):
     comment: str | None = None
 
 
+class _AutoFlag(BaseModel):
+    auto: StrictBool
+
+
 class OperatorApi:
     """The handlers of the routes that are not passed on to a model."""
 
-    def __init__(self, gateway: Gateway, access: Access) -> None:
+    def __init__(self, gateway: Gateway, access: Access, watch: Watch) -> None:
+        self._watch = watch
         self._gateway = gateway
         self._access = access
         self._router = gateway.router
@@ -57,6 +64,8 @@ class OperatorApi:
         state = {
             "route": self._describe_route(),
             "spend": gateway.ledger.spend.model_dump() | {"cap_usd": settings.cap_usd},
+            "evidence": self._watch.evidence,
+            "events": [event.model_dump() for event in self._router.state.trial.events],
             "last_alert": gateway.last_alert,
             "recording": {
                 "on": settings.recording,
@@ -77,7 +86,11 @@ class OperatorApi:
         self._access.admit_operator(request.headers, changes=request.method == "POST")
         if request.method != "POST":
             return JSONResponse(self._describe_route())
-        await self._router.switch(await _read_json(request))
+        changes = await _read_json(request)
+        auto = _AutoFlag.model_validate({"auto": changes.pop("auto", False)}).auto
+        if auto and not self._gateway.settings.recording:
+            raise InputError("Its evidence is in the recording. Set gateway.recording=true.")
+        await self._router.switch(changes, auto=auto)
         return JSONResponse(self._describe_route() | {"saved": await self._router.save()})
 
     async def roll_back(self, request: Request) -> Response:
@@ -89,7 +102,8 @@ class OperatorApi:
     def _describe_route(self) -> Json:
         active = self._router.active
         names = [student.name for student in active.students]
-        return active.route.model_dump(mode="json") | {"students": names}
+        auto = self._router.state.trial.auto
+        return active.route.model_dump(mode="json") | {"students": names, "auto": auto}
 
 
 async def _read_json(request: Request) -> Json:

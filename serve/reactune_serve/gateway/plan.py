@@ -10,7 +10,7 @@ from reactune_serve.gateway.conversations import Conversations, Position
 from reactune_serve.gateway.exchange import Exchange
 from reactune_serve.gateway.replicas import Replicas
 from reactune_serve.gateway.router import ActiveRoute
-from reactune_serve.gateway.settings import GatewaySettings, Mode
+from reactune_serve.gateway.settings import GatewaySettings, Mode, Side
 from reactune_serve.protocols.plain_chat import UNREADABLE_REQUEST
 
 _NO_CONVERSATION = Position("")
@@ -29,6 +29,8 @@ class Plan:
     refusal: Json | None = None
     """The record of the escalation, if no student may be asked."""
     conversation: Position = _NO_CONVERSATION
+    side: Side | None = None
+    """The side to which chance gave the conversation, if the mode divides conversations."""
     reached_teacher: bool = False
     """Whether the request was sent to the teacher, and so costs money."""
 
@@ -37,9 +39,12 @@ class Plan:
         """Whether a student is to answer, so that an answer from the teacher is an escalation."""
         if self.mode == "teacher":
             return self.active.route.mode not in ("teacher", "shadow")
-        if self.mode == "canary" and self.prepared:
-            return self.active.in_canary(self.conversation.key)
-        return self.mode != "shadow"
+        return self.mode != "shadow" and self.side != "teacher"
+
+    @property
+    def is_evidence(self) -> bool:
+        """Whether the exchange is part of a shadow's or a canary's evidence."""
+        return self.mode == "shadow" or self.active.route.compares
 
     def student_request(self) -> StudentRequest:
         """Return the request for the student. Raises `EscalationError` if there is none."""
@@ -56,7 +61,7 @@ def make_plan(
     exchange: Exchange, active: ActiveRoute, settings: GatewaySettings, conversations: Conversations
 ) -> Plan:
     """Match a model call against the students of a route."""
-    plan = Plan(active, Cascade(active.students, settings))
+    plan = Plan(active, Cascade(active.students, settings, thresholds=active.route.thresholds))
     if active.route.mode == "teacher":
         return plan
     run_key = ""
@@ -78,4 +83,6 @@ def make_plan(
         plan.refusal = {"reason": TEACHERS_CALL_TYPE, "call_type": plan.call_type}
     elif plan.mode == "student":
         plan.cascade = replace(plan.cascade, checks_steps=False)
+    elif plan.prepared:
+        plan.side = active.side_of(plan.conversation.key, plan.mode)
     return plan

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,7 +11,8 @@ from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
 from reactune_serve.gateway.contracts import Host, Student, StudentLoader
-from reactune_serve.gateway.state import Route, State, write_state
+from reactune_serve.gateway.settings import Mode, Side
+from reactune_serve.gateway.state import Event, Route, State, Trial, write_state
 
 _MAX_EARLIER_ROUTES = 20
 
@@ -26,15 +28,18 @@ class ActiveRoute:
     @property
     def divides_conversations(self) -> bool:
         """Whether it matters to which conversation a request belongs."""
-        return len(self.urls) > 1 or "canary" in (self.route.mode, *self.route.call_types.values())
+        return len(self.urls) > 1 or self.route.compares or self.route.has_shadow
 
-    def in_canary(self, run_key: str) -> bool:
-        """Return whether a run belongs to the student's share.
+    def side_of(self, run_key: str, mode: Mode) -> Side | None:
+        """Return the side that a run belongs to, or None if this mode does not divide runs.
 
         A hash decides, so a restart moves no run, and a larger share only adds runs.
         """
+        share = self.route.student_share(mode)
+        if share is None:
+            return None
         digest = hashlib.sha256(run_key.encode()).digest()
-        return int.from_bytes(digest[:8]) < self.route.share * 2**64
+        return "student" if int.from_bytes(digest[:8]) < share * 2**64 else "teacher"
 
 
 class Router:
@@ -55,15 +60,21 @@ class Router:
         state.routes[-1] = self._pin_models(state.routes[-1])
         self.active = self._open(state.routes[-1])
 
-    async def switch(self, changes: Json) -> None:
+    async def switch(self, changes: Json, *, auto: bool = False) -> None:
         """Apply `changes` to the active route. Open requests finish on the old route.
 
-        The modes of call types were chosen for the old models, so new `models` reset them.
+        The modes and thresholds of call types were chosen for the old models, so new `models` reset
+        them. With `auto`, the gateway goes on from this route by itself.
         """
         if "models" in changes:
-            changes = {"call_types": {}} | changes
+            changes = {"call_types": {}, "thresholds": {}} | changes
+        if "mode" in changes:
+            changes = {"teacher_share": 0} | changes
         async with self._switch_lock:
-            route = Route.model_validate(self.active.route.model_dump() | changes)
+            before = self.active.route
+            route = Route.model_validate(before.model_dump() | changes)
+            if auto and route.mode != "shadow":
+                raise InputError("An automatic promotion starts in the shadow mode.")
             route = await asyncio.to_thread(self._pin_models, route)
             if route.mode == "teacher" and changes.get("call_types"):
                 await asyncio.to_thread(self._check_unused_call_types, route)
@@ -76,6 +87,32 @@ class Router:
                 self.active = await asyncio.to_thread(self._open, route, must_be_up=True)
             if route != self.state.routes[-1]:
                 self.state.routes = [*self.state.routes[-_MAX_EARLIER_ROUTES:], route]
+            if route != before or auto:
+                self._begin_trial(before, auto=auto)
+
+    async def advance(self, seen: Trial, changes: Json, event: str) -> bool:
+        """Take a step of an automatic promotion. Returns False if `seen` is no longer the trial.
+
+        The route is changed in place, so that one rollback undoes the whole promotion.
+        """
+        async with self._switch_lock:
+            if seen is not self.state.trial:
+                return False
+            before = self.active.route
+            route = Route.model_validate(before.model_dump() | changes)
+            if route.mode == "teacher":
+                self.active = self._open(route)
+            else:
+                self.active = replace(self.active, route=route)
+            self.state.routes[-1] = route
+            now = time.time()
+            self.state.trial = Trial(
+                started=seen.started,
+                compared_since=now if before.mode == "shadow" else seen.compared_since,
+                auto=route.mode != "teacher",
+                events=[*seen.events, Event(at=now, text=event)],
+            )
+            return True
 
     async def roll_back(self) -> None:
         """Return to the route before the last switch. Raises `InputError` if there is none."""
@@ -83,7 +120,7 @@ class Router:
             if len(self.state.routes) < 2:
                 raise InputError("There is no earlier route to go back to.")
             self.active = await asyncio.to_thread(self._open, self.state.routes[-2])
-            self.state.routes.pop()
+            self._begin_trial(self.state.routes.pop(), auto=False)
 
     async def save(self) -> bool:
         """Write the state if it has changed. Returns False if the disk refused.
@@ -103,6 +140,13 @@ class Router:
             self._saved_json = state_json
             self._last_save_failed = False
             return True
+
+    def _begin_trial(self, before: Route, *, auto: bool) -> None:
+        """Start a new comparison. Shadow traffic still counts if the same students stay on."""
+        trial = Trial(auto=auto)
+        if before.mode != "teacher" and before.models == self.active.route.models:
+            trial.started = self.state.trial.started
+        self.state.trial = trial
 
     def _pin_models(self, route: Route) -> Route:
         """Point a route at copies of its models, so that a rollback gets the same weights."""
@@ -129,6 +173,6 @@ class Router:
 
 def _require_known_call_types(route: Route, students: Sequence[Student]) -> None:
     known = {name for student in students for name in student.call_types}
-    if unknown := sorted(route.call_types.keys() - known):
+    if unknown := sorted({*route.call_types, *route.thresholds} - known):
         names = ", ".join(sorted(known)) or "none"
         raise InputError(f"No student knows the call type {unknown[0]!r}. They know: {names}.")

@@ -21,6 +21,7 @@ from reactune_serve.gateway.core import Gateway
 from reactune_serve.gateway.router import Router
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.teacher import Teacher
+from reactune_serve.gateway.watching import Watch, Watcher
 
 _SAVE_EVERY_S = 1
 # Longer than a client keeps a connection idle, so that the client is the one to close it.
@@ -45,6 +46,7 @@ class Setup:
     upstream_key: str | None
     """The key to send to the teacher. With None, each client's own key is passed on."""
     cache: Cache | None = None
+    watcher: Watcher | None = None
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,11 @@ async def _serve(setup: Setup, listener: socket.socket, stopping: threading.Even
     async with _http_session(settings.upstream_timeout_s) as http:
         teacher = Teacher(http, setup.upstream, setup.upstream_key)
         gateway = Gateway(settings, setup.router, setup.price, http, teacher, setup.cache)
+        watch = Watch(setup.router, gateway.alert)
+        if setup.watcher and settings.recording:
+            watch.start(setup.watcher, stopping)
         config = uvicorn.Config(
-            create_app(gateway, setup.access),
+            create_app(gateway, setup.access, watch),
             lifespan="off",
             ws="none",
             access_log=False,

@@ -9,6 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloa
 from reactune_serve.base.urls import BaseUrl
 
 Mode = Literal["teacher", "shadow", "canary", "cascade", "student"]
+Side = Literal["student", "teacher"]
 Period = Literal["day", "month", "total"]
 _VARIABLE_NAME = r"^[A-Z_][A-Z0-9_]*$"
 

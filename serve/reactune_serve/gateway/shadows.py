@@ -3,6 +3,7 @@
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.background import BackgroundTasks
 from reactune_serve.gateway.cascade import EscalationError
+from reactune_serve.gateway.contracts import DOUBTS
 from reactune_serve.gateway.exchange import Exchange
 from reactune_serve.gateway.metrics import Metrics
 from reactune_serve.gateway.plan import Plan
@@ -42,6 +43,7 @@ class Shadows:
             "response_id": teacher_reply.id,
             "student": exchange.student,
             "call_type": plan.call_type,
+            "conversation": exchange.conversation,
         }
         self._recorder.write("shadow", record | comparison, exchange.secret_keys)
 
@@ -49,9 +51,16 @@ class Shadows:
         prepared = plan.student_request()
         exchange.student = prepared.model
         attempt = await plan.cascade.attempt(prepared, exchange.body, plan.ask(self._replicas))
-        agrees = prepared.agrees(attempt.message, teacher_reply.message)
+        difference = prepared.difference(attempt.message, teacher_reply.message)
+        # Doubt comes last, so that a reader can tell what another threshold would change.
+        fault = attempt.fault
+        if fault is None or fault in DOUBTS:
+            fault = attempt.violated_field or fault
         return {
-            "result": "agreed" if agrees else "differed",
-            "would_escalate": prepared.early_escalation or attempt.fault or attempt.violated_field,
+            "result": "differed" if difference else "agreed",
+            "difference": difference,
+            "would_escalate": prepared.early_escalation or fault,
+            "confidence": attempt.confidence,
+            "tools": attempt.tools,
             "student_reply": attempt.message,
         }

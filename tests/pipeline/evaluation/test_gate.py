@@ -204,3 +204,13 @@ def test_a_failures_cause(steps, wanted):
     run = fruit_run(outcome="failure")
     run.turns[1:] = steps
     assert find_cause(run, fruit_run()) == wanted
+
+
+def test_a_student_that_is_ahead_needs_fewer_tasks_than_an_equal_one():
+    random, seen = Random(0), Pairs(84, 12, 8)
+    tasks = seen.tasks_needed_as_seen(0.05)
+    assert 84 < tasks < seen.tasks_needed(0.05) / 3
+    trials = [random.choices("gl=", [12, 8, 64], k=tasks) for _ in range(400)]
+    passes = [Pairs(tasks, each.count("g"), each.count("l")).verdict(0.05) for each in trials]
+    assert 0.8 < passes.count("pass") / 400 < 0.92
+    assert Pairs(20, 2, 3).tasks_needed_as_seen(0.05) is None

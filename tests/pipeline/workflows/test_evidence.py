@@ -4,16 +4,15 @@ It knows three fruits by heart and no rule, so by itself it fails every held-out
 """
 
 import json
-import os
 import shutil
 import sys
 from pathlib import Path
 
 import httpx2
 import pytest
-from playwright.sync_api import sync_playwright
 
 import reactune
+from browser import PHONE, chromium, scrolls_sideways
 from provider import Provider
 from reactune_serve.model.folder import ModelFolder
 from support import TOOLS, cli, cli_json, read_lines, refusal, write_lines
@@ -218,18 +217,15 @@ def test_promote_respects_the_gate_and_escalations_feed_the_next_round(load):
 
 
 def test_the_report_in_chromium(trained):
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        (pytest.fail if "REACTUNE_TEST_VLLM" in os.environ else pytest.skip)("no Chromium")
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=flags)
-        page, seen = browser.new_page(viewport={"width": 360, "height": 740}, offline=True), []
+    with chromium() as browser:
+        page, seen = browser.new_page(viewport=PHONE, offline=True), []
         for event in ("dialog", "console", "pageerror", "request"):
             page.on(event, lambda what: seen.append(what))
         page.goto((trained / "runs" / "fruit" / "report.html").as_uri())
         assert page.locator("h1").inner_text().startswith("Too few tasks")
         assert page.locator("svg").count() == 4
-        assert page.evaluate("document.documentElement.scrollWidth") == 360
+        assert page.inner_text("#verdict").startswith("Add about")
+        assert not scrolls_sideways(page)
         assert "ann@corp.com" not in page.content()
         page.fill("#search", "ONERROR")
         task = page.locator("#runs details:visible")
@@ -240,4 +236,3 @@ def test_the_report_in_chromium(trained):
         page.select_option("#only", "wrong")
         assert page.inner_text("#count") == "0 of 4 tasks match."
         assert len(seen) == 1  # The file itself.
-        browser.close()

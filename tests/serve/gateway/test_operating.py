@@ -1,12 +1,11 @@
-import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
+from browser import chromium
 from provider import Provider, Raw, as_json, delta, recorded
 from support import refusal, wait_for
 
@@ -229,14 +228,10 @@ def test_a_label_for_an_unknown_id_is_kept_with_a_warning(start):
 
 
 def test_the_page_shows_live_figures_once_it_has_the_key(start, paid, monkeypatch):
-    browser = shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser:
-        (pytest.fail if "REACTUNE_TEST_VLLM" in os.environ else pytest.skip)("no chromium on PATH")
     monkeypatch.setenv("REACTUNE_GATEWAY_KEYS", "client-one")
     http = start("alert_usd=0.001")
-    with sync_playwright() as playwright:
-        options = {"executable_path": browser, "args": ["--disable-background-networking"]}
-        page = playwright.chromium.launch(**options).new_page()
+    with chromium() as browser:
+        page = browser.new_page()
         page.goto(str(http.base_url))
         page.get_by_label("Gateway key").fill("client-one")
         page.get_by_role("button").click()

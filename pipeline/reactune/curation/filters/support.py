@@ -71,7 +71,7 @@ def unsupported_answer(run: Trajectory) -> None:
             question = turn.text
             follows_call = False
             continue
-        if turn.answer and follows_call:
+        if turn.answer and follows_call and not turn.approved:
             evidence_texts = [run.instructions, *texts[-_MAX_EVIDENCE_TEXTS:]]
             if not _is_supported(turn, evidence_texts, f"{run.question}\n{question}"):
                 turn.mask("unsupported_answer")

@@ -8,6 +8,7 @@ from pathlib import Path
 from reactune.config.data import RECORDED
 from reactune.config.schema import Config
 from reactune.core.trajectory import Trajectory
+from reactune.curation.reviewed import with_review_labels
 from reactune.formatting.call_types import find_call_types, sample_runs
 from reactune.importers.logs import import_to
 from reactune.importers.rejects import UNMATCHED_REPLY, UNMATCHED_SESSION
@@ -20,7 +21,7 @@ from reactune.prompts.unused_fields import find_unused_fields
 from reactune.serving.students import TunedStudent
 from reactune.store.manifest import sidecar_path
 from reactune.store.records import read_records
-from reactune.store.trajectories import read_trajectories
+from reactune.store.trajectories import read_trajectories, write_trajectories
 from reactune.workflows.audit.advice import fix_for, next_steps, warn_of_slots
 from reactune.workflows.audit.requests import LoggedRequest, requests_of
 from reactune.workflows.audit.tally import Tally
@@ -56,6 +57,9 @@ def audit(
     with tempfile.TemporaryDirectory() as scratch:
         runs = Path(scratch) / "runs.jsonl"
         import_to(logs, runs, config)
+        if config.review.labels.exists():
+            labelled = with_review_labels(read_trajectories(runs), config.review.labels)
+            write_trajectories(runs, labelled)
         dialect = logged_dialect(next(read_trajectories(runs)))
         view = StudentView(find_call_types(runs, None, config), absorbs=True)
         tallies = _tally(runs, view, student)

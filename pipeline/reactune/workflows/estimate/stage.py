@@ -22,7 +22,7 @@ from reactune.dialects import UnrepresentableError, get_dialect
 from reactune.formatting.rows import to_row
 from reactune.llm.prices import NoPriceError, PriceList
 from reactune.store.tasks import read_tasks
-from reactune.workflows.estimate.ranges import predict
+from reactune.workflows.estimate.ranges import predict, predict_count
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.protocols.tokens import estimate_tokens as count_tokens
@@ -58,8 +58,6 @@ def estimate(config: Config, workdir: str | Path | None = None, pilot: int = 20)
     if not runs:
         raise InputError(f"{work.collected} has no run under these settings. Give --pilot 20.")
 
-    successes = predict([run.outcome == "success" for run in runs], total)
-    successes["high"] = min(successes["high"], total)
     usd = seconds = None
     if not uses_reference(config.teacher):
         concurrency = min(config.collect.concurrency, total)
@@ -73,7 +71,7 @@ def estimate(config: Config, workdir: str | Path | None = None, pilot: int = 20)
         "pilot_runs": len(runs) - stored_before,
         "usage": "reported" if all(run.usage for run in runs) else "estimated from the text",
         "tokens": predict([_count_teacher_tokens(run) for run in runs], total),
-        "successes": successes,
+        "successes": predict_count([run.outcome == "success" for run in runs], total),
         "usd": usd,
         "seconds": seconds,
         "training": _estimate_training(config, runs, total),

@@ -194,9 +194,7 @@ def _learn_from_traffic(
         log_folders = [path for path in config.logs.files if path.is_dir()]
         unique_folders = dict.fromkeys([round_work.traffic, gateway_folder, *log_folders])
         import_traffic(unique_folders, config, round_work.imported)
-    return list(
-        lessons_from_traffic(round_work.imported, config.gateway, settings.own_share, trained_ids)
-    )
+    return list(lessons_from_traffic(round_work.imported, config, trained_ids))
 
 
 def _is_resumed(round_work: Workdir, student: ModelFolder) -> bool:

@@ -1,0 +1,224 @@
+"""Follows a growing recording, and keeps a few facts about each conversation of a trial."""
+
+import gzip
+import time
+from collections import Counter, OrderedDict, deque
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from io import BufferedIOBase
+from pathlib import Path
+from typing import NamedTuple
+
+import orjson
+
+from reactune.core.json_values import fingerprint
+from reactune.importers.sources import list_recorded_days
+from reactune_serve.base.json_values import Json
+from reactune_serve.gateway.contracts import PROMPT_CHANGED, TEACHERS_CALL_TYPE
+from reactune_serve.gateway.recent import RecentTable
+from reactune_serve.gateway.recording import PATTERN
+from reactune_serve.gateway.state import Trial
+from reactune_serve.protocols.replies import read_reply
+
+MAX_CONVERSATIONS = 20_000
+"""So many of a trial's first conversations are kept, and so many of its latest."""
+_MAX_WITH_FEEDBACK = 100_000
+"""Of those in between, so many are kept that have feedback."""
+_MAX_SHADOW_STEPS = 50_000
+_BY_DESIGN = ("risky_tool", TEACHERS_CALL_TYPE)
+"""These escalations say nothing about how well the student copes."""
+
+
+class Place(NamedTuple):
+    """Where a record is in the recording."""
+
+    day: str
+    """The name of its file, without `.gz`."""
+    offset: int
+    line: int
+
+
+@dataclass(slots=True)
+class Conversation:
+    """What the evidence needs to know of one conversation."""
+
+    subject: str
+    """Its name in the labels and the judge's verdicts."""
+    number: int
+    """Its position in the trial, counted from 0."""
+    started: float
+    ended: float
+    """When its latest request was answered."""
+    sides: set[str] = field(default_factory=set)
+    steps: Counter[str] = field(default_factory=Counter)
+    """How many of its steps took part in the comparison, by call type."""
+    student_steps: int = 0
+    needed_teacher: bool = False
+    has_unknown_prompt: bool = False
+    places: list[Place] = field(default_factory=list)
+    response_ids: list[str] = field(default_factory=list)
+    votes: dict[str, bool] = field(default_factory=dict)
+    """The latest feedback on each reply, and under `""` that on the session."""
+    voted: float = 0
+    """When the latest feedback came."""
+
+    @property
+    def side(self) -> str | None:
+        """Its side. It has none if a switch moved it, or if no student knew its prompt."""
+        return next(iter(self.sides)) if len(self.sides) == 1 else None
+
+    @property
+    def call_type(self) -> str:
+        """The call type that most of its steps have. Only one that has a side has a type."""
+        return max(self.steps, key=self.steps.__getitem__)
+
+    @property
+    def feedback(self) -> bool | None:
+        """Whether all of its feedback is good, or None if it has none."""
+        return all(self.votes.values()) if self.votes else None
+
+
+class ShadowStep(NamedTuple):
+    """How the student's unseen reply to one request compared with the teacher's."""
+
+    subject: str
+    call_type: str
+    conversation: str
+    difference: str | None
+    would_escalate: str | None
+    confidence: float | None
+    tools: tuple[str, ...]
+    exchange: Place | None
+    place: Place
+
+
+class TrafficReader:
+    """Holds the conversations and the shadow steps of a trial. `refresh` reads what is new."""
+
+    def __init__(self, folder: Path, trial: Trial) -> None:
+        self.folder = folder
+        self.shadow_steps: deque[ShadowStep] = deque(maxlen=_MAX_SHADOW_STEPS)
+        self._times = (trial.started, trial.compared_since)
+        first_day = time.strftime("%Y-%m-%d", time.gmtime(trial.started))
+        self._next = Place(PATTERN.replace("*", first_day), 0, 1)
+        self._first: list[Conversation] = []
+        self._with_feedback: deque[Conversation] = deque(maxlen=_MAX_WITH_FEEDBACK)
+        self._latest: OrderedDict[str, Conversation] = OrderedDict()
+        self._by_response: dict[str, Conversation] = {}
+        self._exchanges: RecentTable[Place] = RecentTable(MAX_CONVERSATIONS)
+        self._count = 0
+
+    def follows(self, trial: Trial) -> bool:
+        """Return whether this reader's evidence is still that of `trial`."""
+        return self._times == (trial.started, trial.compared_since)
+
+    @property
+    def conversations(self) -> list[Conversation]:
+        """The conversations in the order in which they began."""
+        return [*self._first, *self._with_feedback, *self._latest.values()]
+
+    def refresh(self) -> None:
+        """Read the records that were added since the last call."""
+        for place, line in self._new_lines():
+            # `import` reports a damaged record. Here it is only evidence that is missing.
+            with suppress(ValueError, LookupError, TypeError):
+                record = orjson.loads(line)
+                if record["at"] >= self._times[0]:
+                    self._add(record, place)
+
+    def _new_lines(self) -> Iterator[tuple[Place, bytes]]:
+        for path in list_recorded_days(self.folder):
+            day = path.name.removesuffix(".gz")
+            if day < self._next.day:
+                continue
+            if day > self._next.day:
+                self._next = Place(day, 0, 1)
+            with open_day(self.folder, day) as file:
+                file.seek(self._next.offset)
+                for line in file:
+                    if not line.endswith(b"\n"):  # It is still being written.
+                        break
+                    place = self._next
+                    self._next = Place(day, place.offset + len(line), place.line + 1)
+                    yield place, line
+
+    def _add(self, record: Json, place: Place) -> None:
+        if record["kind"] == "feedback":
+            self._add_feedback(record)
+        elif not record.get("conversation"):
+            return
+        elif record["kind"] == "exchange":
+            self._add_exchange(record, place)
+        elif "student_reply" in record:
+            self._add_shadow(record, place)
+
+    def _add_exchange(self, record: Json, place: Place) -> None:
+        reply = read_reply(record.get("response", ""))
+        if reply and reply.id:
+            self._exchanges.put(reply.id, place)
+        if record["at"] < self._times[1]:
+            return
+        conversation = self._latest.get(record["conversation"]) or self._open(record)
+        conversation.ended = record["at"]
+        conversation.places.append(place)
+        if reply and reply.id:
+            conversation.response_ids.append(reply.id)
+            self._by_response[reply.id] = conversation
+        reason = record.get("escalation", {}).get("reason")
+        conversation.has_unknown_prompt |= reason == PROMPT_CHANGED
+        if "side" in record:
+            conversation.steps[record["call_type"]] += 1
+            conversation.sides.add(record["side"])
+            conversation.student_steps += record["served_by"] == "student"
+            conversation.needed_teacher |= bool(reason) and reason not in _BY_DESIGN
+
+    def _open(self, record: Json) -> Conversation:
+        key, at = record["conversation"], record["at"]
+        conversation = Conversation(fingerprint([key, at]), self._count, at, at)
+        self._count += 1
+        self._latest[key] = conversation
+        if len(self._latest) > MAX_CONVERSATIONS:
+            self._retire(self._latest.popitem(last=False)[1])
+        return conversation
+
+    def _retire(self, conversation: Conversation) -> None:
+        for response_id in conversation.response_ids:
+            self._by_response.pop(response_id, None)
+        conversation.response_ids.clear()
+        if conversation.number < MAX_CONVERSATIONS:
+            self._first.append(conversation)
+        elif conversation.votes:
+            conversation.places.clear()
+            self._with_feedback.append(conversation)
+
+    def _add_feedback(self, record: Json) -> None:
+        response_id = record.get("response_id", "")
+        if response_id:
+            conversation = self._by_response.get(response_id)
+        else:
+            conversation = self._latest.get(record["session"])
+        if conversation:
+            conversation.votes[response_id] = record["outcome"] == "success"
+            conversation.voted = record["at"]
+
+    def _add_shadow(self, record: Json, place: Place) -> None:
+        step = ShadowStep(
+            subject=fingerprint([record["response_id"], record["at"]]),
+            call_type=record["call_type"],
+            conversation=record["conversation"],
+            difference=record["difference"],
+            would_escalate=record["would_escalate"],
+            confidence=record["confidence"],
+            tools=tuple(record["tools"]),
+            exchange=self._exchanges.get(record["response_id"]),
+            place=place,
+        )
+        self.shadow_steps.append(step)
+
+
+def open_day(folder: Path, day: str) -> BufferedIOBase:
+    """Open one day of a recording, also if it has been gzipped."""
+    if (folder / day).exists():
+        return (folder / day).open("rb")
+    return gzip.open(folder / f"{day}.gz")

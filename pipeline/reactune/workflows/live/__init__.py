@@ -1,0 +1,1 @@
+"""What is decided from the gateway's own traffic: thresholds, the live gate, and promotions."""

@@ -1,0 +1,146 @@
+"""Takes a student from the shadow to a canary and on to the cascade, and back if it does harm."""
+
+import time
+from pathlib import Path
+
+from reactune.config.schema import Config
+from reactune.evaluation.traffic.shadow import NOT_SUCCESS, route_changes
+from reactune.workflows.live.evidence import Evidence
+from reactune_serve.base.json_values import Json
+from reactune_serve.gateway.router import ActiveRoute
+from reactune_serve.gateway.state import Route, Trial
+from reactune_serve.gateway.watching import Finding
+
+_MAJOR_SHARE = 0.1
+"""The canary waits for the threshold of each call type that has this share of the steps."""
+_JUDGING_S = 120
+"""The judge is asked for this long, and then the evidence is looked at again."""
+_JUDGE_BATCH = 200
+_SECONDS_A_DAY = 86_400
+
+
+class Rollout:
+    """Implements the gateway's `Watcher`. It changes the route only in an automatic trial."""
+
+    def __init__(self, config: Config, folder: Path) -> None:
+        self.look_s = config.live.look_s
+        self._config = config
+        self._evidence = Evidence(config, folder, Trial())
+        self._warned_of: Trial | None = None
+        self._budget_day = 0
+
+    def look(self, active: ActiveRoute, trial: Trial) -> Finding:
+        """Return the evidence on the route, and the step that it calls for."""
+        if active.route.compares:
+            self._evidence.refresh(trial)
+            return self._look_at_canary(active.route, trial)
+        if active.route.mode == "shadow":
+            self._evidence.refresh(trial)
+            return self._look_at_shadow(active, trial)
+        return Finding(None)
+
+    def gather(self, active: ActiveRoute, trial: Trial) -> None:
+        """Ask the judge, within a budget for each day. Only an automatic trial pays for that."""
+        if not trial.auto:
+            return
+        opinions, today = self._evidence.opinions, int(time.time() // _SECONDS_A_DAY)
+        if today != self._budget_day:
+            self._budget_day, opinions.tokens_spent, opinions.is_over_budget = today, 0, False
+        cases = opinions.unjudged(self._evidence.cases_for_judge(active.route))
+        opinions.ask_for(cases[:_JUDGE_BATCH], _JUDGING_S)
+
+    def _look_at_shadow(self, active: ActiveRoute, trial: Trial) -> Finding:
+        calibration = self._evidence.calibration()
+        waits_for = self._shadow_waits_for(calibration)
+        evidence = self._describe("shadow", waits_for or "The student is ready for a canary.")
+        evidence["calibration"] = calibration
+        if waits_for or not trial.auto:
+            return Finding(evidence)
+        names = [name for student in active.students for name in student.call_types]
+        changes = route_changes(calibration, active.route, names, self._config.gateway)
+        changes["mode"] = "canary"
+        message = (
+            f"The student now serves {active.route.share:.0%} of the conversations of "
+            f"{', '.join(changes['thresholds'])}. In the shadow, the steps that it keeps disagreed "
+            f"with the teacher at most {calibration['max_disagreement']:.0%} of the time. "
+            + NOT_SUCCESS
+        )
+        return Finding(evidence, changes, message)
+
+    def _shadow_waits_for(self, calibration: Json) -> str | None:
+        """Return why the student cannot have a canary yet, or None if it can."""
+        call_types: Json = calibration["call_types"]
+        if not call_types:
+            return "The student has had no request yet. Let the agent work."
+        steps = sum(figures["steps"] for figures in call_types.values())
+        for place, (name, figures) in enumerate(call_types.items()):
+            is_major = figures["steps"] >= _MAJOR_SHARE * steps
+            if (is_major and not figures["settled"]) or not (place or figures["reached"]):
+                return f"{name}: {_advise(figures)}"
+        busiest = next(iter(call_types.values()))
+        if busiest["kept"] < self._config.gate.min_student_share * busiest["steps"]:
+            return (
+                "The student would keep too few steps. Improve it, or lower gate.min_student_share."
+            )
+        return None
+
+    def _look_at_canary(self, route: Route, trial: Trial) -> Finding:
+        verdict = self._evidence.verdict()
+        evidence = self._describe(route.mode, verdict["why"]) | {"gate": verdict}
+        if verdict["verdict"] == "fail":
+            if trial.auto:
+                message = f"Rolled back: the teacher serves everything again. {verdict['why']}"
+                return Finding(evidence, {"mode": "teacher", "teacher_share": 0}, message)
+            if self._warned_of is not trial:
+                self._warned_of = trial
+                message = f"The canary has failed. {verdict['why']} Run: reactune switch teacher"
+                return Finding(evidence, message=message)
+        elif trial.auto and (step := self._promotion(route, verdict)):
+            return Finding(evidence, *step)
+        return Finding(evidence)
+
+    def _promotion(self, route: Route, verdict: Json) -> tuple[Json, str] | None:
+        """Return the changes that move each call type that has passed from canary to cascade."""
+        if route.mode == "canary" and verdict["verdict"] != "pass":
+            return None
+        in_canary = [name for name in route.thresholds if route.mode_for(name) == "canary"]
+        reasons = {
+            name: figures["why"]
+            for figures in verdict["call_types"].values()
+            for name in figures["covers"]
+            if figures["verdict"] == "pass" and name in in_canary
+        }
+        if not reasons:
+            return None
+        modes = route.call_types | dict.fromkeys(in_canary, "canary")
+        teacher_share = self._config.live.teacher_share
+        changes = {
+            "mode": "cascade",
+            "teacher_share": teacher_share,
+            "call_types": {name: mode for name, mode in modes.items() if name not in reasons},
+        }
+        message = (
+            f"Promoted: the cascade now serves {', '.join(reasons)}, and {teacher_share:.0%} stays "
+            f"with the teacher for comparison. {next(iter(reasons.values()))}"
+        )
+        return changes, message
+
+    def _describe(self, stage: str, text: str) -> Json:
+        if self._evidence.opinions.is_over_budget:
+            text += " The judge has spent today's judge.max_tokens."
+        return {"stage": stage, "text": text}
+
+
+def _advise(figures: Json) -> str:
+    """Say what a call type's threshold still needs."""
+    if figures["labels_needed"]:
+        return (
+            f"{figures['labels_needed']:,} replies that differ from the teacher's in wording must "
+            "be found fine. Compare them with reactune review, or set judge.base_url."
+        )
+    if figures["settled"]:
+        return (
+            "at every threshold so far, the student disagrees with the teacher too often. Improve "
+            "it, or raise calibrate.max_disagreement."
+        )
+    return f"{figures['conversations']:,} conversations are too few. Let the agent work."

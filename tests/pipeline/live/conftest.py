@@ -1,0 +1,3 @@
+from live_traffic import stall
+
+__all__ = ["stall"]
