@@ -124,7 +124,7 @@ def simulate_review(
         if not case.backlog:
             sizes[every, random.choice(len(arrivals), trials, p=arrivals)] += 1
         if case.backlog or look % 3 == 2:  # The person keeps up with a third of the traffic.
-            stratum = next_stratum(counts, counts.labelled < counts.sizes)
+            stratum = next_stratum(counts, counts.labelled < counts.sizes, random.random(trials))
             labelled[every, stratum] += 1
             good[every, stratum] += random.random(trials) < chance_good[stratum]
         tally.look(interval(counts), sizes.sum(-1), labelled.sum(-1))

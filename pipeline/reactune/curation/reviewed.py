@@ -7,7 +7,7 @@ from pathlib import Path
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Call, Outcome, Step, Trajectory
 from reactune.dialects import UnrepresentableError
-from reactune.importers.votes import apply_votes
+from reactune.importers.votes import VOTED_DOWN, apply_votes
 from reactune.prompts.clients import Client, client_of
 from reactune.prompts.recorded import prompt_of, recorded_steps
 from reactune.prompts.translation import after_open_label, write_for_client
@@ -62,7 +62,10 @@ def apply_labels(run: Trajectory, labels: Mapping[str, Sequence[Label]]) -> bool
         votes.setdefault(len(keys) - 1, "failure")  # Curation then keeps the part that was good.
     for index, step in enumerate(run.steps if keys else ()):
         step.approved |= votes.get(index, None if corrections else outcome) == "success"
+        if step.approved and step.vote == "failure":
+            votes[index] = "success"
     if votes:
+        _unmask_voted_down(run)
         apply_votes(run, votes)
     if outcome := outcome or votes.get(len(keys) - 1):
         run.outcome, run.judge = outcome, None
@@ -88,6 +91,13 @@ def corrected_step(run: Trajectory, index: int, correction: Correction) -> Step:
         update = {"reply": _write_reply(run, old, step), "response_id": None, "escalation": None}
         step.exchange = old.exchange.model_copy(update=update)
     return step
+
+
+def _unmask_voted_down(run: Trajectory) -> None:
+    """Take back the masks of earlier votes, so that they follow the votes as they now stand."""
+    for step in run.steps:
+        if step.masked == VOTED_DOWN:
+            step.masked = "students_own" if step.by == "student" else None
 
 
 def _end_with(run: Trajectory, index: int, step: Step) -> None:

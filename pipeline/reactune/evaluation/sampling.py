@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from reactune.evaluation.sequential import Counts, Flags, Floats, interval
 
@@ -25,14 +25,17 @@ class Forecast(NamedTuple):
     """It is 0 if the conversations that there are will do."""
 
 
-def next_stratum(counts: Counts, has_more: Flags) -> NDArray[np.intp]:
-    """Return the stratum in which one more label lowers the variance most (Neyman's allocation).
+def next_stratum(counts: Counts, has_more: Flags, chance: ArrayLike) -> NDArray[np.intp]:
+    """Draw one of the strata that have more, given a uniform random number from 0 to 1.
 
-    Only one that `has_more` is chosen. The result counts through the sides, laid end to end.
+    The labels come to be in proportion to each stratum's size times its deviation, which makes the
+    variance least (Neyman). A fixed order would let the person tell the sides apart. The result
+    counts through the sides, laid end to end.
     """
-    values = np.where(has_more, counts.weights * _deviations(counts) / (counts.labelled + 0.5), -1)
-    best: NDArray[np.intp] = values.reshape(*values.shape[:-2], -1).argmax(-1)
-    return best
+    odds = has_more * (counts.weights * _deviations(counts)) ** 2 / (counts.labelled + 1)
+    ends = odds.reshape(*odds.shape[:-2], -1).cumsum(-1)
+    drawn: NDArray[np.intp] = (ends > np.asarray(chance)[..., None] * ends[..., -1:]).argmax(-1)
+    return drawn
 
 
 def forecast(counts: Counts, margin: float) -> Forecast | None:

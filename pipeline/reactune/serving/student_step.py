@@ -55,6 +55,11 @@ class StudentStep:
         return fingerprint([prompt.key(), question, *values])
 
     @property
+    def is_first_step(self) -> bool:
+        """Return whether the request holds no earlier step."""
+        return not any(isinstance(turn, Step) for turn in self._turns)
+
+    @property
     def early_escalation(self) -> str | None:
         """Return the reason to escalate without asking the student, if there is one."""
         return escalation.reason_before_reply(self._turns, self._settings)

@@ -43,6 +43,8 @@ class Label(Record):
     """Whose reply in a pair is fit to send. One that is merely worse counts as unfit."""
     judge: str | None = None
     """For a draw: a hash of the judge's settings, if its verdicts guided the draw."""
+    among: int = 0
+    """For a draw: how many conversations there were to draw from."""
     item: str = ""
     """The subject that was on the screen."""
     at: float = Field(default_factory=time.time)
@@ -70,8 +72,7 @@ class LabelFile:
         self.history: list[Label] = []
         """The labels that were not undone, oldest first."""
         self._whole_bytes = 0
-        for label in self._read():
-            self._remember(label)
+        self._load()
 
     def latest(self, kind: str) -> dict[str, Label]:
         """Return the labels of one kind that are in force, by their subject."""
@@ -92,6 +93,8 @@ class LabelFile:
         line = label.model_dump_json(include=fields, exclude_none=True).encode()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.touch(0o600)  # A correction may hold private text.
+        if self.path.stat().st_size != self._whole_bytes:  # Someone has edited or moved it.
+            self._load()
         with self.path.open("r+b") as file:
             file.truncate(self._whole_bytes)  # This drops what a kill or a full disk left.
             file.seek(max(self._whole_bytes - 1, 0))
@@ -102,6 +105,11 @@ class LabelFile:
             os.fsync(file.fileno())
             self._whole_bytes = file.tell()
         self._remember(label)
+
+    def _load(self) -> None:
+        self.draws, self.history, self._whole_bytes = {}, [], 0
+        for label in self._read():
+            self._remember(label)
 
     def _remember(self, label: Label) -> None:
         if label.kind == "draw":

@@ -81,6 +81,10 @@ class _PreparedRequest:
         return self.student_request.run_key
 
     @property
+    def is_first_step(self) -> bool:
+        return self.student_request.is_first_step
+
+    @property
     def early_escalation(self) -> str | None:
         return self.student_request.early_escalation
 

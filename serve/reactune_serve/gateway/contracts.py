@@ -60,6 +60,10 @@ class StudentRequest(Protocol):
         """A hash of the call type, its slots and the first user turn. Runs may share one."""
 
     @property
+    def is_first_step(self) -> bool:
+        """Whether the request holds no earlier step, and so begins a run."""
+
+    @property
     def early_escalation(self) -> str | None:
         """The reason to escalate without asking the student, such as a tool error just before."""
 

@@ -112,6 +112,8 @@ class Gateway:
         exchange.call_type, exchange.side = plan.call_type, plan.side
         if plan.is_evidence:
             exchange.conversation = plan.conversation.key or new_id("", _CALL_ID_DIGITS)
+            if plan.prepared and not exchange.session:
+                exchange.opens = plan.prepared.is_first_step
         try:
             reply = await self._from_cache(exchange) or await self._from_student(exchange, plan)
             if reply:

@@ -44,6 +44,8 @@ class Exchange:
     """The name of the request's call type, if a student knows it."""
     conversation: str | None = None
     """The key of the request's conversation, if the exchange is evidence on a student."""
+    opens: bool = False
+    """Whether it begins a new conversation, even if an earlier one had the same key."""
     side: Side | None = None
     confidence: float | None = None
     escalation: Json | None = None
@@ -93,6 +95,7 @@ class Exchange:
             "student": self.student,
             "call_type": self.call_type,
             "conversation": self.conversation,
+            "opens": self.opens or None,
             "side": self.side,
             "confidence": self.confidence if self.served_by == "student" else None,
             "escalation": self.escalation,

@@ -87,7 +87,7 @@ class Router:
                 self.active = await asyncio.to_thread(self._open, route, must_be_up=True)
             if route != self.state.routes[-1]:
                 self.state.routes = [*self.state.routes[-_MAX_EARLIER_ROUTES:], route]
-            if route != before or auto:
+            if route != before or auto or (changes and self.state.trial.auto):
                 self._begin_trial(before, auto=auto)
 
     async def advance(self, seen: Trial, changes: Json, event: str) -> bool:

@@ -16,6 +16,7 @@ from reactune_serve.gateway.state import Trial
 
 _PAUSE_PER_CPU_SECOND = 10
 """The watcher shares the interpreter with the requests, so it takes about a tenth of its time."""
+_MAX_PAUSE_S = 60
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class Watch:
             except Exception as error:  # One bad look must not end the watch over a student.
                 if not stopping.is_set():
                     loop.call_soon_threadsafe(self._report_failure, error)
-            pause_s = max(watcher.look_s, _PAUSE_PER_CPU_SECOND * (time.thread_time() - started))
+            rest_s = min(_PAUSE_PER_CPU_SECOND * (time.thread_time() - started), _MAX_PAUSE_S)
+            pause_s = max(watcher.look_s, rest_s)
 
     async def _apply(self, finding: Finding, trial: Trial) -> None:
         self.evidence = finding.evidence

@@ -64,8 +64,11 @@ def test_looking_after_every_label_rarely_passes_a_worse_student(benchmark):
 
 def test_labels_go_where_the_judge_is_least_reliable():
     seen = counts([[500, 500, 0]] * 2, [[40, 40, 0]] * 2, [[40, 0, 0], [40, 20, 0]])
-    assert next_stratum(seen, seen.labelled < seen.sizes) == 4
-    assert next_stratum(seen, np.array([[False, True, False], [False] * 3])) == 1
+    chances = np.linspace(0, 1, 100, endpoint=False)
+    drawn = np.bincount(next_stratum(seen, seen.labelled < seen.sizes, chances))
+    assert drawn[4] > 60 and drawn[2] == 0 and min(drawn[[0, 1, 3]]) > 5
+    only_one = np.array([[False, True, False], [False] * 3])
+    assert set(next_stratum(seen, only_one, chances)) == {1}
 
 
 def test_the_forecast_is_about_what_a_verdict_then_takes():
@@ -95,6 +98,7 @@ def test_only_a_label_that_chance_asked_for_is_part_of_the_sample(tmp_path):
         labels.add(Label(kind="conversation", subject=subject, mark="bad"))
     assert sample().counts.labelled.sum() == 0
     sample().draw(Random(0))
-    sample("strict").draw(Random(0))
+    sample("strict").draw(Random(1))
     labelled = [sample(judge).counts.labelled.sum() for judge in ("strict", "lenient", None)]
     assert labelled == [2, 1, 1]
+    assert Sample(members, 1, {}, "strict", labels, min_among=11).counts.labelled.sum() == 0

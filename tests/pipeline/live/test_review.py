@@ -45,8 +45,9 @@ def trained_on():
 
 def test_marks_and_corrections_decide_what_is_trained_on(stall):
     stall.start()
+    thumbs = {"fig": False, "plum": True}
     for fruit in ("fig", "plum", "kiwi", "桃", "yam", "lime"):
-        stall.talk(fruit=fruit, vote=lambda _, fruit=fruit: fruit == "plum" or None)
+        stall.talk(fruit=fruit, vote=lambda _, fruit=fruit: thumbs.get(fruit))
     with reviewing(stall.config) as page:
 
         def label(fruit, step=None, **fields):
@@ -201,6 +202,12 @@ def test_a_label_file_that_was_edited_is_read_or_refused_by_its_line(stall):
     LABELS.write_text(f"\ufeff{line}\r\n\r\n{line}", encoding="utf-8")
     LabelFile(LABELS).add(Label(kind="undo"))
     assert len(LabelFile(LABELS).history) == 1
+    labels = LabelFile(LABELS)
+    LABELS.unlink()
+    labels.add(Label(kind="conversation", subject="b", mark="bad"))
+    LABELS.write_text(f"{LABELS.read_text()}{line}\n")  # As when a colleague's labels are merged.
+    labels.add(Label(kind="conversation", subject="c", mark="bad"))
+    assert [label.subject for label in LabelFile(LABELS).history] == ["b", "a", "c"]
     write_runs("log.jsonl", [fruit_run()])
     for bad, why in [("{oops", "not a line of JSON"), (line.replace("good", "fine"), "mark")]:
         LABELS.write_text(f"{line}\n{bad}\n{line}\n")

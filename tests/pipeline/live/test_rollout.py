@@ -12,7 +12,8 @@ import reactune
 from browser import PHONE, chromium, scrolls_sideways
 from live_traffic import is_right, sell
 from provider import Provider, calling, recorded
-from support import cli, cli_json, refusal, wait_for
+from scripted_student import CALL, CHAT, classic
+from support import cli, cli_json, failure, refusal, wait_for
 
 REWORDED = partial(sell, wording="That would be {}.")
 WRONG = partial(sell, wording="It costs 8.")
@@ -62,7 +63,8 @@ def test_one_rollback_undoes_the_promotion_and_a_switch_by_hand_ends_it(stall):
     printed = cli("promote", "--auto", "--replica", stall.student.url, *stall.flags()).stdout
     assert "Mode: shadow" in printed and "by itself" in printed
     stall.talk_until("canary")
-    assert not reactune.switch(share=0.4, config=stall.config)["auto"]
+    assert not reactune.switch("canary", config=stall.config)["auto"]
+    reactune.switch(share=0.4, config=stall.config)
     stall.talk(70, vote=is_right)
     wait_for(lambda: stall.stats()["evidence"].get("gate", {}).get("verdict") == "pass")
     assert stall.stats()["route"]["mode"] == "canary"
@@ -77,6 +79,47 @@ def test_a_changed_prompt_is_drift(stall):
     stall.talk(40)
     stall.talk_until("teacher", system={"role": "system", "content": "Repair cars."})
     assert "a prompt that the student does not know" in stall.stats()["last_alert"]
+
+
+def test_a_student_that_is_down_from_the_start_is_named_and_rolled_back(stall):
+    stall.start()
+    stall.promote(auto=True)
+    stall.student.reply = lambda _: failure(500, "Down.")
+    stall.shadow(6)
+    wait_for(lambda: "gave no reply" in (stall.stats()["evidence"] or {}).get("text", ""))
+    stall.student.reply = sell
+    stall.talk_until("canary")
+    stall.student.reply = lambda _: failure(500, "Down.")
+    stall.talk_until("teacher")
+    assert "down or too slow" in stall.stats()["last_alert"]
+
+
+def test_damaged_labels_stop_a_promotion_but_no_rollback(stall):
+    stall.start()
+    stall.promote(auto=True)
+    stall.talk_until("canary")
+    Path("review-labels.jsonl").write_text("<<<<<<< HEAD\n")
+    stall.talk(70, vote=is_right)
+    wait_for(lambda: "review-labels.jsonl:1" in stall.stats()["last_alert"])
+    assert stall.stats()["route"]["mode"] == "canary"
+    stall.student.reply = WRONG
+    stall.talk_until("teacher", vote=is_right)
+
+
+def test_a_text_agents_repeated_questions_each_count_but_pass_nobody(stall):
+    start_canary(stall)
+    stall.teacher.reply = stall.student.reply = lambda body: (
+        " Known.\nFinal Answer: 3" if "Observation: 3" in str(body["messages"]) else CALL
+    )
+    for number in range(80):
+        question = f"Fig {number % 20}?"
+        stall.http.post(CHAT, json=classic(question))
+        stream = stall.http.post(CHAT, json=classic(question, "3") | {"stream": True}).text
+        reply_id = json.loads(stream.splitlines()[0].removeprefix("data: "))["id"]
+        stall.http.post("/feedback", json={"response_id": reply_id, "success": True})
+    result = reactune.gate_live(stall.config)
+    assert sum(only(result)["feedback"]["good"].values()) == 80
+    assert result["verdict"] == "withheld" and "X-Reactune-Session" in result["why"]
 
 
 def test_a_judge_alone_rolls_back_but_never_promotes(stall):

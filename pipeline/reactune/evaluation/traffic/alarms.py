@@ -1,4 +1,4 @@
-"""Finds what must end a student's trial at once: a fall in its outcomes, or a drift in traffic.
+"""Finds what must end a student's trial at once: a fall in its outcomes, an outage, or drift.
 
 A verdict on the whole trial would notice late that a student has become worse, because its good
 past weighs more. So these rules look only at the latest conversations.
@@ -10,6 +10,8 @@ import numpy as np
 
 from reactune.evaluation.sequential import RECENT_WINDOWS, Counts, has_fallen
 from reactune.evaluation.traffic.reading import Conversation
+
+_ALWAYS = [True] * 1000
 
 
 def find_fall(
@@ -33,6 +35,18 @@ def find_fall(
                 f"By {source}, {recent:.0%} of the student's last {count:,} conversations were "
                 f"good, and {usual:.0%} of the teacher's."
             )
+    return None
+
+
+def find_outage(conversations: Sequence[Conversation], max_drift: float) -> str | None:
+    """Say how often the student has lately been down or too slow, if that is too often."""
+    was_up = [not each.met_outage for each in conversations if each.side == "student"]
+    if fall := _compare(was_up, _ALWAYS, max_drift):
+        count, recent, _ = fall
+        return (
+            f"The student was down or too slow in {1 - recent:.0%} of its last {count:,} "
+            "conversations. Check its server, and gateway.student_timeout_s."
+        )
     return None
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from reactune.config.evaluation import GateSettings, LiveSettings
 from reactune.evaluation.sampling import forecast
 from reactune.evaluation.sequential import Counts, interval
-from reactune.evaluation.traffic.alarms import find_drift, find_fall
+from reactune.evaluation.traffic.alarms import find_drift, find_fall, find_outage
 from reactune.evaluation.traffic.opinions import Opinions
 from reactune.evaluation.traffic.reading import MAX_CONVERSATIONS, Conversation
 from reactune.evaluation.traffic.sample import Member, Sample
@@ -23,6 +23,8 @@ from reactune_serve.base.json_values import Json
 SIDES = ("student", "teacher")
 
 _SHARE_OF_FEEDBACK_TO_WAIT_FOR = 0.95
+_MAX_DESIGN_EFFECT = 1.25
+"""How many conversations, itself included, may share the key of an average conversation."""
 _NO_CONVERSATIONS = "No conversation of the canary has ended yet. Let the agent work."
 
 
@@ -67,14 +69,15 @@ class LiveGate:
 
         The verdict is that of the busiest call type, unless any type fails or traffic drifts.
         """
-        conversations = ended(conversations, self._live.wait_s, now)
-        groups = by_call_type(conversations)
+        groups = by_call_type(ended(conversations, self._live.wait_s, now))
         covered = _covered_types(groups)
         call_types = {
             name: self._of_call_type(group, now) | {"covers": covered.get(name, [])}
             for name, group in groups.items()
         }
         result = {"margin": self._gate.margin, "call_types": call_types}
+        if outage := find_outage(conversations, self._live.max_drift):
+            return result | {"verdict": "fail", "why": outage}
         if drift := find_drift(conversations, self._live.max_drift):
             return result | {"verdict": "fail", "why": f"Traffic has drifted. {drift}"}
         if not call_types:
@@ -90,12 +93,8 @@ class LiveGate:
         sources = {"review": self._by_review(group), "feedback": self._by_feedback(group, now)}
         fall = find_fall(group, self._opinions.read(), self._gate.margin)
         verdict, why = _combine(sources, fall)
-        if verdict == "pass" and (student_share or 0) < self._gate.min_student_share:
-            verdict = "withheld"
-            why = (
-                "The teacher did nearly all the work on the student's side too, so this says "
-                "little about the student. Improve it, or lower gate.min_student_share."
-            )
+        if verdict == "pass" and (objection := self._object_to_trial(group, student_share or 0)):
+            verdict, why = "withheld", objection
         return {
             "verdict": verdict,
             "why": why,
@@ -103,6 +102,20 @@ class LiveGate:
             "student_share": student_share,
             **sources,
         }
+
+    def _object_to_trial(self, group: Sequence[Conversation], student_share: float) -> str | None:
+        if student_share < self._gate.min_student_share:
+            return (
+                "The teacher did nearly all the work on the student's side too, so this says "
+                "little about the student. Improve it, or lower gate.min_student_share."
+            )
+        repeats = Counter(each.key for each in group).values()
+        if sum(count**2 for count in repeats) > _MAX_DESIGN_EFFECT * len(group):
+            return (
+                "The same questions recur and always get the same side, so the two sides do not "
+                "get alike work. Have the agent send the X-Reactune-Session header."
+            )
+        return None
 
     def _by_review(self, group: Sequence[Conversation]) -> Json:
         sample = review_sample(group, self._opinions, self._labels)

@@ -1,6 +1,7 @@
 """Asks the judge about conversations and pairs of replies, and stores what it says."""
 
 import asyncio
+import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -20,6 +21,7 @@ from reactune_serve.base.progress import meter, note
 from reactune_serve.base.versioned import VERSION
 
 FILE = "judged.jsonl"
+_FIRST_WAIT_S = 60
 
 Case = Conversation | ShadowStep
 
@@ -42,7 +44,8 @@ class Opinions:
         self._settings = settings
         self._redact = redact
         self._verdicts: dict[str, str] = {}
-        self._failed: set[str] = set()
+        self._failures: dict[str, tuple[float, float]] = {}
+        """For each case that got no reply: when to ask again, and how long that wait is."""
         self._bytes_read = 0
 
     def read(self) -> Mapping[str, str]:
@@ -61,7 +64,9 @@ class Opinions:
         """Return the cases that the judge can still be asked about."""
         if not self.key or self.is_over_budget:
             return []
-        done = self.read().keys() | self._failed
+        now = time.monotonic()
+        waiting = {subject for subject, (until, _) in self._failures.items() if until > now}
+        done = self.read().keys() | waiting
         return [case for case in cases if case.subject not in done]
 
     def ask_all(self, cases: Sequence[Case]) -> None:
@@ -97,7 +102,8 @@ class Opinions:
             if verdict:
                 self._store(case.subject, verdict.name or "unsure")
             elif not self.is_over_budget:
-                self._failed.add(case.subject)
+                _, wait_s = self._failures.get(case.subject, (0, _FIRST_WAIT_S))
+                self._failures[case.subject] = (time.monotonic() + wait_s, 4 * wait_s)
         on_done()
 
     def _question(self, judge: Judge, case: Case) -> list[Json] | None:

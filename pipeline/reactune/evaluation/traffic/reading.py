@@ -2,7 +2,7 @@
 
 import gzip
 import time
-from collections import Counter, OrderedDict, deque
+from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,6 +15,7 @@ import orjson
 from reactune.core.json_values import fingerprint
 from reactune.importers.sources import list_recorded_days
 from reactune_serve.base.json_values import Json
+from reactune_serve.gateway.cascade import STUDENT_DOWN, STUDENT_REFUSED, STUDENT_SLOW
 from reactune_serve.gateway.contracts import PROMPT_CHANGED, TEACHERS_CALL_TYPE
 from reactune_serve.gateway.recent import RecentTable
 from reactune_serve.gateway.recording import PATTERN
@@ -28,6 +29,10 @@ _MAX_WITH_FEEDBACK = 100_000
 _MAX_SHADOW_STEPS = 50_000
 _BY_DESIGN = ("risky_tool", TEACHERS_CALL_TYPE)
 """These escalations say nothing about how well the student copes."""
+_OUTAGES = (STUDENT_DOWN, STUDENT_SLOW)
+_BY_REFERENCE = "previous_response_id"
+_BEFORE_THE_COMPARISON = "earlier"
+_STREAM_HEAD_CHARACTERS = 2000
 
 
 class Place(NamedTuple):
@@ -43,6 +48,8 @@ class Place(NamedTuple):
 class Conversation:
     """What the evidence needs to know of one conversation."""
 
+    key: str
+    """What chose its side. Without a session header, a text agent's equal questions share one."""
     subject: str
     """Its name in the labels and the judge's verdicts."""
     number: int
@@ -55,6 +62,7 @@ class Conversation:
     """How many of its steps took part in the comparison, by call type."""
     student_steps: int = 0
     needed_teacher: bool = False
+    met_outage: bool = False
     has_unknown_prompt: bool = False
     places: list[Place] = field(default_factory=list)
     response_ids: list[str] = field(default_factory=list)
@@ -66,12 +74,12 @@ class Conversation:
     @property
     def side(self) -> str | None:
         """Its side. It has none if a switch moved it, or if no student knew its prompt."""
-        return next(iter(self.sides)) if len(self.sides) == 1 else None
+        return next(iter(self.sides)) if len(self.sides) == 1 and self.steps else None
 
     @property
     def call_type(self) -> str:
-        """The call type that most of its steps have. Only one that has a side has a type."""
-        return max(self.steps, key=self.steps.__getitem__)
+        """The call type of its first step, which no reply can have changed. It needs a side."""
+        return next(iter(self.steps))
 
     @property
     def feedback(self) -> bool | None:
@@ -99,12 +107,16 @@ class TrafficReader:
     def __init__(self, folder: Path, trial: Trial) -> None:
         self.folder = folder
         self.shadow_steps: deque[ShadowStep] = deque(maxlen=_MAX_SHADOW_STEPS)
+        self.shadow_outages = 0
+        """How many of the latest shadow steps in a row got no reply from the student."""
         self._times = (trial.started, trial.compared_since)
         first_day = time.strftime("%Y-%m-%d", time.gmtime(trial.started))
         self._next = Place(PATTERN.replace("*", first_day), 0, 1)
         self._first: list[Conversation] = []
         self._with_feedback: deque[Conversation] = deque(maxlen=_MAX_WITH_FEEDBACK)
-        self._latest: OrderedDict[str, Conversation] = OrderedDict()
+        self._latest: deque[Conversation] = deque()
+        self._by_key: dict[str, Conversation] = {}
+        self._earlier_keys: RecentTable[bool] = RecentTable(MAX_CONVERSATIONS)
         self._by_response: dict[str, Conversation] = {}
         self._exchanges: RecentTable[Place] = RecentTable(MAX_CONVERSATIONS)
         self._count = 0
@@ -116,7 +128,7 @@ class TrafficReader:
     @property
     def conversations(self) -> list[Conversation]:
         """The conversations in the order in which they began."""
-        return [*self._first, *self._with_feedback, *self._latest.values()]
+        return [*self._first, *self._with_feedback, *self._latest]
 
     def refresh(self) -> None:
         """Read the records that were added since the last call."""
@@ -152,37 +164,56 @@ class TrafficReader:
             self._add_exchange(record, place)
         elif "student_reply" in record:
             self._add_shadow(record, place)
+            self.shadow_outages = 0
+        elif record["result"] in (*_OUTAGES, STUDENT_REFUSED):
+            self.shadow_outages += 1
 
     def _add_exchange(self, record: Json, place: Place) -> None:
-        reply = read_reply(record.get("response", ""))
-        if reply and reply.id:
-            self._exchanges.put(reply.id, place)
+        response_id = _response_id(record.get("response", ""))
+        if response_id:
+            self._exchanges.put(response_id, place)
         if record["at"] < self._times[1]:
+            self._earlier_keys.put(record["conversation"], True)
             return
-        conversation = self._latest.get(record["conversation"]) or self._open(record)
+        reason = record.get("escalation", {}).get("reason")
+        conversation = self._find(record, reason) or self._open(record)
         conversation.ended = record["at"]
         conversation.places.append(place)
-        if reply and reply.id:
-            conversation.response_ids.append(reply.id)
-            self._by_response[reply.id] = conversation
-        reason = record.get("escalation", {}).get("reason")
+        if response_id:
+            conversation.response_ids.append(response_id)
+            self._by_response[response_id] = conversation
         conversation.has_unknown_prompt |= reason == PROMPT_CHANGED
         if "side" in record:
             conversation.steps[record["call_type"]] += 1
             conversation.sides.add(record["side"])
             conversation.student_steps += record["served_by"] == "student"
             conversation.needed_teacher |= bool(reason) and reason not in _BY_DESIGN
+            conversation.met_outage |= reason in _OUTAGES
+        elif reason == _BY_REFERENCE and conversation.steps:  # The teacher takes every such step.
+            conversation.steps[conversation.call_type] += 1
+
+    def _find(self, record: Json, reason: str | None) -> Conversation | None:
+        if record.get("opens"):
+            return None
+        if reason == _BY_REFERENCE and "session" not in record:
+            return self._by_response.get(orjson.loads(record["request"])[_BY_REFERENCE])
+        return self._by_key.get(record["conversation"])
 
     def _open(self, record: Json) -> Conversation:
         key, at = record["conversation"], record["at"]
-        conversation = Conversation(fingerprint([key, at]), self._count, at, at)
+        conversation = Conversation(key, fingerprint([key, at]), self._count, at, at)
+        if self._earlier_keys.get(key) and not record.get("opens"):
+            conversation.sides.add(_BEFORE_THE_COMPARISON)
         self._count += 1
-        self._latest[key] = conversation
+        self._latest.append(conversation)
+        self._by_key[key] = conversation
         if len(self._latest) > MAX_CONVERSATIONS:
-            self._retire(self._latest.popitem(last=False)[1])
+            self._retire(self._latest.popleft())
         return conversation
 
     def _retire(self, conversation: Conversation) -> None:
+        if self._by_key.get(conversation.key) is conversation:
+            del self._by_key[conversation.key]
         for response_id in conversation.response_ids:
             self._by_response.pop(response_id, None)
         conversation.response_ids.clear()
@@ -197,7 +228,7 @@ class TrafficReader:
         if response_id:
             conversation = self._by_response.get(response_id)
         else:
-            conversation = self._latest.get(record["session"])
+            conversation = self._by_key.get(record["session"])
         if conversation:
             conversation.votes[response_id] = record["outcome"] == "success"
             conversation.voted = record["at"]
@@ -215,6 +246,15 @@ class TrafficReader:
             place=place,
         )
         self.shadow_steps.append(step)
+
+
+def _response_id(response: str) -> str | None:
+    """Return a reply's id. A stream names it in its first events, so the rest is not read."""
+    head, end_of_event, _ = response[:_STREAM_HEAD_CHARACTERS].rpartition("\n\n")
+    reply = read_reply(head + end_of_event) if head else None
+    if not (reply and reply.id):
+        reply = read_reply(response)
+    return reply.id if reply else None
 
 
 def open_day(folder: Path, day: str) -> BufferedIOBase:

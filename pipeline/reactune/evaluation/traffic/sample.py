@@ -25,7 +25,10 @@ class Member(NamedTuple):
 
 
 class Sample:
-    """Some conversations, divided by their side and the judge's verdict, with their labels."""
+    """Some conversations, divided by their side and the judge's verdict, with their labels.
+
+    A draw counts only if it was made among at least `min_among` conversations.
+    """
 
     def __init__(
         self,
@@ -34,6 +37,7 @@ class Sample:
         verdicts: Mapping[str, str],
         judge: str | None,
         labels: LabelFile,
+        min_among: float = 0,
     ) -> None:
         self._judge = judge
         self._labels = labels
@@ -50,7 +54,7 @@ class Sample:
             sizes[side, stratum] += 1
             draw = labels.draws.get(subject)
             # A draw that another judge guided is not even within this judge's strata.
-            if draw is None or draw.judge not in (None, judge):
+            if draw is None or draw.judge not in (None, judge) or draw.among < min_among:
                 self._undrawn[side * len(STRATA) + stratum].append(subject)
             elif subject not in marks:
                 self.waiting.append(subject)
@@ -66,12 +70,15 @@ class Sample:
 
         It may have a label already. Leaving such ones out would bias the sample.
         """
+        sizes = self.counts.sizes
         has_more = np.array([bool(subjects) for subjects in self._undrawn])
         if not has_more.any():
             return None
-        stratum = next_stratum(self.counts, has_more.reshape(self.counts.sizes.shape))
+        stratum = next_stratum(self.counts, has_more.reshape(sizes.shape), random.random())
         subject = random.choice(self._undrawn[int(stratum)])
-        self._labels.add(Label(kind="draw", subject=subject, judge=self._judge))
+        self._labels.add(
+            Label(kind="draw", subject=subject, judge=self._judge, among=int(sizes.sum()))
+        )
         return subject
 
     def describe(self, margin: float) -> Json:

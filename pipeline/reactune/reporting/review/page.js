@@ -5,6 +5,7 @@ import {languages} from "./words.js";
 const $ = selector => document.querySelector(selector);
 const all = selector => [...document.querySelectorAll(selector)];
 const POLL_MS = 5000;
+const LABELS_FOR_A_RATE = 20;
 
 let language = localStorage.language ?? (navigator.language.startsWith("zh") ? "zh" : "en");
 let words = languages[language] ?? languages.en;
@@ -77,7 +78,7 @@ function drawProgress({source, group, labels = 0, labels_needed: needed, ...figu
   else if (group) texts.push(words.outOfReach);
   if (figures.conversations_needed) texts.push(words.moreConversations(figures.conversations_needed));
   // A canary's difference is not shown, because its next move would give a side away.
-  if (source === "logs" && labels) texts.push(words.rate(figures.estimate, ...figures.interval));
+  if (source === "logs" && labels >= LABELS_FOR_A_RATE) texts.push(words.rate(figures.estimate, ...figures.interval));
   if (typeof figures.judge?.agreement === "number") texts.push(words.agreement(figures.judge.agreement));
   $("#progress").textContent = (group ? `${group} · ` : "") + texts.join(" ");
   $("progress").value = needed === 0 ? 1 : needed ? labels / (labels + needed) : 0;

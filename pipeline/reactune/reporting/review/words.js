@@ -4,7 +4,7 @@ const percent = share => `${Math.round(100 * share)}%`;
 
 const english = {
   title: "Reactune review", otherLanguage: "中文",
-  conversations: "Conversations", pairs: "Replies", search: "Search", undo: "Undo", more: "More",
+  conversations: "Chats", pairs: "Replies", search: "Search", undo: "Undo", more: "More",
   good: "Good", bad: "Bad", unsure: "Unsure", correct: "Correct",
   a: "A is better", b: "B is better", both: "Both fine", neither: "Both bad",
   key: "Review key", open: "Open", save: "Save", cancel: "Cancel",

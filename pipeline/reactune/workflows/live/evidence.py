@@ -45,10 +45,13 @@ class Evidence:
 
     def cases_for_judge(self, route: Route) -> Sequence[Case]:
         """Return what the judge's verdict would help with on this route, the latest first."""
-        if not route.compares:
-            return [step for step in reversed(self.traffic.shadow_steps) if needs_opinion(step)]
-        done = ended(self.traffic.conversations, self._config.live.wait_s, time.time())
-        return [each for each in reversed(done) if each.side and each.places]
+        cases: list[Case] = []
+        if route.mode == "shadow":
+            cases += [step for step in reversed(self.traffic.shadow_steps) if needs_opinion(step)]
+        if route.compares:
+            done = ended(self.traffic.conversations, self._config.live.wait_s, time.time())
+            cases += [each for each in reversed(done) if each.side and each.places]
+        return cases
 
     def calibration(self, labels: LabelFile | None = None) -> Json:
         """Return the thresholds that the shadow traffic supports."""

@@ -1,11 +1,14 @@
 """Takes a student from the shadow to a canary and on to the cascade, and back if it does harm."""
 
+import os
 import time
 from pathlib import Path
 
 from reactune.config.schema import Config
 from reactune.evaluation.traffic.shadow import NOT_SUCCESS, route_changes
+from reactune.store.labels import LabelFile
 from reactune.workflows.live.evidence import Evidence
+from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.router import ActiveRoute
 from reactune_serve.gateway.state import Route, Trial
@@ -17,6 +20,8 @@ _JUDGING_S = 120
 """The judge is asked for this long, and then the evidence is looked at again."""
 _JUDGE_BATCH = 200
 _SECONDS_A_DAY = 86_400
+_TO_THE_TEACHER = {"mode": "teacher", "teacher_share": 0}
+_MAX_OUTAGES_IN_A_ROW = 10
 
 
 class Rollout:
@@ -31,13 +36,20 @@ class Rollout:
 
     def look(self, active: ActiveRoute, trial: Trial) -> Finding:
         """Return the evidence on the route, and the step that it calls for."""
-        if active.route.compares:
-            self._evidence.refresh(trial)
-            return self._look_at_canary(active.route, trial)
+        if not (active.route.mode == "shadow" or active.route.compares):
+            return Finding(None)
+        self._evidence.refresh(trial)
+        try:
+            labels = LabelFile(self._config.review.labels)
+        except (InputError, OSError):
+            # Unread labels must stop a promotion, but never a rollback.
+            finding = self._look_at_canary(active.route, trial, LabelFile(Path(os.devnull)))
+            if finding.changes == _TO_THE_TEACHER:
+                return finding
+            raise
         if active.route.mode == "shadow":
-            self._evidence.refresh(trial)
-            return self._look_at_shadow(active, trial)
-        return Finding(None)
+            return self._look_at_shadow(active, trial, labels)
+        return self._look_at_canary(active.route, trial, labels)
 
     def gather(self, active: ActiveRoute, trial: Trial) -> None:
         """Ask the judge, within a budget for each day. Only an automatic trial pays for that."""
@@ -49,8 +61,8 @@ class Rollout:
         cases = opinions.unjudged(self._evidence.cases_for_judge(active.route))
         opinions.ask_for(cases[:_JUDGE_BATCH], _JUDGING_S)
 
-    def _look_at_shadow(self, active: ActiveRoute, trial: Trial) -> Finding:
-        calibration = self._evidence.calibration()
+    def _look_at_shadow(self, active: ActiveRoute, trial: Trial, labels: LabelFile) -> Finding:
+        calibration = self._evidence.calibration(labels)
         waits_for = self._shadow_waits_for(calibration)
         evidence = self._describe("shadow", waits_for or "The student is ready for a canary.")
         evidence["calibration"] = calibration
@@ -70,6 +82,8 @@ class Rollout:
     def _shadow_waits_for(self, calibration: Json) -> str | None:
         """Return why the student cannot have a canary yet, or None if it can."""
         call_types: Json = calibration["call_types"]
+        if (outages := self._evidence.traffic.shadow_outages) >= _MAX_OUTAGES_IN_A_ROW:
+            return f"The student gave no reply to its last {outages:,} requests. Check its server."
         if not call_types:
             return "The student has had no request yet. Let the agent work."
         steps = sum(figures["steps"] for figures in call_types.values())
@@ -84,13 +98,13 @@ class Rollout:
             )
         return None
 
-    def _look_at_canary(self, route: Route, trial: Trial) -> Finding:
-        verdict = self._evidence.verdict()
+    def _look_at_canary(self, route: Route, trial: Trial, labels: LabelFile) -> Finding:
+        verdict = self._evidence.verdict(labels)
         evidence = self._describe(route.mode, verdict["why"]) | {"gate": verdict}
         if verdict["verdict"] == "fail":
             if trial.auto:
                 message = f"Rolled back: the teacher serves everything again. {verdict['why']}"
-                return Finding(evidence, {"mode": "teacher", "teacher_share": 0}, message)
+                return Finding(evidence, _TO_THE_TEACHER, message)
             if self._warned_of is not trial:
                 self._warned_of = trial
                 message = f"The canary has failed. {verdict['why']} Run: reactune switch teacher"

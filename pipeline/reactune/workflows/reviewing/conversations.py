@@ -23,6 +23,9 @@ from reactune.workflows.live.evidence import Evidence
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import with_progress
 
+_MIN_DRAWN_AMONG = 0.8
+"""Once logs have grown by a quarter, the old draws say too little about all of them."""
+
 
 class Listed(NamedTuple):
     """What the search's filters know of an item, without reading it."""
@@ -141,7 +144,14 @@ class LoggedConversations(Conversations):
 
     def _samples(self) -> dict[str, Sample]:
         return {
-            name: Sample(members, 1, self._verdicts, self._judge, self._labels)
+            name: Sample(
+                members,
+                1,
+                self._verdicts,
+                self._judge,
+                self._labels,
+                _MIN_DRAWN_AMONG * len(members),
+            )
             for name, members in sorted(self._groups.items())
         }
 
@@ -170,7 +180,10 @@ class CanaryConversations(Conversations):
         conversation = self._by_subject.get(subject)
         if conversation is None:
             return None
-        return read_runs(self._evidence.traffic.folder, conversation.places)
+        runs = read_runs(self._evidence.traffic.folder, conversation.places)
+        for step in (step for run in runs for step in run.steps):
+            step.thought = ""  # A student may write none, so a thought would give the side away.
+        return runs
 
     def _samples(self) -> dict[str, Sample]:
         groups = by_call_type(list(self._by_subject.values()))
