@@ -171,7 +171,7 @@ def review_a_trial():
         stall = Stall(teacher, student, stack)
         judge.reply = lambda _: '{"verdict": "success"}'
         student.reply = partial(sell, wording="That would be {}.")
-        stall.start("calibrate.max_disagreement=0.8", "calibrate.thresholds=[]")
+        stall.start("calibrate.max_disagreement=0.9", "calibrate.thresholds=[]")
         stall.promote(mode="shadow")
         stall.shadow(6)
         with reviewing(stall.config) as page:

@@ -62,7 +62,9 @@ def _find_objection(name: str, report: Json, settings: GateSettings) -> str | No
             f"An agent that does nothing passes {idle['successes']} of {idle['tasks']} tasks. "
             "Mend the checker, or raise gate.max_idle."
         )
-    if (arms[against]["success_rate"] or 0) <= settings.margin:
+    # An untuned model often gets nothing right. A good student then shows that the setup works.
+    should_work = [against, name] if against == "base" else [against]
+    if all((arms[each]["success_rate"] or 0) <= settings.margin for each in should_work):
         return f"Even {against} gets next to nothing right. Check the tools and the checker."
     arm = arms[name]
     bypassed = _count_bypassed_steps(name, arm)

@@ -134,6 +134,16 @@ def test_an_objection_withholds_the_verdict(name, changes, arm_changes, why):
     assert result["verdict"] == ("pass" if why == "That rules out" else "withheld")
 
 
+@pytest.mark.parametrize(("student_rate", "verdict"), [(0.86, "pass"), (0.04, "withheld")])
+def test_a_base_that_gets_nothing_right_is_no_sign_of_a_broken_checker(student_rate, verdict):
+    report = passing_report()
+    report["arms"] |= {"base": {"success_rate": 0.04}}
+    report["arms"]["tuned"]["success_rate"] = student_rate
+    runs = dict.fromkeys(report["arms"], arm("+" * 100))
+    settings = Config().gate.model_copy(update={"against": "base"})
+    assert gate_student("tuned", report, runs, settings)["verdict"] == verdict
+
+
 @pytest.mark.parametrize(
     ("tuned", "cascade", "best"),
     [
