@@ -21,7 +21,7 @@ from live_traffic import Stall, is_right, reviewing, sell
 from provider import Provider, calling
 from reactune.llm.cache import ReplyCache
 from scripted_student import write_model
-from support import TOOLS, fruit_run, read_lines, wait_for, write_lines, write_runs
+from support import TOOLS, fruit_run, wait_for, write_lines, write_runs
 from tiny import save_tiny_model
 
 CHAT = {"messages": [{"role": "user", "content": "Price of 桃"}], "tools": []}
@@ -181,8 +181,7 @@ def review_a_trial():
         stall.promote(auto=True)
         wait_for(lambda: stall.stats()["route"]["mode"] == "canary")
         stall.talk(6, vote=is_right)
-        wait_for(lambda: Path("traffic/judged.jsonl").exists())
-        wait_for(lambda: len(read_lines("traffic/judged.jsonl")) == 6)
+        wait_for(lambda: '"judged":6,"agreement"' in stall.http.get("/stats").text)
         with reviewing(stall.config) as page:
             item = page("show")["item"]
             reply, correction = item["runs"][0]["turns"][-1]["reply"], {"answer": "三元。"}

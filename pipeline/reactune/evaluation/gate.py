@@ -42,8 +42,15 @@ def gate_student(
     share = student_share(report["arms"][name], cost_share)
     if report["idle"] is not None:  # On logs, no step can go to the teacher.
         verdict["why"] += f" {describe_share(share)}"
+    if verdict["verdict"] == "too_few_tasks":
+        verdict["why"] += f" {_describe_tasks_as_seen(verdict['tasks_needed_as_seen'])}"
     call_types = report["arms"][name].get("call_types", {})
     return verdict | {"student_share": share, "call_types": call_types}
+
+
+def _describe_tasks_as_seen(tasks: int | None) -> str:
+    amount = f"about {tasks:,}" if tasks else "no number"
+    return f"The tasks needed are for an equal student; at the difference seen, {amount} would do."
 
 
 def _find_objection(name: str, report: Json, settings: GateSettings) -> str | None:
@@ -122,14 +129,7 @@ def decide(
         if_equal = pairs.tasks_needed(settings.margin)
         as_seen = pairs.tasks_needed_as_seen(settings.margin)
         needed = {"tasks_needed": if_equal, "tasks_needed_as_seen": as_seen}
-        conclusion = (
-            f"Too few tasks; about {if_equal:,} needed to rule out a loss of {margin} for an "
-            "equal student"
-        )
-        if as_seen is None:
-            conclusion += ". At the difference seen, no number would do."
-        else:
-            conclusion += f", and about {as_seen:,} at the difference seen."
+        conclusion = f"Too few tasks; about {if_equal:,} needed to rule out a loss of {margin}."
     low, high = result["interval"]
     why = (
         f"Against {against}, on {pairs.tasks} tasks, its success rate differs by "

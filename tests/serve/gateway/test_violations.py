@@ -37,6 +37,7 @@ class AnyRequest:
 
     request: dict
     model = "student"
+    call_type = "any"
     second_guesses = 0
 
     def prepare(self, chat):
