@@ -67,6 +67,8 @@ def _write_headline(name: str, gate: Json, cost: Json | None) -> str:
             f"Too few tasks to tell; about {as_seen:,} needed at the difference seen, or "
             f"{if_equal:,} for an equal student"
         )
+    if gate["against"] == "base":  # Nobody runs the untuned model, so this is no reason to switch.
+        return f"{_ARM_LABELS[name].capitalize()} passes against its untuned base"
     headline = f"You can switch to {_ARM_LABELS[name]}"
     if not _pays(cost, name):
         return f"{headline}, but it does not pay"

@@ -14,6 +14,7 @@ from reactune.evaluation.causes import find_cause
 from reactune.evaluation.gate import decide, gate_student, keeps_new_student, overall_verdict
 from reactune.evaluation.metrics import pass_k, summarise, wilson
 from reactune.evaluation.paired import Pairs
+from reactune.reporting.verdict import explain_verdict
 from reactune_serve.gateway.contracts import PROMPT_CHANGED
 from support import fruit_run
 
@@ -141,7 +142,10 @@ def test_a_base_that_gets_nothing_right_is_no_sign_of_a_broken_checker(student_r
     report["arms"]["tuned"]["success_rate"] = student_rate
     runs = dict.fromkeys(report["arms"], arm("+" * 100))
     settings = Config().gate.model_copy(update={"against": "base"})
-    assert gate_student("tuned", report, runs, settings)["verdict"] == verdict
+    gate = gate_student("tuned", report, runs, settings)
+    assert gate["verdict"] == verdict
+    report |= {"gates": {"tuned": gate}, "cost": None, "verdict": {"arm": "tuned"}}
+    assert "switch" not in str(explain_verdict(report)).lower()
 
 
 @pytest.mark.parametrize(
