@@ -17,7 +17,9 @@ class Workdir:
         self.collected = self.path / "collected.jsonl"
         """Every run that was ever collected here, under any settings."""
         self.traffic = self.path / "traffic"
-        """The folder that the gateway records to."""
+        """The folder that the gateway records to by default."""
+        self.recording = config.gateway.record or self.traffic
+        """The folder that the gateway records to under this config."""
         self.imported = self.path / "imported.jsonl"
         """The runs that were imported from logs."""
         self.runs = self.path / "runs.jsonl"

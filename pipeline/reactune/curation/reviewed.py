@@ -28,8 +28,9 @@ def with_review_labels(runs: Iterable[Trajectory], path: Path) -> Iterator[Traje
         return
     reviewed = corrected = 0
     for run in runs:
-        reviewed += not labels.keys().isdisjoint(reply_keys(run))
-        corrected += apply_labels(run, labels)
+        if not labels.keys().isdisjoint(reply_keys(run)):
+            reviewed += 1
+            corrected += apply_labels(run, labels)
         yield run
     note(f"review: {reviewed:,} runs have labels in {path}, and {corrected:,} a correction.")
 

@@ -20,6 +20,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from reactune_serve.base.json_values import Json
+
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
@@ -84,6 +86,13 @@ def interval(counts: Counts) -> Interval:
     # With sides of unequal size, the smaller one says how much is known.
     effective_labels = sides**2 / (1 / labels).sum(-1)
     return _interval_at(counts, critical_value(effective_labels, _ERROR))
+
+
+def describe_interval(counts: Counts) -> Json:
+    """Return the `interval` of one case, and its `estimate` if every side has a label."""
+    estimate, low, high = (round(float(value), 4) for value in interval(counts))
+    has_labels = counts.labelled.sum(-1).all()
+    return {"estimate": estimate if has_labels else None, "interval": [low, high]}
 
 
 def has_fallen(counts: Counts, margin: float) -> Flags:

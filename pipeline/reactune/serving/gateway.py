@@ -44,7 +44,7 @@ def start_gateway(
     if not upstream:
         raise InputError("There is no teacher. Give --upstream, as in https://api.openai.com/v1.")
     access = Access.from_settings(settings)
-    folder = settings.record or work.traffic
+    folder = work.recording
     configured_route = _configured_route(settings, work)
     with ExitStack() as stack:
         folder.mkdir(mode=_OWNER_ONLY, parents=True, exist_ok=True)

@@ -4,7 +4,7 @@ import asyncio
 import resource
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
@@ -67,20 +67,34 @@ def run_gateway(setup: Setup, listener: socket.socket) -> Iterator[RunningGatewa
     """Serve on `listener` while the block runs. Open requests then get `shutdown_s` to finish."""
     _allow_open_files(_FILES_PER_REQUEST * setup.settings.max_concurrency + _SPARE_FILES)
     base_url = base_url_of(setup.settings.host, listener.getsockname()[1])
-    stopping, stopped = threading.Event(), threading.Event()
+    stopping = threading.Event()
 
     def serve() -> None:
+        uvloop.run(_serve(setup, listener, stopping))
+
+    with serve_on_thread("gateway", base_url, serve, stopping.set) as running:
+        yield running
+
+
+@contextmanager
+def serve_on_thread(
+    name: str, base_url: str, serve: Callable[[], None], stop: Callable[[], None]
+) -> Iterator[RunningGateway]:
+    """Run `serve` on a thread while the block runs. Then call `stop`, and wait for its end."""
+    stopped = threading.Event()
+
+    def run() -> None:
         try:
-            uvloop.run(_serve(setup, listener, stopping))
+            serve()
         finally:
             stopped.set()
 
-    threading.Thread(target=serve, name="gateway", daemon=True).start()
+    threading.Thread(target=run, name=name, daemon=True).start()
     try:
         # The socket is listening already, so an early request only waits.
         yield RunningGateway(base_url, stopped)
     finally:
-        stopping.set()
+        stop()
         stopped.wait()
 
 

@@ -6,8 +6,6 @@ past weighs more. So these rules look only at the latest conversations.
 
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from reactune.evaluation.sequential import RECENT_WINDOWS, Counts, has_fallen
 from reactune.evaluation.traffic.reading import Conversation
 
@@ -76,17 +74,15 @@ def _compare(
 
     With no `reference`, each end is compared with what came before it.
     """
-    series_good = sum(series)
+    series_good, reference_good = sum(series), sum(reference or ())
     for length in RECENT_WINDOWS:
         good = sum(series[-length:])
         if reference is None:
             usual_good, usual_count = series_good - good, len(series) - length
         else:
-            usual_good, usual_count = sum(reference), len(reference)
+            usual_good, usual_count = reference_good, len(reference)
         if length > len(series) or usual_count <= 0:
             return None
-        if np.any(
-            has_fallen(Counts.of_outcomes([good, usual_good], [length, usual_count]), margin)
-        ):
+        if has_fallen(Counts.of_outcomes([good, usual_good], [length, usual_count]), margin):
             return length, good / length, usual_good / usual_count
     return None

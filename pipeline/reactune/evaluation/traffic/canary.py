@@ -12,7 +12,7 @@ import numpy as np
 
 from reactune.config.evaluation import GateSettings, LiveSettings
 from reactune.evaluation.sampling import forecast
-from reactune.evaluation.sequential import Counts, interval
+from reactune.evaluation.sequential import Counts, describe_interval, interval
 from reactune.evaluation.traffic.alarms import find_drift, find_fall, find_outage
 from reactune.evaluation.traffic.opinions import Opinions
 from reactune.evaluation.traffic.reading import MAX_CONVERSATIONS, Conversation
@@ -148,12 +148,10 @@ class LiveGate:
         result = self._decide(counts, text, objection, to_go)
         if result["verdict"] == "pass" and good == rated:
             result["why"] += " No feedback was bad, so check that your agent can send such."
-        estimate, low, high = (round(float(value), 4) for value in interval(counts))
         return result | {
             "good": dict(zip(SIDES, good, strict=True)),
             "rated": dict(zip(SIDES, rated, strict=True)),
-            "estimate": estimate if all(rated) else None,
-            "interval": [low, high],
+            **describe_interval(counts),
         }
 
     def _object_to_teacher(self, counts: Counts) -> str | None:

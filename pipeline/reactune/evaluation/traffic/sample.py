@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reactune.evaluation.sampling import STRATA, forecast, judge_agreement, next_stratum
-from reactune.evaluation.sequential import Counts, interval
+from reactune.evaluation.sequential import Counts, describe_interval
 from reactune.store.labels import Label, LabelFile
 from reactune_serve.base.json_values import Json
 
@@ -84,15 +84,12 @@ class Sample:
     def describe(self, margin: float) -> Json:
         """Return the figures: the rate or the difference, the judge's error, and what is needed."""
         counts = self.counts
-        estimate, low, high = (round(float(value), 4) for value in interval(counts))
         needed = forecast(counts, margin)
-        has_labels = bool(counts.labelled.sum(-1).all())
         return {
             "conversations": int(counts.sizes.sum()),
             "labels": int(counts.labelled.sum()),
             "unsure": self.unsure,
-            "estimate": estimate if has_labels else None,
-            "interval": [low, high],
+            **describe_interval(counts),
             "labels_needed": needed.labels if needed else None,
             "conversations_needed": needed.conversations if needed else None,
             "judge": {"judged": int(counts.sizes[:, :2].sum()), **judge_agreement(counts)},

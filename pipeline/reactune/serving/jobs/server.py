@@ -18,7 +18,7 @@ from reactune_serve.base.locks import exclusive
 from reactune_serve.base.urls import base_url_of
 from reactune_serve.engines.server import listen
 from reactune_serve.gateway.access import Access
-from reactune_serve.gateway.running import RunningGateway
+from reactune_serve.gateway.running import RunningGateway, serve_on_thread
 
 _SHUTDOWN_TIMEOUT_S = 2
 _POLL_INTERVAL_S = 0.2
@@ -40,20 +40,12 @@ def run_server(config: Config, workdir: str | Path | None, tuned: bool) -> Itera
         port = listener.getsockname()[1]
         url = base_url_of(settings.host, port).removesuffix("/v1")
         stop_requested = threading.Event()
-        stopped = threading.Event()
 
         def run_event_loop() -> None:
-            try:
-                asyncio.run(_serve(job_worker, settings, access, listener, stop_requested))
-            finally:
-                stopped.set()
+            asyncio.run(_serve(job_worker, settings, access, listener, stop_requested))
 
-        threading.Thread(target=run_event_loop, name="jobs", daemon=True).start()
-        try:
-            yield RunningGateway(url, stopped)
-        finally:
-            stop_requested.set()
-            stopped.wait()
+        with serve_on_thread("jobs", url, run_event_loop, stop_requested.set) as running:
+            yield running
 
 
 async def _serve(

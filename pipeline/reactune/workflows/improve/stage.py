@@ -190,7 +190,7 @@ def _learn_from_traffic(
     trained_ids = {run.id for path in training_files(work) for run in read_trajectories(path)}
     # A resumed round keeps the traffic that it began with, or its training would start over.
     if not _is_resumed(round_work, student):
-        gateway_folder = settings.traffic or config.gateway.record or work.traffic
+        gateway_folder = settings.traffic or work.recording
         log_folders = [path for path in config.logs.files if path.is_dir()]
         unique_folders = dict.fromkeys([round_work.traffic, gateway_folder, *log_folders])
         import_traffic(unique_folders, config, round_work.imported)

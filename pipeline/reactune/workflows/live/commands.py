@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from reactune.config.schema import Config
+from reactune.config.workdir import Workdir
 from reactune.evaluation.traffic.shadow import route_changes
 from reactune.prompts.student_view import StudentView
 from reactune.serving.switch import change_route, switch
-from reactune.workflows.live.evidence import Evidence, recording_folder, saved_trial
+from reactune.workflows.live.evidence import Evidence, saved_trial
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.state import Route
@@ -52,7 +53,7 @@ def gate_live(config: Config, workdir: str | Path | None = None) -> Json:
 
 
 def _read_evidence(config: Config, workdir: str | Path | None) -> tuple[Route, Evidence]:
-    folder = recording_folder(config, workdir)
+    folder = Workdir(config, workdir).recording
     saved = saved_trial(folder)
     if saved is None:
         raise InputError(f"No gateway has recorded to {folder}. Set gateway.record to its folder.")

@@ -5,20 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reactune.config.schema import Config
-from reactune.config.workdir import Workdir
 from reactune.evaluation.traffic.canary import LiveGate, ended
 from reactune.evaluation.traffic.opinions import Case, Opinions
-from reactune.evaluation.traffic.reading import TrafficReader
+from reactune.evaluation.traffic.reading import Conversation, TrafficReader
 from reactune.evaluation.traffic.shadow import ShadowCalibration, needs_opinion
 from reactune.store.labels import LabelFile
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway import state
 from reactune_serve.gateway.state import Route, Trial
-
-
-def recording_folder(config: Config, workdir: str | Path | None) -> Path:
-    """Return the folder that the gateway records to."""
-    return config.gateway.record or Workdir(config, workdir).traffic
 
 
 def saved_trial(folder: Path) -> tuple[Route, Trial] | None:
@@ -43,14 +37,18 @@ class Evidence:
             self.traffic = TrafficReader(self.traffic.folder, trial)
         self.traffic.refresh()
 
+    def readable_conversations(self) -> list[Conversation]:
+        """Return the canary's conversations that have ended and can be read back, in order."""
+        done = ended(self.traffic.conversations, self._config.live.wait_s, time.time())
+        return [each for each in done if each.side and each.places]
+
     def cases_for_judge(self, route: Route) -> Sequence[Case]:
         """Return what the judge's verdict would help with on this route, the latest first."""
         cases: list[Case] = []
         if route.mode == "shadow":
             cases += [step for step in reversed(self.traffic.shadow_steps) if needs_opinion(step)]
         if route.compares:
-            done = ended(self.traffic.conversations, self._config.live.wait_s, time.time())
-            cases += [each for each in reversed(done) if each.side and each.places]
+            cases += reversed(self.readable_conversations())
         return cases
 
     def calibration(self, labels: LabelFile | None = None) -> Json:

@@ -1,6 +1,5 @@
 """The conversations that a person can label: those of logs, or those of a canary."""
 
-import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -12,7 +11,7 @@ from reactune.config.schema import Config
 from reactune.core.trajectory import Trajectory
 from reactune.curation.judge import judge_runs
 from reactune.curation.labelling import offers_no_tools
-from reactune.evaluation.traffic.canary import by_call_type, ended, review_sample
+from reactune.evaluation.traffic.canary import by_call_type, review_sample
 from reactune.evaluation.traffic.contents import read_runs
 from reactune.evaluation.traffic.opinions import judge_key
 from reactune.evaluation.traffic.sample import Member, Sample
@@ -164,8 +163,7 @@ class CanaryConversations(Conversations):
     def __init__(self, evidence: Evidence, config: Config, labels: LabelFile) -> None:
         super().__init__(labels, config.gate.margin)
         self._evidence = evidence
-        done = ended(evidence.traffic.conversations, config.live.wait_s, time.time())
-        self._by_subject = {each.subject: each for each in done if each.side and each.places}
+        self._by_subject = {each.subject: each for each in evidence.readable_conversations()}
 
     def listed(self) -> list[Listed]:
         """Return all conversations, the latest first."""

@@ -1,7 +1,6 @@
 """Starts the review page's server. This module can be imported without the `gateway` extra."""
 
 import tempfile
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,7 +35,7 @@ def review(
     from reactune.workflows.reviewing.api import create_app
     from reactune.workflows.reviewing.session import ReviewSession
     from reactune_serve.gateway.access import Access
-    from reactune_serve.gateway.running import RunningGateway
+    from reactune_serve.gateway.running import serve_on_thread
 
     config = config or Config()
     settings = config.review
@@ -55,18 +54,11 @@ def review(
             access_log=False,
             timeout_graceful_shutdown=_SHUTDOWN_TIMEOUT_S,
         )
-        server, stopped = uvicorn.Server(server_config), threading.Event()
+        server = uvicorn.Server(server_config)
 
-        def serve() -> None:
-            try:
-                server.run([listener])
-            finally:
-                stopped.set()
+        def stop() -> None:
+            server.should_exit = True
 
         url = base_url_of(settings.host, listener.getsockname()[1]).removesuffix("/v1")
-        threading.Thread(target=serve, name="review", daemon=True).start()
-        try:
-            yield RunningGateway(url, stopped)
-        finally:
-            server.should_exit = True
-            stopped.wait()
+        with serve_on_thread("review", url, lambda: server.run([listener]), stop) as running:
+            yield running

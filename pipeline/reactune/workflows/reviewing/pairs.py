@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal
 
 from reactune.core.trajectory import Step, Trajectory
@@ -17,7 +18,10 @@ Choice = Literal["a", "b", "both", "neither"]
 
 
 class Pairs:
-    """Pairs of replies. With no `evidence`, no gateway has recorded any."""
+    """Pairs of replies. With no `evidence`, no gateway has recorded any.
+
+    It shows the labels as they were when it was first asked, so make a new one after each label.
+    """
 
     def __init__(self, evidence: Evidence | None, labels: LabelFile) -> None:
         self._evidence = evidence
@@ -51,12 +55,11 @@ class Pairs:
         """
         labelled = self._labels.latest("pair")
         sizes = Counter(step.call_type for step in self._steps.values())
-        needs = self._needs()
 
         def rank(subject: str) -> tuple[bool, bool, bool, int, str]:
             step = self._steps[subject]
             is_judged = self._verdicts.get(subject, "unsure") != "unsure"
-            is_done = needs[step.call_type]["labels_needed"] == 0
+            is_done = self._needs[step.call_type]["labels_needed"] == 0
             return not needs_opinion(step), is_judged, is_done, -sizes[step.call_type], subject
 
         ranked = sorted(self._steps.keys() - labelled.keys(), key=rank)
@@ -66,11 +69,12 @@ class Pairs:
         """Return the figures of the busiest call type that still needs labels."""
         labelled = self._steps.keys() & self._labels.latest("pair").keys()
         progress: Json = {"source": "pairs", "labels": len(labelled)}
-        needs = sorted(self._needs().items(), key=lambda item: item[1]["labels_needed"] == 0)
+        needs = sorted(self._needs.items(), key=lambda item: item[1]["labels_needed"] == 0)
         for name, figures in needs[:1]:
             progress |= {"group": name, "labels_needed": figures["labels_needed"]}
         return progress
 
+    @cached_property
     def _needs(self) -> Json:
         return self._evidence.calibration(self._labels)["call_types"] if self._evidence else {}
 

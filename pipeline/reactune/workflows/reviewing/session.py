@@ -15,7 +15,7 @@ from reactune.curation.reviewed import corrected_step
 from reactune.importers.sources import list_recorded_days
 from reactune.reporting.review import view
 from reactune.store.labels import Correction, Label, LabelFile, Mark, reply_keys
-from reactune.workflows.live.evidence import Evidence, recording_folder, saved_trial
+from reactune.workflows.live.evidence import Evidence, saved_trial
 from reactune.workflows.reviewing.conversations import (
     CanaryConversations,
     Conversations,
@@ -71,10 +71,10 @@ class ReviewSession:
         self, logs: Sequence[Path], config: Config, workdir: str | Path | None, scratch: Path
     ) -> None:
         self._config = config
-        self._work = Workdir(config, workdir).path
+        self._work = Workdir(config, workdir)
         self._scratch = scratch
         self._labels = LabelFile(config.review.labels)
-        self._folder: Path | None = recording_folder(config, workdir)
+        self._folder: Path | None = self._work.recording
         if logs:
             self._folder = logs[0] if len(logs) == 1 and logs[0].is_dir() else None
         self._logs = list(logs) or config.logs.files
@@ -198,7 +198,7 @@ class ReviewSession:
     @cached_property
     def _logged(self) -> LoggedConversations:
         return LoggedConversations(
-            self._logs, self._config, self._labels, self._work, self._scratch
+            self._logs, self._config, self._labels, self._work.path, self._scratch
         )
 
     def _follow_gateway(self, *, ask_judge: bool = False) -> None:
