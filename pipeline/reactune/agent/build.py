@@ -46,9 +46,12 @@ def _read_examples(
     """Read example runs from a log file, and refuse any that has a malformed step."""
     examples: list[Trajectory] = []
     for _, entry in LogSource(path, (path,)).read_entries(settings):
-        runs = convert_record(entry, path, {}, tools)
-        if isinstance(runs, Reject):
-            raise InputError(f"{path}:{runs.line}: {runs.cause}. Fix or remove that example.")
+        runs = []
+        for result in convert_record(entry, path, LogSettings(), tools):
+            if isinstance(result, Reject):
+                cause = f"{path}:{result.line}: {result.cause}"
+                raise InputError(f"{cause}. Fix or remove that example.")
+            runs.append(result.run)
         malformed = [step.malformed for run in runs for step in run.steps if step.malformed]
         if malformed:
             raise InputError(

@@ -47,7 +47,12 @@ def import_(
 ) -> None:
     """Turn an agent's logs into a file of runs."""
     settings = _load_settings(config, overrides, {"logs.outcomes": outcomes, "data.engine": engine})
-    print_summary(reactune.import_logs(files, output, settings), output, as_json)
+    summary = reactune.import_logs(files, output, settings)
+    if not as_json:
+        from reactune.cli.showing import print_sample
+
+        print_sample(output)
+    print_summary(summary, output, as_json)
 
 
 def label(

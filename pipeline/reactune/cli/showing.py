@@ -5,6 +5,8 @@ Control characters are escaped, so that a log cannot send commands to the termin
 
 import re
 from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from rich.console import Console
@@ -12,9 +14,13 @@ from rich.text import Text
 
 from reactune.core.json_values import dump
 from reactune.core.trajectory import Step, Trajectory, UserTurn, with_history
+from reactune.store.trajectories import read_trajectories
 from reactune_serve.base.json_values import Json
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_RUNS_TO_CHOOSE_FROM = 20
+_MAX_SAMPLE_LINES = 14
+_MAX_SAMPLE_WIDTH = 100
 
 
 class _Line(NamedTuple):
@@ -42,6 +48,10 @@ def heading_text(heading: str) -> Text:
 
 def run_text(run: Trajectory) -> Text:
     """Return a stored run: each of its turns, and then how it ended."""
+    return _join_lines(_run_lines(run))
+
+
+def _run_lines(run: Trajectory) -> list[_Line]:
     lines = []
     for turn in with_history(run.turns):
         if isinstance(turn, UserTurn):
@@ -54,7 +64,24 @@ def run_text(run: Trajectory) -> Text:
     lines.append(_Line("Outcome", run.outcome, "dim"))
     lines.append(_Line("Judged by", run.judge, "dim"))
     lines.append(_Line("Id in the log", run.origin.id, "dim"))
-    return _join_lines(lines)
+    return lines
+
+
+def print_sample(runs_file: Path) -> None:
+    """Print one short view of a run to stderr, so that the user sees how the log was understood."""
+    runs = list(islice(read_trajectories(runs_file), _RUNS_TO_CHOOSE_FROM))
+    number, run = max(enumerate(runs, start=1), key=lambda pair: bool(pair[1].calls))
+    lines = [line._replace(text=_shorten(line.text)) for line in _run_lines(run) if line.text]
+    half = _MAX_SAMPLE_LINES // 2
+    if len(lines) > _MAX_SAMPLE_LINES + 1:
+        lines[half:-half] = [_Line("Not shown", f"{len(lines) - 2 * half} lines", "dim")]
+    heading = plain_text(f"Run {number}, as it was understood:\n", "bold")
+    print_text(heading + _join_lines(lines) + Text("\n"), stderr=True)
+
+
+def _shorten(text: str | None) -> str:
+    line = " ".join((text or "")[: 4 * _MAX_SAMPLE_WIDTH].split())
+    return line if len(line) <= _MAX_SAMPLE_WIDTH else f"{line[:_MAX_SAMPLE_WIDTH]}…"
 
 
 def event_text(event: Json) -> Text:

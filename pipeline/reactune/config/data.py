@@ -19,6 +19,7 @@ FieldName = Literal[
     "arguments", "observation", "answer", "outcome", "id", "group",
 ]  # fmt: skip
 """The parts of a run for which `logs.fields` can give a path."""
+TextCalls = Literal["auto", "always", "never"]
 SkippableFilter = Literal[
     "leaked_reward", "tools", "tool_error", "invented_observation", "loop", "runaway_thought",
     "unsupported_answer", "near_duplicate", "lucky_habit",
@@ -36,8 +37,15 @@ class LogSettings(Section):
     fields: dict[FieldName, str] = {}
     """For logs in your own JSON format: the dotted path of each part of a run, such as `question:
     request.text`."""
+    roles: dict[str, Literal["system", "user", "assistant", "tool"]] = {}
+    """The role of each speaker whose name is not a usual one, such as `planner: assistant`."""
+    text_calls: TextCalls = "auto"
+    """Whether replies in plain text are calls. With `auto`, they are if the conversation shows it.
+    With `always`, every reply that a message follows is a call, and that message is its result.
+    With `never`, only the calls of a dialect are read."""
     outcomes: Path | None = None
-    """A CSV file that says which runs succeeded. Its rows are joined to the imported runs."""
+    """A CSV file or a workbook that says which runs succeeded. Its rows are joined to the imported
+    runs."""
     score: str | None = None
     """For Langfuse logs: the name of the score that holds a run's outcome."""
     max_record_mb: float = Field(default=32, gt=0)

@@ -30,6 +30,10 @@ ERROR = re.compile(
     r"[\s\W]{0,8}(?:Call id: \S+\s+)?(?:(?:(?:an )?(?:unexpected )?error|exception|traceback"
     r"|failed)\b|[\w.]{1,128}(?:Error|Exception)[:(]|错误|异常|出错|\w{0,4}失败)"
     r"(?!(?:[\"']|[码数]|信息)[\"']?\s*[:：]\s*(?:null|none|false|0\b|\"\"|\[\]|\{\}|无))"
+    r"|\s*(?:HTTP\S*\s+)?[45]\d\d[ :]+(?:bad request|unauthorized|forbidden|not found|conflict"
+    r"|method not allowed|unprocessable|too many requests|(?:internal )?server error|client error"
+    r"|bad gateway|service unavailable|gateway time-?out)"
+    r"|\s*\{\s*[\"'](?:status_?code|status|code)[\"']\s*:\s*[45]\d\d\s*,\s*[\"'](?:error|message|detail)"
     r"|\s*\{\s*[\"'](?:status[\"']\s*:\s*[\"'](?:error|fail)|(?:success|ok)[\"']\s*:\s*false)",
     re.IGNORECASE,
 )
@@ -136,6 +140,11 @@ def outcome_of(label: object) -> Outcome:
     if _FAILURE.fullmatch(word):
         return "failure"
     return "unverified"
+
+
+def is_verdict(text: str) -> bool:
+    """Return whether a text is a test program's verdict on the whole run."""
+    return bool(_VERDICT.match(strip_observation_label(text)))
 
 
 def is_error(observation: str) -> bool:

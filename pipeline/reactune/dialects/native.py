@@ -11,10 +11,20 @@ from reactune.core.json_values import dump
 from reactune.core.trajectory import Call, Step, ToolSpec
 from reactune.dialects.base import Dialect, MalformedError, Tools
 from reactune.dialects.calls import checked_call, find_tool, read_json
+from reactune.dialects.xml_calls import read_xml_calls, starts_with_xml_call
 from reactune_serve.base.json_values import Json
 
+_CALL_AS_TEXT = "A tool call came back as text."
 _CALL_TAG = "<tool_call>"
-_CALL_MARKUP = re.compile(r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|<\|tool_call")
+_CALL_MARKUP = re.compile(
+    r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|<\|tool_call|<｜tool▁call"
+    r"|<(?:function_calls>\s*<)?invoke name="
+)
+_CALL_OBJECT = re.compile(
+    r'(?:\A|^Action:)\s*(?:```\w*\s*)?\[?\s*\{\s*"(?:name|tool|tool_name)"\s*:\s*"(?P<tool>[^"\n]+)"'
+    r'\s*,\s*"(?:arguments|parameters|args|tool_arguments|tool_input)"\s*:',
+    re.MULTILINE,
+)
 
 
 class ToolsDialect(Dialect):
@@ -50,10 +60,11 @@ class ToolsDialect(Dialect):
             return Step(thought=text.strip(), calls=calls)
         if markup := _CALL_MARKUP.search(text):
             # The server's tool parser missed a call. It must not be taken for an answer.
-            if markup[0] != _CALL_TAG:
-                raise MalformedError("no_action", "A tool call came back as text.")
-            calls = _parse_tagged_calls(text, tools, cut_off)
+            calls = _parse_marked_calls(text[markup.start() :], tools, cut_off)
             return Step(thought=text[: markup.start()].strip(), calls=calls)
+        written_call = _CALL_OBJECT.search(text)
+        if written_call and any(tool.name == written_call["tool"] for tool in tools or ()):
+            raise MalformedError("no_action", _CALL_AS_TEXT)
         if cut_off:
             raise MalformedError("incomplete", "The answer was cut off.")
         return Step(answer=text.strip())
@@ -65,7 +76,12 @@ def tool_schema(tool: ToolSpec) -> Json:
     return {"type": "function", "function": function}
 
 
-def _parse_tagged_calls(text: str, tools: Tools, cut_off: bool) -> list[Call]:
+def _parse_marked_calls(text: str, tools: Tools, cut_off: bool) -> list[Call]:
+    """Parse a text that starts with the markup of a call."""
+    if starts_with_xml_call(text):
+        return read_xml_calls(text, tools)
+    if not text.startswith(_CALL_TAG):
+        raise MalformedError("no_action", _CALL_AS_TEXT)
     calls = []
     start = text.find(_CALL_TAG)
     while start >= 0:

@@ -29,6 +29,8 @@ _OBJECT_START = re.compile(r"\s*(?:`{1,4}[\w+-]*\s*)?(?=\{)")
 _STRUCTURED_START = re.compile(r"\{\s*[\"'“]action(?:_input)?[\"'”]")
 _INLINE_INPUT = re.compile(r"[^\n]{1,128}?(Action Input[:：])")
 _LEADING_NAME = re.compile(r"[\w.-]*\w")
+_INPUT_IN_PARENTHESES = re.compile(r"\s*(?P<name>[\w.-]{1,128}) ?\(\s*(?=\{)")
+_OTHER_ANSWER_LABEL = re.compile(r"^(?:Answer|AI)[:：]", re.MULTILINE)
 _PLAIN_STEP = re.compile(
     PLAIN_THOUGHT + r"(?:Final Answer: (?P<answer>[^\s`][^\n`]*)"
     r"|Action: (?P<tool>\w+)\nAction Input: (?P<input>\{[^\n`]*\}))"
@@ -83,7 +85,14 @@ class ReactDialect(Dialect):
                 step.thought = read_thought(text, parts[:index])
                 step.invented_observation = has_observation
                 return step
-        return _parse_unlabelled(text, parts[-1].end, tools)
+        last = parts[-1]
+        label = _OTHER_ANSWER_LABEL.search(text, last.start, last.end)
+        if label and last.label == "thought":  # Some frameworks have another word for it.
+            answer = Section("finalanswer", label.start(), label.end(), last.end)
+            step = _parse_answer(text, [answer], cut_off)
+            step.thought = read_thought(text, [*parts[:-1], replace(last, end=label.start())])
+            return step
+        return _parse_unlabelled(text, last.end, tools)
 
 
 def describe_arguments(tool: ToolSpec) -> str:
@@ -155,11 +164,15 @@ def _parse_action(text: str, parts: list[Section], tools: Tools, cut_off: bool) 
     if inline := _INLINE_INPUT.match(text, action.body_start, action.end):
         rest.insert(0, Section("actioninput", inline.start(1), inline.end(), action.end))
         action = replace(action, end=inline.start(1))
+    has_input = bool(rest) and rest[0].label == "actioninput"
+    if not has_input and (call := _INPUT_IN_PARENTHESES.match(text, action.body_start)):
+        arguments, _ = read_json(text, call.end())
+        return Step(calls=[checked_call(find_tool(call["name"], tools), arguments)])
     if cut_off and not rest:
         raise MalformedError("incomplete", "The reply ended before its Action Input.")
     first_line = text[action.body_start : action.end].strip().partition("\n")[0]
     name = first_line.strip(" *`\"'[]“”")
-    if not rest or rest[0].label != "actioninput":
+    if not has_input:
         return Step(calls=[checked_call(_find_named_tool(name, tools), {})])
     if name.lower() == "final answer":
         return _parse_answer(text, rest, cut_off)
@@ -186,13 +199,33 @@ def _find_named_tool(line: str, tools: Tools) -> ToolSpec:
 
 
 def _parse_text_input(tool: ToolSpec, text: str) -> Call:
+    if text.startswith("[") and (wrapped := _unwrap_arguments(tool, text)):
+        return checked_call(tool, wrapped)
     if text.startswith("```"):
         if text.count("```") == 1:
             raise MalformedError("incomplete", "The input's code block is not closed.")
         text = unfence(text).strip().strip("`")
     elif text[:1] in _QUOTES:
         text = _unquote(text)
+        if wrapped := _unwrap_arguments(tool, text):
+            return checked_call(tool, wrapped)
     return call_from_text(tool, text)
+
+
+def _unwrap_arguments(tool: ToolSpec, text: str) -> Json | None:
+    """Return the object of arguments that a model has put into a list or a string, or None.
+
+    Only the names of the tool's own parameters show that the text is not meant as text.
+    """
+    try:
+        value, end = read_json(text)
+    except MalformedError:
+        return None
+    if isinstance(value, list) and len(value) == 1:
+        (value,) = value
+    if not isinstance(value, dict) or text[end:].strip():
+        return None
+    return value if value.keys() <= tool.parameters.get("properties", {}).keys() else None
 
 
 def _unquote(text: str) -> str:

@@ -30,6 +30,7 @@ _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parameters_json_sc
 _BOOLEAN_IN_OLD_DRAFTS = ("required", "exclusiveMinimum", "exclusiveMaximum")
 _DATA_KEYWORDS = ("default", "enum", "const", "examples")
 """The values of these keywords are data and not schemas, so they are left unchanged."""
+_NULLABLE = ("default", "const")
 
 
 def listed_functions(listed: Any) -> list[Json]:
@@ -95,6 +96,8 @@ def _standardize(schema: Any) -> Any:
         return [_standardize(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
+    # A dataset in columns pads each schema with nulls, for the keys that other schemas have.
+    schema = {key: value for key, value in schema.items() if value is not None or key in _NULLABLE}
     standard = dict(schema)
     for keyword, value in schema.items():
         if keyword not in _DATA_KEYWORDS:
@@ -118,7 +121,7 @@ def _without_boolean_schemas(properties: Json) -> Json:
     for name, schema in properties.items():
         if schema is True:
             result[name] = {}
-        elif schema is not False:
+        elif schema not in (False, None):
             result[name] = schema
     return result
 

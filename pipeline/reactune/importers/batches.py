@@ -7,14 +7,18 @@ from pathlib import Path
 
 from pydantic_core import PydanticSerializationError
 
+from reactune.config.data import LogSettings
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Trajectory
 from reactune.dialects.schemas import SchemaGuesser
 from reactune.importers.conversion import convert_record
-from reactune.importers.mapping import FieldPaths
+from reactune.importers.doubts import Doubts, score_key
+from reactune.importers.outcome_fields import FoundOutcome
 from reactune.importers.rejects import Reject
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
+
+_NOT_FOUND = FoundOutcome()
 
 
 @dataclass
@@ -22,18 +26,21 @@ class ConvertedBatch:
     """This holds what a worker sends back for one batch of records."""
 
     lines: list[str] = field(default_factory=list)
-    """One line for each run: its agent key, a tab, and the run as JSON.
+    """One line for each run: its agent key, its score key and the run as JSON, between tabs.
 
     The agent key names the guesser that will give the run its tools. It is empty if the run has
-    tools already.
+    tools already. The score key names the field that gave the outcome, if that is a score.
     """
     rejects: list[Reject] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     guessers: dict[str, SchemaGuesser] = field(default_factory=dict)
     """What the calls show about each agent's tools, by agent key."""
     paths_with_runs: set[Path] = field(default_factory=set)
+    doubts: Doubts = field(default_factory=Doubts)
 
-    def add_run(self, run: Trajectory, path: Path, redactor: Redactor) -> None:
+    def add_run(
+        self, run: Trajectory, path: Path, redactor: Redactor, found: FoundOutcome = _NOT_FOUND
+    ) -> None:
         """Redact, serialise and count a run from `path`, or reject it if it cannot be stored."""
         redacted = Counter[str]()
         try:
@@ -47,7 +54,8 @@ class ConvertedBatch:
             # The runs of one folder and dialect are taken for one agent's, and share their tools.
             agent_key = f"{_fingerprint_folder(path)}{run.origin.dialect}"
             self.guessers.setdefault(agent_key, SchemaGuesser()).add(run.calls)
-        self.lines.append(f"{agent_key}\t{line}\n")
+        self.lines.append(f"{agent_key}\t{score_key(found.score_path)}\t{line}\n")
+        self.doubts.add(run, path, found)
         self.paths_with_runs.add(path)
         self.counts["trajectories"] += 1
         self.counts["calls"] += len(run.calls)
@@ -56,17 +64,16 @@ class ConvertedBatch:
 
 
 def convert_batch(
-    batch: list[tuple[Path, Entry]], fields: FieldPaths, redactor: Redactor
+    batch: list[tuple[Path, Entry]], settings: LogSettings, redactor: Redactor
 ) -> ConvertedBatch:
     """Convert records that hold whole runs. Each comes with the path that it was read from."""
     converted = ConvertedBatch()
     for path, entry in batch:
-        result = convert_record(entry, path, fields)
-        if isinstance(result, Reject):
-            converted.rejects.append(result)
-            continue
-        for run in result:
-            converted.add_run(run, path, redactor)
+        for result in convert_record(entry, path, settings):
+            if isinstance(result, Reject):
+                converted.rejects.append(result)
+            else:
+                converted.add_run(result.run, path, redactor, result.found)
     return converted
 
 

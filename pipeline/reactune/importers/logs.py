@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, replace
 from functools import partial
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import TextIO
 
@@ -19,13 +19,16 @@ from reactune.core.json_values import dump
 from reactune.core.trajectory import Trajectory
 from reactune.dialects.schemas import SchemaGuesser
 from reactune.importers.batches import ConvertedBatch, convert_batch, count_status
+from reactune.importers.doubts import Doubts, score_key
 from reactune.importers.forms import FORMS
+from reactune.importers.message_lines import join_message_lines
 from reactune.importers.outcomes import OutcomeTable
 from reactune.importers.rebuilding.rebuild import rebuild_runs
-from reactune.importers.recordings import holds_exchanges, read_exchange_records
+from reactune.importers.recordings import read_exchange_records
 from reactune.importers.rejects import UNMATCHED_REPLY, UNMATCHED_SESSION, Reject
 from reactune.importers.sources import LogSource, find_sources
 from reactune.importers.traces import TRACE_FORMATS
+from reactune.importers.units import find_unit
 from reactune.parallel import map_batches
 from reactune.redaction import Redactor
 from reactune.store.manifest import run_if_stale, sidecar_path
@@ -72,24 +75,34 @@ def import_to(files: Sequence[str | Path], output: Path, config: Config) -> Json
         key_redactor = Redactor.from_settings(config.redact, only=["key"])
         batches = _convert_sources(sources, settings, config.data, key_redactor)
         counts = Counter(dict.fromkeys(_MAIN_COUNTS, 0))
+        doubts = Doubts()
         rejects_path = sidecar_path(output, "rejects")
         with spool(output) as scratch, atomic_file(output) as runs_file:
             with atomic_file(rejects_path) as rejects_file:
                 rejects = _RejectWriter(rejects_file, redactor, counts)
-                tools, paths_with_runs = _store_batches(batches, scratch, rejects, counts)
+                tools, paths_with_runs = _store_batches(batches, scratch, rejects, counts, doubts)
                 _refuse_empty_sources(sources, paths_with_runs, rejects.first_faults)
+                if settings.text_calls == "auto" and (misread := doubts.find_misread()):
+                    raise InputError(redactor.redact_text(misread))
             scratch.seek(0)
-            runs_file.writelines(_finish_runs(scratch, tools, outcomes, counts))
+            runs_file.writelines(_finish_runs(scratch, tools, outcomes, counts, doubts))
         if not (counts["skipped"] or counts["unused_replies"]):
             rejects_path.unlink()
-        return _summarise(counts, outcomes)
+        summary = _summarise(counts, outcomes)
+        if warnings := list(doubts.warnings(has_outcomes_file=outcomes is not None)):
+            summary["warnings"] = [redactor.redact_text(warning) for warning in warnings]
+        return summary
 
     recipe = settings.model_dump(include={"fields", "score", "max_record_mb"})
+    recipe |= settings.model_dump(include={"roles", "text_calls"}, exclude_defaults=True)
     recipe |= {"stage": "import", "redact": config.redact.model_dump()}
     inputs = [file for source in sources for file in source.files]
     # A dataset has no files to hash, so nothing shows whether it has changed.
     has_dataset = any(source.is_dataset for source in sources)
-    return run_if_stale(output, inputs + outcome_files, recipe, write_output, always=has_dataset)
+    summary = run_if_stale(output, inputs + outcome_files, recipe, write_output, always=has_dataset)
+    for warning in summary.get("warnings", ()):
+        note(warning)
+    return summary
 
 
 class _RejectWriter:
@@ -122,14 +135,16 @@ def _convert_sources(
     sources: list[LogSource], settings: LogSettings, data: DataSettings, redactor: Redactor
 ) -> Iterator[ConvertedBatch]:
     """Convert the sources in order: whole runs in the workers, and exchanges in this process."""
-    work = partial(convert_batch, fields=settings.fields, redactor=redactor)
-    for has_exchanges, group in groupby(sources, partial(holds_exchanges, settings=settings)):
-        if has_exchanges:
+    work = partial(convert_batch, settings=settings, redactor=redactor)
+    for unit, group in groupby(sources, partial(find_unit, settings=settings)):
+        if unit == "exchange":
             for source in group:
                 yield from _rebuild_source(source, settings, redactor)
-        else:
-            entries = (entry for source in group for entry in source.read_entries(settings))
-            yield from map_batches(work, entries, lambda item: item[1].size(), data)
+            continue
+        files = (source.read_entries(settings) for source in group)
+        if unit == "message":
+            files = (join_message_lines(entries) for entries in files)
+        yield from map_batches(work, chain.from_iterable(files), lambda item: item[1].size(), data)
 
 
 def _rebuild_source(
@@ -145,7 +160,11 @@ def _rebuild_source(
 
 
 def _store_batches(
-    batches: Iterable[ConvertedBatch], scratch: TextIO, rejects: _RejectWriter, counts: Counter[str]
+    batches: Iterable[ConvertedBatch],
+    scratch: TextIO,
+    rejects: _RejectWriter,
+    counts: Counter[str],
+    doubts: Doubts,
 ) -> tuple[dict[str, _ToolsByName], set[Path]]:
     """Write the runs to `scratch`. Return the tools by agent key, and the paths that held a run."""
     guessers: dict[str, SchemaGuesser] = {}
@@ -153,6 +172,7 @@ def _store_batches(
     for batch in with_progress("import", batches, lambda batch: len(batch.lines)):
         scratch.writelines(batch.lines)
         counts.update(batch.counts)
+        doubts.merge(batch.doubts)
         paths_with_runs |= batch.paths_with_runs
         for reject in batch.rejects:
             rejects.write(reject)
@@ -183,6 +203,8 @@ def _explain_empty_source(source: LogSource, first_faults: dict[str, str]) -> st
         return f"{source.path} holds no exchange that got a reply ({fault}). Record more."
     if fault is None:
         fault = f"{source.path} is empty"
+    if "logs." in fault:  # It names the option that would read the file.
+        return f"{fault}."
     names = [form.NAME for form in FORMS] + [trace_format.NAME for trace_format in TRACE_FORMATS]
     return (
         f"{fault}. Nothing in it is a run. Reactune reads {', '.join(names)} and "
@@ -195,15 +217,20 @@ def _finish_runs(
     tools: dict[str, _ToolsByName],
     outcomes: OutcomeTable | None,
     counts: Counter[str],
+    doubts: Doubts,
 ) -> Iterator[str]:
     """Yield the output line of each run in `scratch`, with its inferred tools and its outcome."""
+    scales = {score_key(path) for path in doubts.scales}
     for scratch_line in scratch:
-        agent_key, _, line = scratch_line.rstrip("\n").partition("\t")
+        agent_key, score, line = scratch_line.rstrip("\n").split("\t", 2)
         line = _add_tools(line, tools.get(agent_key, {}))
-        if outcomes:
+        if outcomes or score in scales:
             run = Trajectory.model_validate_json(line)
             counts.subtract(count_status(run))
-            outcomes.apply(run)
+            if score in scales:
+                run.outcome = "unverified"
+            if outcomes:
+                outcomes.apply(run)
             counts.update(count_status(run))
             line = run.to_line()
         yield line + "\n"

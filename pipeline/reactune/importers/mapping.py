@@ -8,6 +8,8 @@ from reactune.core.json_values import as_text
 from reactune.dialects.calls import UNNAMED_PARAMETER
 from reactune.dialects.messages import BadRecordError
 from reactune.importers.shapes import decode_if_json, make_tool_call
+from reactune.importers.shapes.keys import plain_name
+from reactune.importers.shapes.roles import SPEAKER_KEYS
 from reactune_serve.base.json_values import Json
 
 FieldPaths = Mapping[FieldName, str]
@@ -32,6 +34,23 @@ def apply_field_paths(record: Json, fields: FieldPaths) -> Json:
     elif builds_messages(fields):
         mapped["messages"] = _build_messages(record, fields)
     return mapped
+
+
+def apply_roles(value: Any, roles: Mapping[str, str]) -> Any:
+    """Return a copy of a record in which each speaker that `logs.roles` names has its role."""
+    if isinstance(value, list):
+        return [apply_roles(item, roles) for item in value]
+    if not isinstance(value, dict):
+        return value
+    renamed = {}
+    for key, item in value.items():
+        if isinstance(item, str) and plain_name(key) in SPEAKER_KEYS:
+            renamed[key] = roles.get(item, item)
+        elif key in ("messages", "conversations"):
+            renamed[key] = apply_roles(decode_if_json(item), roles)
+        else:
+            renamed[key] = apply_roles(item, roles)
+    return renamed
 
 
 def list_keys(value: Json) -> str:

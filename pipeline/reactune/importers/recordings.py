@@ -7,13 +7,15 @@ OpenAI's API has them. `rebuilding` then joins these into runs.
 import re
 from collections import OrderedDict
 from collections.abc import Iterator
-from itertools import islice
 from typing import Any
 
 from reactune.config.data import LogSettings
 from reactune.dialects.messages import RECORD_ERRORS, BadRecordError, describe_error
+from reactune.dialects.native import tool_schema
 from reactune.dialects.schemas import listed_functions
-from reactune.importers.mapping import builds_messages
+from reactune.importers.conversion import find_nested_tools
+from reactune.importers.forms import chat
+from reactune.importers.outcome_fields import find_outcome
 from reactune.importers.rebuilding.records import (
     LocatedRecord,
     Location,
@@ -29,23 +31,8 @@ from reactune_serve.protocols.anthropic import MESSAGES
 from reactune_serve.protocols.chat import CHAT
 
 _ANTHROPIC_STREAM = re.compile(r'"type":\s*"message_start"')
-_RECORDS_TO_INSPECT = 20
 _MAX_OPEN_TRACES = 1000
 """How many traces may wait in memory for more of their spans."""
-
-
-def holds_exchanges(source: LogSource, settings: LogSettings) -> bool:
-    """Return whether the source holds exchanges or traces. Its first JSON object decides."""
-    if source.is_recording_folder():
-        return True
-    for _, entry in islice(source.read_entries(settings), _RECORDS_TO_INSPECT):
-        record = entry.decoded().value
-        if not isinstance(record, dict):
-            continue
-        if builds_messages(settings.fields):
-            return False  # The user has said how to read each record as a whole run.
-        return is_traffic_record(record) or find_trace_format(record) is not None
-    return False
 
 
 def read_exchange_records(
@@ -124,15 +111,39 @@ def _read_with_whole_traces(
 def _to_exchange_records(record: Any, score_name: str | None) -> Iterator[Any]:
     """Yield a record's exchange records, and an error for each span that cannot be read."""
     if trace_format := find_trace_format(record):
-        for result in trace_format.read_exchanges(record):
+        # A later span may still add to an exchange, so the whole trace is read first.
+        for result in list(trace_format.read_exchanges(record)):
             if isinstance(result, BadRecordError):
                 yield result
-            else:
+            elif "request" in result:
                 yield result | {"outcome": result.get("scores", {}).get(score_name)}
     elif is_traffic_record(record) and not is_gateway_record(record):
         yield _translate_anthropic_exchange(record)
+    elif isinstance(record, dict) and not is_gateway_record(record) and chat.matches(record):
+        yield _as_exchange(record)
     else:
         yield record
+
+
+def _as_exchange(record: Json) -> Json:
+    """Rewrite a record that has its messages at the top level, and the reply beside them."""
+    (messages,) = chat.read_conversations(record)
+    if not chat.has_reply_beside(record):
+        return {"request": {}, "response": None}
+    tools = [tool_schema(tool) for tool in find_nested_tools(record)]
+    body = decode_if_json(record.get("response"))
+    details = body if isinstance(body, dict) else {}
+    found = find_outcome(record)
+    return {
+        "id": record.get("id"),
+        "outcome": None if found.score_path else found.outcome,
+        "request": {"model": record.get("model"), "messages": messages[:-1], "tools": tools},
+        "response": {
+            "id": details.get("id"),
+            "choices": [{"message": messages[-1]}],
+            "usage": details.get("usage"),
+        },
+    }
 
 
 def _translate_anthropic_exchange(record: Json) -> Json:

@@ -24,7 +24,10 @@ _NOT_A_LOG = re.compile(
     r"|^(readme|licen[sc]e|notice)\b",
     re.IGNORECASE,
 )
-_LOG_COLUMNS = ("messages", "conversations", "instruction", "stdout", "text", "request", "traceId")
+_LOG_COLUMNS = (
+    *("messages", "conversations", "instruction", "stdout", "text", "request", "traceId"),
+    *("trace_id", "role", "speaker", "角色", "conversation", "trajectory", "intermediate_steps"),
+)
 """A table is a log if it has one of these columns, or one that `logs.fields` names."""
 _MESSAGE_LIST_START = re.compile(r'\[\s*\{\s*"(?:role|from|content|value)"\s*:')
 _JSON_START = re.compile(r"\{|\[\s*[\[{\]]")

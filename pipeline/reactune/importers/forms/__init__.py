@@ -30,7 +30,7 @@ named in `sources._LOG_COLUMNS`, and a plain text file only if `text_logs` can c
 from collections.abc import Iterator
 from typing import Protocol
 
-from reactune.importers.forms import alpaca, chat, langchain_verbose, react_text, sharegpt
+from reactune.importers.forms import alpaca, chat, langchain_verbose, react_text, sharegpt, steps
 from reactune_serve.base.json_values import Json
 
 
@@ -59,14 +59,16 @@ class Form(Protocol):
         """
 
 
-# The first form that matches reads the record. The last two match any record with a fitting text
-# in it, so put a new form before them.
+TEXT_FORMS: tuple[Form, ...] = (langchain_verbose, react_text)
+"""These match any record with a fitting text in it, so they are tried last."""
+
+# The first form that matches reads the record.
 FORMS: tuple[Form, ...] = (
     sharegpt,
     chat,
+    steps,
     alpaca,
-    langchain_verbose,
-    react_text,
+    *TEXT_FORMS,
 )
 
 

@@ -8,6 +8,9 @@ from reactune.core.json_values import as_text
 from reactune.dialects.messages import BadRecordError
 from reactune.dialects.values import ValueSyntaxError, read_value
 from reactune.importers.shapes import decode_if_json, normalize_role
+from reactune.importers.shapes.general import is_not_to_be_learnt
+from reactune.importers.shapes.keys import plain_fields
+from reactune.importers.shapes.roles import CALL, role_named
 from reactune_serve.base.json_values import Json
 
 NAME = "ShareGPT"
@@ -23,7 +26,9 @@ def matches(record: Json) -> bool:
     turns = decode_if_json(record.get("conversations"))
     if not isinstance(turns, list):
         return False
-    return any(isinstance(turn, dict) and "from" in turn for turn in turns)
+    objects = [turn for turn in turns if isinstance(turn, dict)]
+    has_own_calls = any(turn.get("tool_calls") for turn in objects)  # The chat form reads those.
+    return any("from" in turn for turn in objects) and not has_own_calls
 
 
 def read_conversations(record: Json) -> Iterator[list[Json]]:
@@ -42,11 +47,11 @@ def _read_turn(turn: Any) -> Json:
     if not (isinstance(turn, dict) and "from" in turn and "value" in turn):
         raise BadRecordError('a turn lacks "from" or "value"')
     text = as_text(turn["value"] or "")
-    if turn["from"] == "function_call":
+    if role_named(turn["from"]) == CALL:
         message = _read_calls(text)
     else:
         message = {"role": normalize_role(turn["from"]), "content": text}
-    if turn.get("weight", turn.get("loss", 1)) == 0:
+    if is_not_to_be_learnt(plain_fields(turn)):
         message["weight"] = 0
     return message
 

@@ -246,7 +246,7 @@ def _set_outcome(run: Trajectory, exchanges: Sequence[RecordedExchange], labels:
     """Give each reply its vote, and the run its latest label.
 
     Of the votes, only one on the last reply labels the run. Without a label, a run that has no
-    answer is a failure.
+    answer is a failure. But another program's log may well end at a call.
     """
     recorded = [index for index, step in enumerate(run.steps) if step.exchange]
     votes = {
@@ -255,11 +255,11 @@ def _set_outcome(run: Trajectory, exchanges: Sequence[RecordedExchange], labels:
         if exchange.number in labels.votes
     }
     apply_votes(run, votes)
-    if run.answer is None:
-        run.outcome = "failure"
-    else:
+    run.outcome = "unverified"
+    if run.answer is not None:
         run.stopped = "answer"
-        run.outcome = "unverified"
+    elif is_gateway_record(exchanges[0].record) or not run.steps[-1].calls:
+        run.outcome = "failure"
     session = str(exchanges[0].record.get("session") or "")
     candidates = [labels.by_session.get(session), labels.votes.get(exchanges[-1].number)]
     candidates += [labels.by_exchange.get(exchange.number) for exchange in exchanges]

@@ -14,22 +14,19 @@ To add a shape:
 
 2. Import it below and add it to `SHAPES`. mypy then checks it against `Shape`.
 
-The chat form and every trace format can then read such messages. OpenAI's chat shape has no module,
-since a message that no shape matches is taken to be in it. If the messages are fine but the record
-around them is new, add a form instead (see `forms`).
+The chat form and every trace format can then read such messages. Most logs need no shape: `general`
+reads any other message by its structure, so first see whether a name in `roles`, `calls` or
+`blocks` is all that is missing. If the messages are fine but the record around them is new, add a
+form instead (see `forms`).
 """
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 from reactune.dialects.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, BadRecordError
-from reactune.importers.shapes import anthropic, langchain, parts, responses
-from reactune.importers.shapes.common import (
-    decode_if_json,
-    extract_text,
-    make_tool_call,
-    normalize_role,
-)
+from reactune.importers.shapes import general, langchain, responses
+from reactune.importers.shapes.common import decode_if_json, extract_text, make_tool_call
+from reactune.importers.shapes.roles import normalize_role, role_of, unwrap
 from reactune_serve.base.json_values import Json
 
 __all__ = [
@@ -37,6 +34,7 @@ __all__ = [
     "Shape",
     "decode_if_json",
     "extract_text",
+    "is_message",
     "make_tool_call",
     "normalize_role",
     "to_chat_messages",
@@ -65,13 +63,10 @@ class Shape(Protocol):
         """
 
 
-# The first shape that matches converts the message. LangChain's messages may hold Anthropic's
-# blocks, so `langchain` comes before `anthropic`.
+# The first shape that matches converts the message.
 SHAPES: tuple[Shape, ...] = (
     responses,
     langchain,
-    parts,
-    anthropic,
 )
 
 _CHAT_ROLES = ("user", "assistant", "system", "tool")
@@ -92,14 +87,21 @@ def to_chat_messages(raw_messages: list[Any]) -> list[Json]:
     return messages
 
 
+def is_message(item: Any) -> bool:
+    """Return whether a JSON value is a message in any shape."""
+    if not isinstance(item, dict):
+        return False
+    return role_of(item) is not None or any(shape.matches(unwrap(item)) for shape in SHAPES)
+
+
 def _convert_message(message: Any) -> Iterable[Json]:
     if not isinstance(message, dict):
         raise BadRecordError("a message is not an object")
     is_plain_text = len(message) == 2 and isinstance(message.get("content"), str)
     if is_plain_text and message.get("role") in _CHAT_ROLES:
         return [message]  # Most messages are like this, and need no work.
+    message = unwrap(message)
     for shape in SHAPES:
         if shape.matches(message):
             return shape.convert(message)
-    role = normalize_role(message.get("role"))
-    return [message | {"role": role, "content": extract_text(message.get("content"))}]
+    return general.convert(message)

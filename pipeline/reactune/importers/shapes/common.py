@@ -9,25 +9,8 @@ from reactune.core.json_values import as_text
 from reactune.dialects.messages import BadRecordError
 from reactune_serve.base.json_values import Json, too_deep
 
-_CHAT_ROLE_BY_NAME = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "ai", "model", "bot", "agent"), "assistant"),
-    **dict.fromkeys(("tool", "function", "observation", "ipython", "function_response"), "tool"),
-}
 _MEDIA_TYPES = ("image", "audio", "file", "document")
 _JSON_OPENERS = ("{", "[", '"')
-
-
-def normalize_role(name: Any) -> str:
-    """Return the chat role for a log's name of a role, such as `user` for `Human`.
-
-    An unknown name raises `BadRecordError`.
-    """
-    role = _CHAT_ROLE_BY_NAME.get(str(name).lower())
-    if role is None:
-        raise BadRecordError(f"a message has the unknown role {name!r}")
-    return role
 
 
 def extract_text(content: Any) -> str:
@@ -49,7 +32,7 @@ def extract_text(content: Any) -> str:
 def _extract_part_text(part: Json) -> str:
     if any(medium in str(part["type"]) for medium in _MEDIA_TYPES):
         raise BadRecordError(f"a message has a part of type {part['type']}, not text")
-    for key in ("text", "content", "refusal"):
+    for key in ("text", "content", "value", "refusal"):
         if key in part:
             return as_text(part[key])
     return as_text(part)

@@ -2,63 +2,37 @@
 
 from collections.abc import Iterator
 
-from reactune.importers.shapes import anthropic
-from reactune.importers.shapes.common import (
-    extract_text,
-    make_assistant_message,
-    make_tool_call,
-    normalize_role,
-)
+from reactune.importers.shapes import general
 from reactune_serve.base.json_values import Json
 
 _MESSAGE_TYPES = ("human", "ai", "tool", "system")
 
 
 def matches(message: Json) -> bool:
-    """Return whether the message has LangChain's `type` in place of a role, or LangChain's keys."""
-    if message.get("type") in _MESSAGE_TYPES and "role" not in message:
+    """Return whether the message has LangChain's keys, or its fields under a `type`."""
+    if message.get("type") in _MESSAGE_TYPES and isinstance(message.get("data"), dict):
         return True
     return "additional_kwargs" in message or ("lc" in message and "kwargs" in message)
 
 
 def convert(message: Json) -> Iterator[Json]:
-    """Yield the chat message for a LangChain message, or several if it has Anthropic's blocks."""
+    """Yield the chat message for a LangChain message, or several if it has blocks."""
     # `messages_to_dict` puts the fields under `data`, and `dumpd` under `kwargs`.
     fields = message | (message.get("data") or message.get("kwargs") or {})
-    role = normalize_role(fields.get("role") or _read_class_role(message) or fields["type"])
-    if anthropic.matches(fields):
-        yield from anthropic.convert(fields | {"role": role})
-        return
-    text = extract_text(fields.get("content"))
-    if role == "assistant":
-        extras = fields.get("additional_kwargs") or {}
-        calls = _read_calls(fields, extras)
-        yield make_assistant_message([text], calls, [extras.get("reasoning_content", "")])
-        return
-    converted = {"role": role, "content": text, "tool_call_id": fields.get("tool_call_id")}
-    if fields.get("status") == "error":
-        converted["is_error"] = True
-    yield converted
+    extras = fields.get("additional_kwargs") or {}
+    # The calls are in LangChain's own layout or, among the extras, in the provider's.
+    calls = fields.get("tool_calls") or extras.get("tool_calls") or extras.get("function_call")
+    yield from general.convert(
+        {
+            "role": fields.get("role") or _read_class_name(message).removesuffix("Chunk"),
+            "content": fields.get("content"),
+            "tool_calls": calls,
+            "reasoning_content": extras.get("reasoning_content"),
+            **{key: fields.get(key) for key in ("tool_call_id", "status", "example")},
+        }
+    )
 
 
-def _read_class_role(message: Json) -> str | None:
-    """Return the role in the class name that `dumpd` writes, such as `AI` in `AIMessage`."""
-    if "lc" not in message:
-        return None
-    class_name: str = message["id"][-1]
-    return class_name.removesuffix("Message")
-
-
-def _read_calls(fields: Json, extras: Json) -> list[Json]:
-    """Return the calls, which are in LangChain's own layout or, in `extras`, in the provider's."""
-    legacy_call = extras.get("function_call")
-    raw_calls = fields.get("tool_calls") or extras.get("tool_calls") or []
-    if legacy_call and not raw_calls:
-        return [{"function": legacy_call}]
-    calls = []
-    for call in raw_calls:
-        if "function" in call:
-            calls.append(call)
-        else:
-            calls.append(make_tool_call(call["name"], call.get("args"), call.get("id")))
-    return calls
+def _read_class_name(message: Json) -> str:
+    """Return the name that gives the role: `AIMessage` in what `dumpd` writes, or else `ai`."""
+    return str(message["id"][-1] if "lc" in message else message["type"])

@@ -23,7 +23,9 @@ def matches(item: Json) -> bool:
     if "role" in item:
         return False
     item_type = str(item.get("type"))
-    is_call_or_result = item_type.endswith(("_call", "_call_output"))
+    is_call_or_result = item_type.endswith(("_call", "_call_output")) or _is_result(item)
+    if item_type == "tool_call":  # Other logs have this type, and the Responses API does not.
+        return False
     is_reasoning = item_type == "reasoning" or refers_to_reasoning(item)
     return is_call_or_result or is_reasoning or item_type == "item_reference"
 
@@ -36,10 +38,10 @@ def convert(item: Json) -> Iterator[Json]:
     if item_type == "reasoning":
         reasoning = extract_text(item.get("content") or item.get("summary"))
         yield make_assistant_message(reasoning=[reasoning]) | {_REASONING_MARK: True}
-    elif item_type in ("function_call", "custom_tool_call"):
+    elif item_type in ("function_call", "custom_tool_call") or _is_run_by_client(item):
         yield make_assistant_message(calls=[_convert_call(item)]) | {_CALL_MARK: True}
-    elif item_type in ("function_call_output", "custom_tool_call_output"):
-        output = extract_text(item.get("output"))
+    elif item_type in ("function_call_output", "custom_tool_call_output") or _is_result(item):
+        output = extract_text(item.get("output", item.get("tools")))
         yield {"role": "tool", "tool_call_id": item.get("call_id"), "content": output}
     else:
         raise BadRecordError(f"an item of type {item_type} has its content on the server")
@@ -64,7 +66,23 @@ def merge_reply(first: Json, second: Json) -> Json:
     return merged
 
 
+def _is_run_by_client(item: Json) -> bool:
+    """Return whether an item calls a built-in tool that the client runs, such as a shell."""
+    has_arguments = "arguments" in item or "shell" in item["type"]
+    return item["type"].endswith("_call") and "call_id" in item and has_arguments
+
+
+def _is_result(item: Json) -> bool:
+    item_type = str(item.get("type"))
+    return item_type.endswith("_output") and "call_id" in item and "computer" not in item_type
+
+
 def _convert_call(item: Json) -> Json:
     # A custom tool takes free text, in `input`.
-    arguments = item["arguments"] if "arguments" in item else {"input": item["input"]}
-    return make_tool_call(item["name"], arguments, item.get("call_id"))
+    arguments = item.get("arguments", item.get("action"))
+    if arguments is None:
+        arguments = {"input": item["input"]}
+    name = item["name"] if item["type"] == "function_call" else item.get("name")
+    return make_tool_call(
+        name or item["type"].removesuffix("_call"), arguments, item.get("call_id")
+    )

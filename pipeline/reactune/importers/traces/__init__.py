@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import Any, Protocol
 
 from reactune.dialects.messages import BadRecordError
-from reactune.importers.traces import langfuse, spans
+from reactune.importers.traces import langfuse, plain_spans, spans
 from reactune_serve.base.json_values import Json
 
 
@@ -41,6 +41,7 @@ class TraceFormat(Protocol):
 TRACE_FORMATS: tuple[TraceFormat, ...] = (
     spans,
     langfuse,
+    plain_spans,
 )
 
 

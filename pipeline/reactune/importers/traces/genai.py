@@ -66,7 +66,9 @@ def _read_outputs(fields: Json, events: Events) -> list[Any]:
     if "output" in fields:
         return [_read_any_agent_output(fields["output"])]
     from_events = [
-        decode_if_json(event["message"]) for name, event in events if name == "gen_ai.choice"
+        decode_if_json(event.get("message", event))
+        for name, event in events
+        if name == "gen_ai.choice"
     ]
     from_keys = [_read_numbered_message(item) for item in read_numbered(fields, "completion")]
     choices = from_keys or from_events

@@ -9,11 +9,15 @@ from typing import Any
 from reactune.core.json_values import as_text
 from reactune.dialects.messages import RECORD_ERRORS, BadRecordError
 from reactune.importers.shapes import decode_if_json
+from reactune.importers.shapes.keys import pick_text, plain_fields
 from reactune.importers.traces import genai
-from reactune.importers.traces.stitching import TraceState, make_span_error, make_usage
+from reactune.importers.traces.generations import read_generation, read_question, read_usage
+from reactune.importers.traces.stitching import TraceState, make_span_error
 from reactune_serve.base.json_values import Json
 
 NAME = "Langfuse"
+
+_USAGE_KEYS = ("usagedetails", "providedusagedetails", "usage")
 
 
 def matches(record: Json) -> bool:
@@ -53,6 +57,11 @@ def read_exchanges(record: Json) -> Iterator[Json | BadRecordError]:
         score["name"]: score.get("stringValue") or score.get("value")
         for score in _list_scores(header)
     }
+    trace.question = read_question(header.get("input"))
+    generations = [item for item in observations if item.get("type") == "GENERATION"]
+    # The Vercel AI SDK wraps a whole run's model calls in one more generation.
+    parent_ids = {str(_read_parent_id(item)) for item in generations if _read_parent_id(item)}
+    observations = [item for item in observations if not _is_wrapper(item, parent_ids)]
     for observation in sorted(observations, key=_read_start_time):
         try:
             genai.read_prompt(_read_attributes(observation), trace)
@@ -60,12 +69,22 @@ def read_exchanges(record: Json) -> Iterator[Json | BadRecordError]:
                 yield _read_generation(observation, trace) | {"scores": scores}
             elif observation.get("type") == "TOOL":
                 trace.add_result(as_text(observation.get("output")))
+            else:
+                trace.question = trace.question or read_question(observation.get("input"))
         except RECORD_ERRORS as error:
             yield make_span_error(observation, error)
 
 
 def _read_trace_id(record: Json) -> Any:
     return record.get("traceId") or record.get("trace_id")
+
+
+def _is_wrapper(observation: Json, parent_ids: set[str]) -> bool:
+    return observation.get("type") == "GENERATION" and str(observation.get("id")) in parent_ids
+
+
+def _read_parent_id(observation: Json) -> Any:
+    return observation.get("parentObservationId") or observation.get("parent_observation_id")
 
 
 def _read_start_time(observation: Json) -> str:
@@ -87,67 +106,9 @@ def _read_attributes(observation: Json) -> Json:
 
 
 def _read_generation(observation: Json, trace: TraceState) -> Json:
-    request = decode_if_json(observation.get("input"))
-    response = decode_if_json(observation.get("output"))
-    for body in (request, response):
-        if isinstance(body, dict):
-            _read_prompt(body, trace)
-    messages = _read_inputs(request)
-    # Langfuse's LangChain handler logs each tool's schema as a message.
-    trace.update_tools([message["content"] for message in messages if _is_tool_schema(message)])
-    inputs = [message for message in messages if not _is_tool_schema(message)]
-    outputs = _read_outputs(response, observation.get("output"))
-    counts = decode_if_json(observation.get("usageDetails") or observation.get("usage")) or {}
-    usage = make_usage(counts.get("input"), counts.get("output"))
-    return trace.make_exchange(inputs, outputs, observation.get("model"), usage)
-
-
-def _read_prompt(body: Json, trace: TraceState) -> None:
-    """Store in `trace` the system prompt and the tools that a request or a response names."""
-    if isinstance(body.get("config"), dict):  # Gemini keeps them there.
-        body = body | body["config"]
-    system = body.get("system") or body.get("instructions") or body.get("system_instruction")
-    if system:
-        trace.update_system(system)
-    trace.update_tools(body.get("tools"))
-
-
-def _read_inputs(request: Any) -> Any:
-    """Return the messages of a generation's input: a request, a list of messages or a text."""
-    messages = request
-    if isinstance(request, dict):
-        messages = request.get("messages") or request.get("contents") or request.get("input")
-    if isinstance(messages, str):
-        return [{"role": "user", "content": messages}]
-    return messages or []
-
-
-def _is_tool_schema(message: Any) -> bool:
-    if not isinstance(message, dict):
-        return False
-    content = message.get("content")
-    return isinstance(content, dict) and bool(content.keys() & {"function", "input_schema"})
-
-
-def _read_outputs(response: Any, raw_output: Any) -> list[Any]:
-    """Return the messages of a generation's output. `raw_output` is `response` before decoding."""
-    if isinstance(response, list) and response and all(isinstance(item, dict) for item in response):
-        if response[0].keys() & {"role", "call_id", "summary"}:  # Messages, or Responses items.
-            return response
-        if "type" in response[0]:  # The content blocks of one message.
-            return [{"role": "assistant", "content": response}]
-    if isinstance(response, dict):
-        if "role" in response:
-            return [response]
-        if response.get("choices"):  # OpenAI's chat API.
-            return [response["choices"][0]["message"]]
-        if response.get("object") == "response":  # OpenAI's Responses API.
-            return list(response["output"])
-        if isinstance(response.get("content"), dict) and "parts" in response["content"]:  # Gemini.
-            return [response["content"]]
-    if isinstance(response, str):
-        return [{"role": "assistant", "content": response}]
-    if raw_output is None:
-        return []
-    # Any other JSON is the text of the reply, so it is kept as the model wrote it.
-    return [{"role": "assistant", "content": as_text(raw_output)}]
+    # The API writes `usageDetails`, and an export to blob storage `usage_details`.
+    fields = plain_fields(observation)
+    model = pick_text(fields, ("model", "providedmodelname"))
+    usages = (decode_if_json(fields.get(key)) for key in _USAGE_KEYS)
+    usage = next(filter(None, map(read_usage, usages)), {})
+    return read_generation(observation.get("input"), observation.get("output"), model, usage, trace)

@@ -15,6 +15,7 @@ from reactune.dialects.messages import (
 )
 from reactune.dialects.schemas import listed_functions
 from reactune.importers.shapes import decode_if_json, extract_text, to_chat_messages
+from reactune.importers.shapes.responses import merge_reply
 from reactune_serve.base.json_values import Json
 
 _MAX_SPAN_NAME_LENGTH = 80
@@ -26,6 +27,8 @@ class TraceState:
 
     id: str
     system: str = ""
+    question: str = ""
+    """The input of the whole trace, for a first model call that does not log its own."""
     tools: list[Json] = field(default_factory=list)
     tool_descriptions: dict[str, str] = field(default_factory=dict)
     """The descriptions that the tools' own spans gave, by the tool's name."""
@@ -33,6 +36,7 @@ class TraceState:
     """The messages of the last model call, with its reply."""
     _new_results: list[Json] = field(default_factory=list)
     """The results of the tools that have run since then."""
+    _last_response: Json = field(default_factory=dict)
 
     def update_system(self, system: Any) -> None:
         """Replace the system prompt, unless the new one is missing or empty."""
@@ -52,11 +56,14 @@ class TraceState:
         """Return the exchange record of a model call, and add the call to the history.
 
         `inputs` and `outputs` are messages in any shape. If the request cannot be completed, or
-        there is no reply, the record is marked `not_logged`.
+        there is no reply, the record is marked `not_logged`. It is empty if the span only repeats
+        the last call, or adds to that call's reply, whose record is then changed.
         """
         messages = self._complete_request(to_chat_messages(inputs))
         replies = to_chat_messages(outputs)
         record = {"session": self.id, "descriptions": dict(self.tool_descriptions)}
+        if replies and self._is_part_of_last_call(messages, replies):
+            return {}
         if not (messages and replies):
             return record | {"request": {}, "response": None, "ended": "not_logged"}
         if len(messages) > MAX_MESSAGES:
@@ -65,7 +72,16 @@ class TraceState:
         self._new_results = []
         request = {"model": model, "messages": self._history[:-1], "tools": self.tools}
         response = {"choices": [{"message": replies[-1]}], "usage": usage}
+        self._last_response = response
         return record | {"request": request, "response": response}
+
+    def _is_part_of_last_call(self, messages: list[Json], replies: list[Json]) -> bool:
+        if messages or not self._history or not replies[-1].get("tool_calls"):
+            return messages + replies == self._history  # Two layers have logged the same call.
+        # A tool may log each block of one reply as a model call of its own.
+        self._history[-1] = merge_reply(self._history[-1], replies[-1])
+        self._last_response["choices"][0]["message"] = self._history[-1]
+        return True
 
     def _complete_request(self, logged: list[Json]) -> list[Json]:
         """Return all the messages of a request, or none if nothing new is known about it."""
@@ -75,9 +91,12 @@ class TraceState:
             new_messages = [message for message in logged if message["role"] != "system"]
             if not new_messages:
                 new_messages = self._new_results
-            if not new_messages:
+            history = self._history
+            if self.question and not history:
+                history = [{"role": "user", "content": self.question}]
+            elif not new_messages:
                 return []
-            messages = self._history + new_messages
+            messages = history + new_messages
         if self.system and messages[0]["role"] != "system":
             return [{"role": "system", "content": self.system}, *messages]
         return messages

@@ -1,0 +1,63 @@
+"""Finds the runs that a record keeps below its top level, such as a whole file of results does."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import pairwise
+from typing import Any
+
+from reactune.dialects.messages import BadRecordError
+from reactune.importers.forms import TEXT_FORMS, chat, find_form
+from reactune.importers.shapes import decode_if_json, is_message
+from reactune_serve.base.json_values import Json
+
+_MAX_DEPTH = 6
+_SHARED_KEYS = ("system", "tools", "functions")
+"""What an outer record says once for all of its runs."""
+
+
+def find_run_records(record: Json) -> list[Json]:
+    """Return one record for each run: the record itself, or the nearest objects in it with one."""
+    if _holds_run(record):
+        return [record]
+    level = [record]
+    for _ in range(_MAX_DEPTH):
+        level = [child for owner in level for child in _list_children(owner)]
+        if owners := _without_earlier_versions([item for item in level if _holds_run(item)]):
+            if len(owners) == 1:  # The facts about the one run may stand at any level.
+                return [record | owners[0]]
+            shared = {key: record[key] for key in _SHARED_KEYS if key in record}
+            return [shared | owner for owner in owners]
+    return [record]
+
+
+def _holds_run(record: Json) -> bool:
+    form = find_form(record)
+    return form is not None and form not in TEXT_FORMS
+
+
+def _list_children(owner: Json) -> Iterator[Json]:
+    """Yield the objects that are values of `owner`, or items of its lists."""
+    for value in map(decode_if_json, owner.values()):
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, dict):
+                yield item
+            elif _is_conversation(item):
+                yield {"messages": item}
+
+
+def _is_conversation(item: Any) -> bool:
+    return isinstance(item, list) and bool(item) and all(map(is_message, item))
+
+
+def _without_earlier_versions(owners: list[Json]) -> list[Json]:
+    """Leave out each object whose messages the next one continues, as an output does an input."""
+    earlier = {id(first) for first, second in pairwise(owners) if _is_continued(first, second)}
+    return [owner for owner in owners if id(owner) not in earlier]
+
+
+def _is_continued(first: Json, second: Json) -> bool:
+    with suppress(BadRecordError):
+        if chat.matches(first) and chat.matches(second):
+            (_, before), (_, after) = chat.choose_messages(first), chat.choose_messages(second)
+            return len(before) < len(after) and chat.starts_with(after, before)
+    return False

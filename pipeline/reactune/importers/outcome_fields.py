@@ -1,0 +1,115 @@
+"""Finds the field of a record that says whether its run succeeded, however deep it is.
+
+A wrong guess here would train the student on failures. So a field is read only if its name can
+mean little else. Any other likely field is reported, for the user to name.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from reactune.core.trajectory import Outcome
+from reactune.dialects.messages import outcome_of
+from reactune.importers.shapes import decode_if_json
+from reactune.importers.shapes.keys import plain_name
+from reactune_serve.base.json_values import Json
+
+_VERDICT = re.compile(
+    r"(?:is|task|final|overall|total|cum|是否)?"
+    r"(?:outcome|success(?:ful)?|succeeded|reward|resolved|solved|correct|passed|win|won|成功|正确)"
+)
+_SCORE = re.compile(r"(?:final|task|eval)?score|exactmatch|em|得分")
+_PERHAPS = re.compile(
+    r".*(?:status|label|score|grade|verdict|rating|feedback|result|success|correct|passed|failed)"
+    r"|target|ok|pass|eval.*|acc(?:uracy)?|结果|状态|标签"
+)
+_ABOUT_THE_RUN = re.compile(
+    r".*(?:eval|reward|score|metric|grad|verif|review|judg|report|outcome|feedback|label).*"
+    r"|(?:test|task|final|run|summary)?(?:results?|info)|meta(?:data)?|extras?|stats|summary|events"
+)
+"""The objects in which a verdict is about the run, and not about one request or one tool."""
+_NOT_ABOUT_THE_RUN = re.compile(r".*(?:tool|config|setting|param|arg|input|schema|gold|usage).*")
+GRADES = {"C": "success", "I": "failure"}
+"""Inspect's letters for correct and incorrect."""
+_MAX_DEPTH = 4
+_MAX_WORD_LENGTH = 32
+
+
+class FoundOutcome(NamedTuple):
+    """What the fields of one record say about its run."""
+
+    outcome: Outcome | None = None
+    score_path: str = ""
+    """The path of the score that gave the outcome. It counts only if no run scores above 1."""
+    scale_paths: tuple[str, ...] = ()
+    """The scores that are above 1 in this record."""
+    unread_paths: tuple[str, ...] = ()
+    """If no outcome was read, the fields that may hold it."""
+
+
+class _Field(NamedTuple):
+    path: str
+    name: str
+    value: Any
+    is_about_the_run: bool
+
+    @property
+    def outcome(self) -> Outcome:
+        return outcome_of(GRADES.get(self.value, self.value))
+
+    @property
+    def is_partial(self) -> bool:
+        return isinstance(self.value, float) and 0 < self.value < 1
+
+
+def find_outcome(record: Json) -> FoundOutcome:
+    """Return the outcome that the record states. Fields that contradict each other give none."""
+    fields = list(_list_fields(record, "", True, 1))
+    scores = [item for item in fields if item.is_about_the_run and _SCORE.fullmatch(item.name)]
+    scales = tuple(item.path for item in scores if _is_above_one(item.value))
+    known = [item for item in fields if item.outcome != "unverified"]
+    verdicts = [item for item in known if _is_verdict(item)]
+    # A partial reward is a failure only if nothing else gives a verdict.
+    chosen = [item for item in verdicts if not item.is_partial] or verdicts
+    if all("." in item.path for item in chosen):  # A verdict at the top level outranks a score.
+        chosen += [item for item in scores if item in known and not item.is_partial]
+    outcomes = {item.outcome for item in chosen}
+    if len(outcomes) == 1:
+        return FoundOutcome(outcomes.pop(), "" if verdicts else chosen[0].path, scales)
+    if chosen:
+        return FoundOutcome("unverified", "", scales, tuple(item.path for item in chosen))
+    likely = [item for item in known if _PERHAPS.fullmatch(item.name) or _VERDICT.match(item.name)]
+    return FoundOutcome(None, "", scales, tuple(item.path for item in likely) + scales)
+
+
+def _is_above_one(value: Any) -> bool:
+    return bool(re.fullmatch(r"\d+(?:\.\d+)?", str(value))) and float(value) > 1
+
+
+def _is_verdict(item: _Field) -> bool:
+    if not item.is_about_the_run:
+        return False
+    if item.name == "label":
+        return isinstance(item.value, bool)
+    is_count = type(item.value) is int and "." in item.path and item.name in ("passed", "correct")
+    return bool(_VERDICT.fullmatch(item.name)) and not is_count
+
+
+def _list_fields(owner: Json, prefix: str, is_about_the_run: bool, depth: int) -> Iterator[_Field]:
+    """Yield the short values of an object and of the objects in it. Lists hold steps, not facts."""
+    for key, value in owner.items():
+        name, path = plain_name(key), f"{prefix}{key}"
+        is_about = bool(_ABOUT_THE_RUN.fullmatch(name))
+        if is_about:
+            value = decode_if_json(value)
+        if isinstance(value, dict):
+            if depth < _MAX_DEPTH and not _NOT_ABOUT_THE_RUN.fullmatch(name):
+                # An evaluation may keep each verdict under the name of a task or a scorer.
+                inherits = is_about_the_run and depth > 1
+                yield from _list_fields(value, f"{path}.", is_about or inherits, depth + 1)
+        elif isinstance(value, int | float) or (
+            isinstance(value, str) and len(value) <= _MAX_WORD_LENGTH
+        ):
+            if name == "value" and "score" in prefix.lower():
+                name = "score"
+            yield _Field(path, name, value, is_about_the_run)
