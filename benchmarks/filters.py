@@ -20,7 +20,7 @@ def flags(runs: Path, settings: list[str]) -> dict[str, str]:
     """Curate the runs, and return the first reason for each one that is dropped or masked."""
     kept = runs.with_suffix(".kept")
     try:
-        reactune.curate(runs, kept, reactune.load_config(None, settings))
+        reactune.curate(runs, kept, reactune.load_config(None, ["curate.warn=[]", *settings]))
         found = list(reactune.read_trajectories(kept))
     except reactune.InputError:  # Nothing was kept.
         found = []

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import provider_anthropic
+from reactune_serve.gateway.expanding import StoredTexts
 from support import read_lines, solve
 
 
@@ -43,8 +44,10 @@ def calling(tool, /, **arguments):
 
 
 def recorded(kind="exchange", folder="traffic"):
-    files = sorted(Path(folder).glob("traffic-*.jsonl"))
-    return [record for file in files for record in read_lines(file) if record["kind"] == kind]
+    records = []
+    for file in sorted(Path(folder).glob("traffic-*.jsonl")):
+        records += map(StoredTexts([file]).expand, read_lines(file))
+    return [record for record in records if record["kind"] == kind]
 
 
 class Provider(ThreadingHTTPServer):

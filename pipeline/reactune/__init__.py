@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from reactune.evaluation.stage import evaluate
     from reactune.formatting.examples import format_runs
     from reactune.formatting.export import export
+    from reactune.importers.gateway_files import read_recording
     from reactune.importers.logs import import_logs
     from reactune.reporting import write_report
     from reactune.serving.convert import convert
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
     from reactune.workflows.audit.stage import audit
     from reactune.workflows.doctor import doctor
     from reactune.workflows.estimate.stage import estimate
+    from reactune.workflows.forgetting.stage import forget
     from reactune.workflows.improve.stage import improve
     from reactune.workflows.init import init
     from reactune.workflows.live.commands import calibrate_shadow, gate_live
@@ -59,6 +61,7 @@ _NAMES_BY_MODULE = {
     "reactune.evaluation.stage": ["evaluate"],
     "reactune.formatting.examples": ["format_runs"],
     "reactune.formatting.export": ["export"],
+    "reactune.importers.gateway_files": ["read_recording"],
     "reactune.importers.logs": ["import_logs"],
     "reactune.reporting": ["write_report"],
     "reactune.serving.convert": ["convert"],
@@ -77,6 +80,7 @@ _NAMES_BY_MODULE = {
     "reactune.workflows.audit.stage": ["audit"],
     "reactune.workflows.doctor": ["doctor"],
     "reactune.workflows.estimate.stage": ["estimate"],
+    "reactune.workflows.forgetting.stage": ["forget"],
     "reactune.workflows.improve.stage": ["improve"],
     "reactune.workflows.init": ["init"],
     "reactune.workflows.live.commands": ["calibrate_shadow", "gate_live"],
@@ -110,6 +114,7 @@ __all__ = [
     "estimate",
     "evaluate",
     "export",
+    "forget",
     "format_runs",
     "gate",
     "gate_live",
@@ -123,6 +128,7 @@ __all__ = [
     "label",
     "load_config",
     "promote",
+    "read_recording",
     "read_records",
     "read_tasks",
     "read_trajectories",

@@ -58,10 +58,18 @@ def test_many_keys_in_one_text_are_all_replaced():
     assert len(redacted) == 300 and not set(redacted) & set(keys)
 
 
+DOUBLED_REFS = {"d30": {}} | {
+    f"d{n}": {"allOf": [{"$ref": f"#/properties/x/$defs/d{n + 1}"}] * 2} for n in range(30)
+}
+
+
 @pytest.mark.parametrize(
     ("schema", "value", "cause"),
     [
         ({"pattern": "^(a+)+$"}, "a" * 99 + "!", None),
+        ({"pattern": "^.*.*.*.*.*.*x$"}, "a" * 999, "invalid_arguments"),
+        ({"patternProperties": {"^([a-z]+_?)+$": {}}}, {"a" * 39 + "!": 1}, None),
+        ({"$defs": DOUBLED_REFS, "$ref": "#/properties/x/$defs/d0"}, 1, "invalid_arguments"),
         ({"pattern": "^a+$"}, "a!", "invalid_arguments"),
         ({"uniqueItems": True}, [{"n": 1}, {"n": 2}], None),
         ({"uniqueItems": True}, [{"n": 1}, {"n": 1}], "invalid_arguments"),

@@ -10,7 +10,15 @@ import torch
 from reactune_serve.base.atomic import atomic_folder
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
-from reactune_serve.model.folder import MANIFEST, PROBES, TEMPLATE, Probes
+from reactune_serve.model.folder import (
+    MANIFEST,
+    PROBES,
+    TEMPLATE,
+    TRAINED_IDS,
+    ModelFolder,
+    Probes,
+    TrainedIds,
+)
 from reactune_serve.model.manifest import Manifest, TrainingSummary
 from reactune_train.examples import read_examples
 from reactune_train.job import Job
@@ -39,6 +47,8 @@ def write_folder(
             probe.tuned = log_probabilities(merged, probe)
         (folder / PROBES).write_text(Probes(probes=probes).model_dump_json(), encoding="utf-8")
 
+        (folder / TRAINED_IDS).write_text(_list_ids(job).model_dump_json(), encoding="utf-8")
+
         note(f"train: writing {job.output}.")
         merged.save_pretrained(folder / "merged")
         tokenizer.tokenizer.save_pretrained(folder / "merged")
@@ -47,6 +57,13 @@ def write_folder(
         manifest = _build_manifest(job, adapter, merged.config, summary)
         (folder / MANIFEST).write_text(manifest.model_dump_json(indent=2) + "\n", encoding="utf-8")
         (folder / "README.md").write_text(_model_card(manifest), encoding="utf-8")
+
+
+def _list_ids(job: Job) -> TrainedIds:
+    ids = {example.id for example in read_examples(job.examples)}
+    if job.settings.start_from:
+        ids |= ModelFolder.open(job.settings.start_from).trained_ids() or set()
+    return TrainedIds(ids=sorted(ids))
 
 
 def _on_device(model: Any, device: torch.device) -> Any:

@@ -4,6 +4,7 @@ A command only parses its arguments, calls a function of the public API, and pri
 docstring is its `--help` text. It imports what it needs when it runs, so that `--help` is quick.
 """
 
+import gc
 import io
 import os
 import signal
@@ -17,6 +18,7 @@ from reactune.cli import (
     auditing,
     data,
     evaluation,
+    forgetting,
     gateway,
     inspect,
     model,
@@ -26,6 +28,8 @@ from reactune.cli import (
 from reactune_serve.base.errors import InputError, ReactuneError
 
 _EXIT_FAILED = 1
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+"""Parsed JSON makes many objects and no cycles. Collecting after every 700 slows an import."""
 _EXIT_BAD_INPUT = 2
 
 app = typer.Typer(
@@ -60,6 +64,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "improve": evaluation.improve,
     "promote": gateway.promote,
     "rollback": gateway.rollback,
+    "forget": forgetting.forget,
     "ask": agent.ask,
     "jobs": agent.jobs,
     "index": agent.index,
@@ -81,6 +86,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: os.kill(os.getpid(), signal.SIGINT))
     # A shell starts a background job with SIGINT ignored, so the default handler is restored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     try:
         app(prog_name="reactune")
     except ReactuneError as error:

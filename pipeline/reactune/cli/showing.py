@@ -61,6 +61,7 @@ def _run_lines(run: Trajectory) -> list[_Line]:
     if run.stopped != "answer":
         lines.append(_Line("Stopped", run.stopped, "yellow"))
     lines.append(_Line("Error", run.error, "red"))
+    lines.append(_Line("Warnings", "; ".join(run.warnings) or None, "yellow"))
     lines.append(_Line("Outcome", run.outcome, "dim"))
     lines.append(_Line("Judged by", run.judge, "dim"))
     lines.append(_Line("Id in the log", run.origin.id, "dim"))

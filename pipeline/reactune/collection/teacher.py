@@ -42,7 +42,7 @@ def collect_runs(config: Config, output: Path) -> list[Trajectory]:
         raise InputError(
             "There are no tasks to collect on. Set tasks.train to a JSONL or CSV file."
         )
-    tasks = read_tasks(config.tasks.train)[: config.collect.limit]
+    tasks = read_tasks(config.tasks.train, config.tasks.fields)[: config.collect.limit]
     samples = config.collect.samples
     agent = teacher_agent(config, samples)
     if not uses_replay(config.teacher):

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, model_validator
 
 from reactune.config.section import ONE_OR_MANY, VARIABLE, Section
+from reactune.store.tasks import TaskField
 from reactune_serve.base.urls import BaseUrl
 
 DialectName = Literal["react", "json", "bracket", "tools"]
@@ -189,11 +190,14 @@ class TaskSettings(Section):
     """The `tasks` section: the files of tasks for training, tuning and testing."""
 
     train: Path | None = None
-    """A JSONL or CSV file of the tasks on which runs are collected for training."""
+    """A JSONL or CSV file, or a workbook, of the tasks on which runs are collected for training."""
     dev: Path | None = None
     """A file of held-out tasks on which to tune settings."""
     test: Path | None = None
     """A file of held-out tasks on which the figures of the report are measured."""
+    fields: dict[TaskField, str] = {}
+    """The names that your task files have for some of `id`, `question`, `answer`, `group`, `gold`
+    and `history`, such as `question: Frage`."""
 
 
 class TeacherSettings(Section):

@@ -20,12 +20,13 @@ FieldName = Literal[
 ]  # fmt: skip
 """The parts of a run for which `logs.fields` can give a path."""
 TextCalls = Literal["auto", "always", "never"]
-SkippableFilter = Literal[
+RunFilter = Literal[
     "leaked_reward", "tools", "tool_error", "invented_observation", "loop", "runaway_thought",
-    "unsupported_answer", "near_duplicate", "lucky_habit",
+    "unsupported_answer",
 ]  # fmt: skip
-"""What `curate.skip` accepts. Each is a name in the registry in `curation/filters/__init__.py`,
-except `near_duplicate` and `lucky_habit`, which compare runs."""
+"""The filters in the registry in `curation/filters/__init__.py` that a user may turn off."""
+SkippableFilter = Literal[RunFilter, "near_duplicate", "lucky_habit"]
+"""What `curate.skip` accepts. The last two compare runs."""
 
 
 class LogSettings(Section):
@@ -74,6 +75,9 @@ class CurateSettings(Section):
     """The built-in filters to turn off. Choose from `leaked_reward`, `tools`, `tool_error`,
     `invented_observation`, `loop`, `runaway_thought`, `unsupported_answer`, `near_duplicate` and
     `lucky_habit`."""
+    warn: Annotated[list[RunFilter], ONE_OR_MANY] = ["unsupported_answer"]
+    """The built-in filters that only count and mark what they find, and drop or mask nothing. Set
+    it to `[]` to enforce them all. `near_duplicate` and `lucky_habit` cannot be listed."""
     bad_steps: Literal["cut", "mask", "drop"] = "cut"
     """`mask` keeps a bad step as context without training on it, and drops a run that does not
     recover. `cut` also keeps the sound steps of such a run. `drop` drops every run that has a bad
@@ -126,8 +130,8 @@ class RedactSettings(Section):
     """The `redact` section: which sensitive values are replaced in runs."""
 
     kinds: Annotated[list[SensitiveKind], ONE_OR_MANY] = ["key", "email", "phone", "card", "id"]
-    """The kinds of value to replace; `id` means a Chinese ID number. Set it to `[]` to turn
-    redaction off."""
+    """The kinds of value to replace; `id` means a Chinese ID or a US social security number. Set it
+    to `[]` to turn redaction off."""
     keep: Annotated[list[str], ONE_OR_MANY] = []
     """Values that must not be replaced, such as your own support address. Spell each as it appears
     in the runs."""

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from reactune.config.data import HUB_PREFIX
 from reactune.config.schema import DEFAULT_SOURCE, Config, SettingSource
+from reactune.store import yaml_files
 from reactune.store.text import read_text
 from reactune_serve.base.errors import InputError
 
@@ -24,10 +25,11 @@ class _Setting(NamedTuple):
     source: SettingSource
 
 
+_Entry = tuple[yaml.Node, yaml.Node]
 _Settings = dict[str, _Setting]
 """What the user has set, by dotted key."""
 
-_MAPPING_SETTINGS = ("extra", "fields")
+_MAPPING_SETTINGS = ("extra", "fields", "roles")
 """One entry of these can be set alone, as in `teacher.extra.reasoning_effort`."""
 _NAME_OR_PATH_KEYS = (
     "train.model",
@@ -118,26 +120,51 @@ def _read_file(path: Path, extended_by: tuple[Path, ...]) -> _Settings:
 
 def _parse_yaml(path: Path) -> _Settings:
     # `yaml.safe_load` would lose the line numbers, and hide a key that is set twice.
-    loader = yaml.SafeLoader(read_text(path))
-    root = loader.get_single_node()
+    text = read_text(path)
+    loader = yaml_files.Loader(text)
+    root = yaml_files.compose(loader, text, path)
     if root is None:
         return {}
     if not isinstance(root, yaml.MappingNode):
         raise InputError(f"{path}:1: a config is a list of `key: value` lines.")
     settings: _Settings = {}
-    for key, line, node in _flatten(root):
+    for key, line, node in _flatten(root, loader):
         source = SettingSource(f"{path}:{line}", path.parent)
         if key in settings:
             raise InputError(f"{source.place}: {key} is set twice. Keep one.")
-        settings[key] = _Setting(loader.construct_object(node, deep=True), source)
+        settings[key] = _Setting(_construct(key, node, loader, source), source)
     return settings
 
 
-def _flatten(root: yaml.MappingNode) -> Iterator[tuple[str, int, yaml.Node]]:
+def _construct(key: str, node: yaml.Node, loader: yaml.SafeLoader, source: SettingSource) -> Any:
+    """Return a setting's value. Where it takes text, `3.10`, `no` and a date stay as typed."""
+    if isinstance(node, yaml.ScalarNode) and _takes_text(key) and not node.tag.endswith(":null"):
+        return node.value
+    try:
+        return loader.construct_object(node, deep=True)
+    except (ValueError, LookupError, AttributeError):
+        raise InputError(f"{source.place}: {key} has no valid value. Put it in quotes.") from None
+
+
+def _list_entries(mapping: yaml.MappingNode, loader: yaml.SafeLoader) -> list[_Entry]:
+    """Return the keys and values of a mapping, after those that `<<` adds and it does not set."""
+    own = [entry for entry in mapping.value if not entry[0].tag.endswith(":merge")]
+    merged = yaml.MappingNode(mapping.tag, list(mapping.value))
+    loader.flatten_mapping(merged)
+    own_names = {str(key.value) for key, _ in own}
+    added = {str(key.value): (key, value) for key, value in merged.value}
+    return [entry for name, entry in added.items() if name not in own_names] + own
+
+
+def _flatten(
+    root: yaml.MappingNode, loader: yaml.SafeLoader
+) -> Iterator[tuple[str, int, yaml.Node]]:
     """Yield the dotted key, the line and the value of each setting. An empty section has none."""
-    for key, value in root.value:
+    for key, value in _list_entries(root, loader):
+        if str(key.value).startswith("x-"):
+            continue  # As in Docker Compose, such a key only holds anchors.
         if isinstance(value, yaml.MappingNode):
-            for inner_key, inner_value in value.value:
+            for inner_key, inner_value in _list_entries(value, loader):
                 yield f"{key.value}.{inner_key.value}", inner_key.start_mark.line + 1, inner_value
         elif not (key.value in sections() and value.value == ""):
             yield str(key.value), key.start_mark.line + 1, value
@@ -168,8 +195,8 @@ def _parse_override_value(key: str, text: str) -> Any:
     if _takes_text(key) and not is_null_or_list:
         return text
     try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError:
+        return yaml_files.load(text, f"--set {key}")
+    except (yaml.YAMLError, ValueError):
         return text
 
 

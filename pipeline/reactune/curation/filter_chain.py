@@ -44,6 +44,8 @@ class FilteredBatch:
     """The signature of a run that passed, or else why it was dropped."""
     starts: list[Start | None] = field(default_factory=list)
     """How the run began, if that is evidence of the teacher's habits."""
+    warnings: list[list[str]] = field(default_factory=list)
+    """The filters that found something in the run, and only warn."""
     redactions: Counter[str] = field(default_factory=Counter)
     """How many values of each kind were replaced."""
 
@@ -77,6 +79,7 @@ class FilterChain:
                 batch.results.append(signature_of(run))
             else:
                 batch.results.append(rejection)
+            batch.warnings.append([name for name in self.settings.warn if name in run.warnings])
             line = self.redactor.redact_to_line(run, batch.redactions, final=True)
             batch.lines.append(f"{dump(run.id)}\t{line}\n")
         return batch

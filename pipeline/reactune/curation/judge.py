@@ -21,6 +21,7 @@ from reactune.dialects.base import message_text
 from reactune.llm.client import Endpoint, RequestError
 from reactune.parallel.concurrency import run_concurrently
 from reactune.redaction import Redactor
+from reactune_serve.base.atomic import make_private
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
@@ -73,6 +74,8 @@ def judge_runs(
     remaining = iter(runs)
     batch_size = _RUNS_PER_REQUEST_SLOT * settings.concurrency
     cache_path = settings.cache or folder / "judge-cache.jsonl"
+    cache_path.parent.mkdir(parents=True, exist_ok=True)
+    make_private(cache_path)
     with (
         exclusive(cache_path),
         cache_path.open("a+", encoding="utf-8", errors="replace") as cache_file,

@@ -123,7 +123,7 @@ def _read_tasks_by_conversation(settings: TaskSettings) -> dict[str, list[Task]]
     tasks: dict[str, list[Task]] = {}
     for path in (settings.train, settings.dev, settings.test):
         if path:
-            for task in read_tasks(path):
+            for task in read_tasks(path, settings.fields):
                 tasks.setdefault(conversation_key(task.user_texts), []).append(task)
     return tasks
 

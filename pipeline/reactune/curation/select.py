@@ -73,6 +73,7 @@ class _Selection:
     """The position of each reason in the funnel."""
     redactions: Counter[str] = field(default_factory=Counter)
     starts: dict[int, Start] = field(default_factory=dict)
+    warnings: dict[int, list[str]] = field(default_factory=dict)
     lucky: set[int] = field(default_factory=set)
     """The kept runs whose first step is to be masked as a lucky habit."""
 
@@ -118,7 +119,7 @@ def curate_runs(
     held_out_tasks = list(held_out)
     for path in (config.tasks.dev, config.tasks.test):
         if path:
-            held_out_tasks += read_tasks(path)
+            held_out_tasks += read_tasks(path, config.tasks.fields)
     current_tools = _load_current_tools(config)
     # A value in the agent's own prompt, such as a support address, is not redacted.
     own_prompt = [config.agent.instructions, [tool.model_dump() for tool in current_tools or ()]]
@@ -198,7 +199,9 @@ def _filter_runs(
     for batch in with_progress("curate", batches, lambda batch: len(batch.lines)):
         spooled_runs.writelines(batch.lines)
         selection.redactions.update(batch.redactions)
-        for result, start in zip(batch.results, batch.starts, strict=True):
+        for result, start, names in zip(batch.results, batch.starts, batch.warnings, strict=True):
+            if names:
+                selection.warnings[number] = names
             if start:
                 selection.starts[number] = start
             if isinstance(result, Rejection):
@@ -266,11 +269,20 @@ def _summarise(selection: _Selection) -> Json:
     reasons = sorted(selection.reason_ranks, key=lambda reason: selection.reason_ranks[reason])
     tools = Counter(tool for run in training for tool in run.tools)
     sources = Counter(run.origin_name for run in training)
+    warned = Counter(
+        name for number in selection.kept for name in selection.warnings.get(number, ())
+    )
+    for name, count in warned.items():
+        note(
+            f"curate: {name} flags {count:,} of the kept runs. It only warns; to enforce it, add: "
+            "--set curate.warn=[]"
+        )
     return {
         "kept": len(training),
         **Counter(selection.splits.values()),
         "dropped": {reason: dropped[reason] for reason in reasons},
         "masked": dict(Counter(reason for run in training for reason in run.mask_reasons)),
+        **({"warned": dict(warned)} if warned else {}),
         "redacted": dict(selection.redactions),
         "tools": dict(tools.most_common(_MAX_NAMES_IN_SUMMARY)),
         "sources": dict(sources.most_common(_MAX_NAMES_IN_SUMMARY)),

@@ -40,13 +40,15 @@ ERROR = re.compile(
 """Matches a tool result that reports an error."""
 REJECTION = re.compile(
     r"(?:Observation ?\d*[:：]\s*)?(?:Invalid Format|Invalid or incomplete response|"
-    r"Could not parse|Parsing LLM output|(?:Error:\s*)?[^\n]{0,128} is not a valid tool|"
+    r"Could not parse|Parsing LLM output|(?:Error:\s*)?[^\n]{0,128}(?-i: is not a valid tool)|"
     r"Error:\s*(?:Error while parsing|Unknown tool)|Invalid action)",
     re.IGNORECASE,
 )
 """Matches what a framework sends in place of a result when it cannot use a reply."""
 FINISHING_TOOLS = ("final_answer", "final_result", "TaskCompleteTool")
 """The tools through which some frameworks give their answer."""
+
+_CALL_TAGS = ("<tool_call>", "<function=", "<invoke name=")
 
 # A dialect's pattern is tried only if one of its keywords occurs, which is faster to check.
 _DIALECT_KEYWORDS = {
@@ -86,6 +88,11 @@ class Transcript:
     outcome: Outcome = "unverified"
 
 
+def has_call_tag(text: str) -> bool:
+    """Return whether a text has a tag in which models write their native calls."""
+    return any(tag in text for tag in _CALL_TAGS)
+
+
 def detect_dialect(messages: Sequence[Json]) -> Dialect:
     """Return the dialect that most assistant messages use. Plain chat counts as `tools`."""
     replies = [message for message in messages if message.get("role") == "assistant"]
@@ -97,7 +104,7 @@ def detect_dialect(messages: Sequence[Json]) -> Dialect:
     for name, pattern in _DIALECT_PATTERNS.items():
         if any(keyword in all_text for keyword in _DIALECT_KEYWORDS[name]):
             votes[name] = sum(1 for text in texts if pattern.search(text))
-    if not any(votes.values()) or "<tool_call>" in all_text:
+    if not any(votes.values()) or has_call_tag(all_text):
         return DIALECTS["tools"]
     return DIALECTS[max(votes, key=lambda name: votes[name])]
 

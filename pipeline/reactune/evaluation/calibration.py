@@ -108,7 +108,7 @@ def _rate_to_pass(
     # No threshold can make up for a test that is too small, so a large enough one is assumed.
     test_tasks = pairs.tasks_needed(margin)
     if config.tasks.test:
-        test_tasks = max(test_tasks, len(read_tasks(config.tasks.test)))
+        test_tasks = max(test_tasks, len(read_tasks(config.tasks.test, config.tasks.fields)))
     needed = pairs.difference_needed(margin, test_tasks, config.calibrate.pass_chance)
     return point.success_rate + needed - pairs.difference
 

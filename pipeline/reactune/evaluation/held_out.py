@@ -13,8 +13,8 @@ from reactune.evaluation.command import CommandTasks
 from reactune.evaluation.live import LiveTasks
 from reactune.evaluation.replay import Replay
 from reactune.evaluation.steps import LoggedSteps
-from reactune.importers.recordings import holds_exchanges
 from reactune.importers.sources import find_sources
+from reactune.importers.units import find_unit
 from reactune.store.manifest import file_hash
 from reactune.store.tasks import Task, read_tasks, task_of
 from reactune.store.trajectories import read_trajectories
@@ -63,7 +63,7 @@ def is_recording(logs: LogSettings, dialect: str | None) -> bool:
         return False
     if dialect:
         return dialect == RECORDED
-    return holds_exchanges(find_sources(logs.files)[0], logs)
+    return find_unit(find_sources(logs.files) in ("recorded", "exchange")[0], logs)
 
 
 def choose_eval_mode(
@@ -76,7 +76,7 @@ def choose_eval_mode(
     limit = config.eval.limit
     _warn_if_model_is_outdated(work)
     if path := held_out_tasks(config, split):
-        tasks = read_tasks(path)[:limit]
+        tasks = read_tasks(path, config.tasks.fields)[:limit]
         _refuse_overlap(HeldOut(tasks), path, work)
         if config.eval.command:
             return CommandTasks(config, tasks, samples)

@@ -9,6 +9,7 @@ import orjson
 
 from reactune.agent.policies import student_outage
 from reactune.core.trajectory import Exchange, Step, Trajectory
+from reactune.evaluation.traffic.days import expand_record
 from reactune.importers.rebuilding.rebuild import rebuild_runs
 from reactune_serve.base.json_values import Json, loads
 from reactune_serve.gateway.recording import PATTERN
@@ -63,9 +64,9 @@ class SessionReader:
                 while (line := file.readline()).endswith(b"\n"):
                     self._offsets[path] = file.tell()
                     with suppress(ValueError):  # A killed gateway can leave a broken line.
-                        record = orjson.loads(line)
+                        record = expand_record(self._folder, path.name, orjson.loads(line))
                         if record["kind"] == "exchange":
-                            self._records[record.get("session")].append(record)
+                            self._records[record.get("session", "")].append(record)
 
 
 def _rebuild_steps(session: str, records: list[Json]) -> dict[int | None, Step]:

@@ -7,7 +7,7 @@ from reactune.config.schema import Config
 from reactune.formatting import targets
 from reactune.formatting.dataset_card import EXPORT_MARKER, dataset_card
 from reactune.formatting.examples import write_examples
-from reactune.store.manifest import read_summary, sidecar_path
+from reactune.store.manifest import read_summary, run_if_stale, sidecar_path
 from reactune_serve.base.atomic import atomic_folder, write_text
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
@@ -31,10 +31,17 @@ def export(runs: str | Path, output: str | Path, to: str, config: Config | None 
         return _export_dataset(runs, output, config)
     if output.is_dir():
         raise InputError(f"{output} is a folder. Name a file as the output.")
-    summary = write_examples(runs, output, config, TARGETS[to])
+    # The manifest says what the export was made from, so that `reactune forget` can name it.
+    summary = run_if_stale(
+        output,
+        [runs],
+        {"stage": "export", "to": to},
+        lambda: _counts(write_examples(runs, output, config, TARGETS[to])),
+        always=True,
+    )
     if to == "llamafactory":
         _register_with_llamafactory(output)
-    return _counts(summary)
+    return summary
 
 
 def _counts(summary: Json) -> Json:

@@ -21,9 +21,10 @@ from reactune.dialects.schemas import SchemaGuesser
 from reactune.importers.batches import ConvertedBatch, convert_batch, count_status
 from reactune.importers.doubts import Doubts, score_key
 from reactune.importers.forms import FORMS
+from reactune.importers.gateway_files import read_gateway_records
 from reactune.importers.message_lines import join_message_lines
 from reactune.importers.outcomes import OutcomeTable
-from reactune.importers.rebuilding.rebuild import rebuild_runs
+from reactune.importers.rebuilding.rebuild import ReadRecords, rebuild_runs
 from reactune.importers.recordings import read_exchange_records
 from reactune.importers.rejects import UNMATCHED_REPLY, UNMATCHED_SESSION, Reject
 from reactune.importers.sources import LogSource, find_sources
@@ -136,10 +137,19 @@ def _convert_sources(
 ) -> Iterator[ConvertedBatch]:
     """Convert the sources in order: whole runs in the workers, and exchanges in this process."""
     work = partial(convert_batch, settings=settings, redactor=redactor)
-    for unit, group in groupby(sources, partial(find_unit, settings=settings)):
+    units = {source: find_unit(source, settings) for source in sources}
+    recordings = [source for source in sources if units[source] == "recorded"]
+    for unit, group in groupby(sources, units.__getitem__):
+        if unit == "recorded":
+            if recordings:  # All of them are read as one, at the place of the first.
+                read = partial(read_gateway_records, recordings, settings)
+                yield from _rebuild(read, recordings, redactor)
+            recordings = []
+            continue
         if unit == "exchange":
             for source in group:
-                yield from _rebuild_source(source, settings, redactor)
+                read = partial(read_exchange_records, source, settings)
+                yield from _rebuild(read, [source], redactor)
             continue
         files = (source.read_entries(settings) for source in group)
         if unit == "message":
@@ -147,15 +157,16 @@ def _convert_sources(
         yield from map_batches(work, chain.from_iterable(files), lambda item: item[1].size(), data)
 
 
-def _rebuild_source(
-    source: LogSource, settings: LogSettings, redactor: Redactor
+def _rebuild(
+    read: ReadRecords, sources: list[LogSource], redactor: Redactor
 ) -> Iterator[ConvertedBatch]:
-    for result in rebuild_runs(partial(read_exchange_records, source, settings)):
+    for result in rebuild_runs(read):
         batch = ConvertedBatch()
         if isinstance(result, Reject):
             batch.rejects.append(result)
         else:
-            batch.add_run(result, source.path, redactor)
+            batch.add_run(result, sources[0].path, redactor)
+            batch.paths_with_runs.update(source.path for source in sources)
         yield batch
 
 

@@ -70,7 +70,7 @@ def find_outcome(record: Json) -> FoundOutcome:
     known = [item for item in fields if item.outcome != "unverified"]
     verdicts = [item for item in known if _is_verdict(item)]
     # A partial reward is a failure only if nothing else gives a verdict.
-    chosen = [item for item in verdicts if not item.is_partial] or verdicts
+    chosen = [item for item in verdicts if not item.is_partial] or verdicts.copy()
     if all("." in item.path for item in chosen):  # A verdict at the top level outranks a score.
         chosen += [item for item in scores if item in known and not item.is_partial]
     outcomes = {item.outcome for item in chosen}

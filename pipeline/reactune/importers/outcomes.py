@@ -1,4 +1,4 @@
-"""Joins a CSV of outcomes to the runs of a log."""
+"""Joins a table of outcomes to the runs of a log."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -11,8 +11,20 @@ from reactune.store.sheets import read_sheet
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 
-_OUTCOME_COLUMNS = ("outcome", "success", "reward", "label", "correct", "passed", "score", "结果")
-_ID_COLUMNS = ("id", "run_id", "trace_id", "session_id", "session", "response_id")
+_OUTCOME_COLUMNS = (
+    *("outcome", "success", "reward", "label", "correct", "passed", "score", "结果"),
+    *("resolved", "is_correct", "verdict", "result", "是否成功"),
+)
+_ID_COLUMNS = (
+    "id",
+    "run_id",
+    "trace_id",
+    "session_id",
+    "session",
+    "response_id",
+    "conversation_id",
+    "编号",
+)
 _KEY_COLUMNS = (*_ID_COLUMNS, "task_id", "line", "question")
 _ALL_COLUMNS = (*_KEY_COLUMNS, *_OUTCOME_COLUMNS, "trial", "file", "group")
 

@@ -21,7 +21,7 @@ _PARQUET_SIGNATURE = b"PAR1"
 _LOG_SUFFIXES = (".json", ".jsonl", ".ndjson", ".txt", ".log", ".parquet", *sheets.SUFFIXES)
 _NOT_A_LOG = re.compile(
     r"\.(manifest\.json|rejects\.jsonl)$|^(dataset_info\.json|(judge-cache|review-labels)\.jsonl)$"
-    r"|^(readme|licen[sc]e|notice)\b",
+    r"|^~\$|^(readme|licen[sc]e|notice)\b",
     re.IGNORECASE,
 )
 _LOG_COLUMNS = (
@@ -134,10 +134,10 @@ def _read_file(path: Path, max_size: int, fields: FieldPaths) -> Iterator[Entry]
     """Read a file as Parquet, a table, a text log or JSON, whichever it is."""
     if _is_parquet(path):
         return arrow_data.read_parquet(path, max_size)
-    start = read_start(path).lstrip("\ufeff \t\n")
     if suffix_of(path) in sheets.SUFFIXES:
         mapped_columns = [field_path.split(".")[0] for field_path in fields.values()]
         return _read_table(path, [*_LOG_COLUMNS, *mapped_columns], max_size)
+    start = read_start(path).lstrip("\ufeff \t\n")
     if not _JSON_START.match(start) and text_logs.is_text_log(start):
         return text_logs.read_text_log(path, max_size)
     # A list of messages is one record. The items of any other list are a record each.
@@ -151,7 +151,7 @@ def _is_parquet(path: Path) -> bool:
 
 def _read_table(path: Path, columns: list[str], max_size: int) -> Iterator[Entry]:
     try:
-        for row in sheets.read_sheet(path, columns, columns):
+        for row in sheets.read_sheet(path, columns, columns, max_size):
             if row.problem or sum(map(len, row.value.values())) <= max_size:
                 yield row
             else:

@@ -100,9 +100,9 @@ def read_text_calls(messages: list[Json], mode: TextCalls, declared: Collection[
         return messages
     split = [part for message in messages for part in _split_inline_results(message)]
     written = {
-        index: calls
+        index: found
         for index, message in enumerate(split)
-        if message["role"] == "assistant" and (calls := read_written_calls(message["content"]))
+        if message["role"] == "assistant" and (found := read_written_calls(message["content"]))
     }
     following = {
         index: after

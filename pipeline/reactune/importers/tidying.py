@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-from reactune.dialects.messages import detect_dialect, is_verdict
+from reactune.dialects.messages import detect_dialect, has_call_tag, is_verdict
 from reactune.importers.shapes.responses import merge_reply
 from reactune.importers.text_calls import starts_as_result
 from reactune.prompts.clients import results_of
@@ -81,8 +81,7 @@ def mark_results(messages: list[Json]) -> list[Json]:
 def _has_calls(message: Json) -> bool:
     if message["role"] != "assistant":
         return False
-    tags = ("<tool_call>", "<function=", "<invoke name=")
-    return bool(message.get("tool_calls")) or any(tag in message["content"] for tag in tags)
+    return bool(message.get("tool_calls")) or has_call_tag(message["content"])
 
 
 def _unlabel(result: str) -> str:

@@ -11,13 +11,14 @@ from reactune.dialects.messages import RECORD_ERRORS
 from reactune.importers.forms import chat
 from reactune.importers.mapping import builds_messages
 from reactune.importers.message_lines import are_messages
-from reactune.importers.rebuilding.records import is_traffic_record
+from reactune.importers.rebuilding.records import is_gateway_record, is_traffic_record
 from reactune.importers.shapes import is_message
 from reactune.importers.sources import LogSource
 from reactune.importers.traces import find_trace_format
 from reactune_serve.base.json_values import Json
 
-Unit = Literal["run", "exchange", "message"]
+Unit = Literal["run", "recorded", "exchange", "message"]
+"""A `recorded` record is one that a gateway wrote, and an `exchange` another program's."""
 
 _MAX_RECORDS = 200
 _MAX_CHARACTERS = 2**23
@@ -26,13 +27,15 @@ _MAX_CHARACTERS = 2**23
 def find_unit(source: LogSource, settings: LogSettings) -> Unit:
     """Return what one record of the source is."""
     if source.is_recording_folder():
-        return "exchange"
+        return "recorded"
     if builds_messages(settings.fields):
         return "run"  # The user has said how to read each record as a whole run.
     records = _read_first_objects(source, settings)
     first = next(records, None)
     if first is None:
         return "run"
+    if is_gateway_record(first):
+        return "recorded"
     if is_traffic_record(first) or find_trace_format(first):
         return "exchange"
     if chat.has_reply_beside(first):

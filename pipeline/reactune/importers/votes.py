@@ -25,6 +25,6 @@ def apply_votes(run: Trajectory, votes: Mapping[int, Outcome]) -> None:
             leads_to_bad_reply = False
         elif turn.vote == "failure":
             leads_to_bad_reply = True
-        if leads_to_bad_reply and isinstance(turn, Step):
-            # This replaces any other reason, since `improve` unmasks the student's own steps.
+        # `improve` unmasks the student's own steps, so that reason is replaced. Others stay.
+        if leads_to_bad_reply and isinstance(turn, Step) and turn.masked in (None, "students_own"):
             turn.masked = VOTED_DOWN

@@ -12,7 +12,7 @@ from reactune.prompts.naming import name_call_types
 from reactune.prompts.prompt import Prompt
 from reactune.prompts.templates import Template, placeholder
 from reactune.store.text import read_text
-from reactune_serve.base.atomic import write_text
+from reactune_serve.base.atomic import PRIVATE, write_text
 from reactune_serve.base.errors import InputError, first_problem
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.versioned import VERSION, check_version
@@ -54,7 +54,7 @@ def write_call_types(path: Path, prompts: Sequence[Prompt]) -> None:
         entries.append({key: fields[key] for key in _FIRST_KEYS if key in fields} | fields)
     document = {"version": VERSION, "call_types": entries}
     text = yaml.dump(document, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=100)
-    write_text(path, _HEADER + text)
+    write_text(path, _HEADER + text, PRIVATE)
 
 
 def read_call_types(path: Path) -> list[Prompt]:

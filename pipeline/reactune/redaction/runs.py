@@ -1,27 +1,26 @@
 """Redacts a whole run: its turns, its prompt and its recorded requests."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from reactune.config.data import RedactSettings, SensitiveKind
-from reactune.core.delta import make_delta
-from reactune.core.trajectory import Trajectory, UserTurn, with_history
-from reactune.redaction.finding import (
-    DIGIT_SEQUENCE,
-    SensitiveValue,
-    blank_escapes,
-    find_by_field_name,
-    find_emails,
-    find_keys,
-    find_numbers,
-    may_hold_key_or_email,
-)
+from reactune.core.delta import make_delta, new_content
+from reactune.core.json_values import dump
+from reactune.core.trajectory import Framing, Trajectory, UserTurn, with_history
+from reactune.redaction.emails import find_emails, may_hold_email
+from reactune.redaction.keys import find_key_in_field, find_keys, may_hold_key
+from reactune.redaction.numbers import DIGIT_SEQUENCE, find_numbers
 from reactune.redaction.stand_ins import StandIns
-from reactune_serve.base.json_values import Json
+from reactune.redaction.values import SensitiveValue, blank_escapes
+from reactune_serve.base.json_values import Json, dumps, loads
 from reactune_serve.base.secrets import known_keys
+
+_STARTS_AS_NUMBER = re.compile(r"[+(]{0,2}\d[\d\s().-]{6}")
+_FIELD_NAME = re.compile(r'"\w{1,64}": ?')
 
 _Attribute = tuple[object, str]
 """An object in a run, and the name of one of its attributes."""
@@ -72,29 +71,33 @@ class Redactor:
         if final:
             run.redacted = sorted({*run.redacted, *redactor.kinds})
         # Most runs hold nothing sensitive, and a look at their JSON is the quickest way to tell.
-        line = run.to_line()
-        if not redactor._may_find_in(line, run.id):
-            return line
-        replaced = redactor.redact(run)
-        if not replaced:
-            return line
-        counts.update(replaced)
+        # That does not hold for a recorded request, whose delta may cut a value in two.
+        if not any(step.exchange for step in run.steps):
+            line = run.to_line()
+            if not redactor._may_find_in(line, run.id):
+                return line
+        counts.update(redactor.redact(run))
         return run.to_line()
 
     def redact(self, run: Trajectory) -> Counter[str]:
         """Change `run` in place, and return how many different values of each kind it held."""
         if not self.kinds:
             return Counter()
-        stand_ins = StandIns(run.id)
-        requests = [request for request, _ in run.exchanges()]
-        tools = [[tool.description, tool.parameters] for tool in run.tools]
-        for value in self._find([run.instructions, tools, _list_recorded_prompt(run, requests)]):
-            stand_ins.add(value, shared=True)
-        for value in self._find([run.group, run.task_id, run.origin.id]):
-            stand_ins.add(value, shared=True)  # Other runs may have the same group or ids.
         own_attributes = list(_list_own_attributes(run))
         own_contents = [getattr(owner, name) for owner, name in own_attributes]
-        for value in self._find([own_contents, requests]):
+        stand_ins = StandIns(run.id, partial(_list_spoken_text, run))
+        additions = _list_additions(run)
+        tools = [[tool.description, tool.parameters] for tool in run.tools]
+        prompt = [run.instructions, tools, _list_recorded_prompt(run, additions)]
+        for value in _find_in_prompt(self, dumps(prompt)):
+            stand_ins.add(value, shared=True)
+        if additions and run.framing:  # What is the same in most runs is not searched in each.
+            for value in _find_in_prompt(self, dumps(additions[0].get("tools"))):
+                stand_ins.add(value, shared=True)
+            additions[0] = _without_prompt(additions[0], run.framing)
+        for value in self._find([run.group, run.task_id, run.origin.id]):
+            stand_ins.add(value, shared=True)  # Other runs may have the same group or ids.
+        for value in self._find([own_contents, additions]):
             stand_ins.add(value)
         if not stand_ins.counts:
             return Counter()
@@ -103,8 +106,13 @@ class Redactor:
         run.tools = [tool.model_copy() for tool in run.tools]  # Other runs may hold these objects.
         for owner, name in [*own_attributes, *_list_shared_attributes(run)]:
             setattr(owner, name, _replace_in(getattr(owner, name), replace_text))
-        _store_requests(run, _replace_in(requests, replace_text))
+        _replace_in_requests(run, replace_text)
         return stand_ins.counts
+
+    def list_values(self, run: Trajectory) -> list[SensitiveValue]:
+        """Return the sensitive values in a run's instructions and turns, perhaps with repeats."""
+        contents = [getattr(owner, name) for owner, name in _list_own_attributes(run)]
+        return self._find([run.instructions, contents])
 
     def redact_text(self, text: str) -> str:
         """Return the text with its sensitive values replaced."""
@@ -114,9 +122,12 @@ class Redactor:
         return stand_ins.apply(text)
 
     def find_shared_stand_ins(self, content: Any) -> dict[str, str]:
-        """Return each sensitive value in a prompt, with the stand-in that it gets in every run."""
+        """Return each sensitive value in a prompt, with the stand-in that it gets in every run.
+
+        Harmless values are among them, since a stored prompt may have been redacted more widely.
+        """
         stand_ins = StandIns(seed="")
-        values = self._find(content)
+        values = self._find(content, with_harmless=True)
         for value in values:
             stand_ins.add(value, shared=True)
         return {value.text: stand_ins.apply(value.text) for value in values}
@@ -128,16 +139,14 @@ class Redactor:
 
     def _may_find_in(self, line: str, run_id: str) -> bool:
         """Return False if a quick look at a run's JSON shows that there is nothing to replace."""
-        if may_hold_key_or_email(line) or any(key in line for key in self.keys):
-            return True
-        if '"request_delta"' in line:  # A delta may cut a value in two.
+        if may_hold_email(line) or may_hold_key(line) or any(key in line for key in self.keys):
             return True
         if self.kinds == {"key"}:
             return False
         # The run's id is a hash, which often has many digits in a row.
-        return bool(DIGIT_SEQUENCE.search(line.replace(run_id, "", 1)))
+        return bool(DIGIT_SEQUENCE.search(blank_escapes(line.replace(run_id, "", 1))))
 
-    def _find(self, content: Any) -> list[SensitiveValue]:
+    def _find(self, content: Any, with_harmless: bool = False) -> list[SensitiveValue]:
         """Return the values to replace in a text or any JSON value, perhaps with repeats."""
         texts: dict[str, None] = {}  # An ordered set.
         found_by_name: list[SensitiveValue] = []
@@ -147,15 +156,36 @@ class Redactor:
         if "key" in self.kinds:
             own_keys = [SensitiveValue("key", key) for key in self.keys if key in text]
             values = [*find_keys(text), *found_by_name, *own_keys]
-        if "email" in self.kinds and "@" in text:
-            values += [SensitiveValue("email", address) for _, address in find_emails(text)]
+        if "email" in self.kinds and may_hold_email(text):
+            values += [address for _, address in find_emails(text)]
         if self.kinds & {"phone", "card", "id"}:
             values += find_numbers(text)
         return [
             value
             for value in values
-            if value.kind in self.kinds and value.text.lower() not in self.keep
+            if value.kind in self.kinds
+            and value.text.lower() not in self.keep
+            and (with_harmless or not value.is_harmless)
         ]
+
+
+@lru_cache(maxsize=32)
+def _find_in_prompt(redactor: Redactor, prompt: bytes) -> list[SensitiveValue]:
+    return redactor._find(loads(prompt))
+
+
+def _without_prompt(request: Json, framing: Framing) -> Json:
+    return request | {"tools": None, "messages": request.get("messages", [])[framing.messages :]}
+
+
+def _list_spoken_text(run: Trajectory) -> str:
+    """Return the run's questions, arguments, results and answers. Addresses link to these."""
+    texts = run.user_texts
+    for step in run.steps:
+        texts += [step.thought, step.answer or ""]
+        for call in step.calls:
+            texts += [dump(list(call.arguments.values())), call.observation or ""]
+    return _FIELD_NAME.sub("", blank_escapes("\n".join(texts)))
 
 
 def _list_recorded_prompt(run: Trajectory, requests: list[Json]) -> list[Any]:
@@ -205,11 +235,20 @@ def _pair_with(owner: object, *names: str) -> list[_Attribute]:
     return [(owner, name) for name in names]
 
 
-def _store_requests(run: Trajectory, requests: list[Json]) -> None:
-    """Replace the run's recorded requests. Each is stored as a change to the one before it."""
+def _list_additions(run: Trajectory) -> list[Json]:
+    """Return a recorded run's first request, and what each later one adds to the one before it."""
+    deltas = (step.exchange.request_delta for step in run.steps if step.exchange)
+    pairs = zip(run.exchanges(), deltas, strict=True)
+    return [new_content(request, delta) for (request, _), delta in pairs]
+
+
+def _replace_in_requests(run: Trajectory, replace_text: Callable[[str], str]) -> None:
+    """Redact the run's recorded requests. Each is stored as a change to the one before it."""
     exchanges = [step.exchange for step in run.steps if step.exchange]
     previous: Json = {}
-    for exchange, request in zip(exchanges, requests, strict=True):
+    # Each old delta has been read by the time that it is replaced.
+    for exchange, (request, _) in zip(exchanges, run.exchanges(), strict=True):
+        request = _replace_in(request, replace_text)
         exchange.request_delta = make_delta(previous, request)
         previous = request
 
@@ -232,7 +271,9 @@ def _collect_texts(
         for name, item in content.items():
             texts[name] = None
             if type(item) in (str, int):
-                found_by_name.extend(find_by_field_name(name, str(item)))
+                found_by_name.extend(find_key_in_field(name, str(item)))
+                if _STARTS_AS_NUMBER.match(str(item)):
+                    texts[f"{dump(name)}: {dump(item)}"] = None  # The name says what it is.
             _collect_texts(item, texts, found_by_name, seen_lists)
     elif type(content) is int:  # isinstance would accept a bool.
         texts[str(content)] = None

@@ -5,23 +5,25 @@ A stand-in has the length of its original, so offsets into a text stay true.
 
 import re
 import string
-import unicodedata
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from random import Random
 from zlib import crc32
 
-from reactune.redaction.finding import (
+from reactune.redaction.emails import AddressScrambler, find_emails
+from reactune.redaction.numbers import (
     DIGIT_SEQUENCE,
-    SensitiveValue,
-    blank_escapes,
-    find_emails,
+    WITH_THOUSANDS,
+    chinese_id_check,
+    digits_of,
     passes_luhn,
 )
+from reactune.redaction.values import SensitiveValue, blank_escapes
 
 _SUBSCRIBER_DIGITS = 7
 """Only so many last digits of a phone number are replaced, so it matches with any area code."""
-_NUMBER_LENGTHS = (19, 18, 17, 16, 15, 14, _SUBSCRIBER_DIGITS)
+_NUMBER_LENGTHS = (19, 18, 17, 16, 15, 14, 9, _SUBSCRIBER_DIGITS)
 """How many digits a replaced number may have, longest first: a card's or an ID's, or a phone's."""
 _SHARED_SEEDS = 1024
 """So few seeds serve all shared values that a stand-in cannot be traced back to its value."""
@@ -29,8 +31,12 @@ _MAX_KEYS_SEARCHED_SINGLY = 200
 _UNMISTAKABLE_KEY_LENGTH = 16
 """A shorter key may be part of a word by chance."""
 _ID_BIRTH_YEARS = (1950, 2005)
-_ID_CHECK_WEIGHTS = (7, 9, 10, 5, 8, 4, 2, 1, 6, 3, 7, 9, 10, 5, 8, 4, 2)
-_ID_CHECK_CHARACTERS = "10X98765432"
+_CHINESE_ID_LENGTH = 18
+_LAST_DIGITS = re.compile(
+    r"(?:end(?:s|ing) (?:in|with)|last (?:four|4)[a-z ]{0,20}|尾号|后四位|[*•]{2})[是为:： *-]{0,8}"
+    r"(?P<digits>\d{4})(?!\d)",
+    re.IGNORECASE,
+)
 
 _Edit = tuple[int, str]
 """An offset in a text, and the characters to write over those that are there."""
@@ -40,10 +46,13 @@ class StandIns:
     """This holds the stand-in for each sensitive value of one run.
 
     A stand-in is drawn from `seed`, the run's id, and not from the value, so it cannot be undone.
+    `run_text` gives the run's words, to which its addresses must stay linked.
     """
 
-    def __init__(self, seed: str) -> None:
+    def __init__(self, seed: str, run_text: Callable[[], str] = str) -> None:
         self._seed = seed
+        self._addresses = AddressScrambler(run_text)
+        self._last_digits: dict[str, str] = {}
         self._keys: dict[str, str] = {}
         self._key_lengths: dict[str, set[int]] = {}
         """The lengths of the keys, by their first character."""
@@ -65,7 +74,15 @@ class StandIns:
             random = Random(crc32(original.encode()) % _SHARED_SEEDS)
         else:
             random = Random(f"{self._seed}/{self.counts.total()}")
-        table[original] = _make_stand_in(value, original, random)
+        if value.kind == "email":
+            value = value._replace(text=value.text.replace("%40", "@"))
+        if value.kind == "email" and not shared:
+            scramble = partial(_scramble, random=random)
+            table[original] = self._addresses.make_stand_in(value.text, scramble)
+        else:
+            table[original] = _make_stand_in(value, original, random)
+        if table is self._numbers:
+            self._last_digits.setdefault(original[-4:], table[original][-4:])
         if value.kind == "key":
             self._key_lengths.setdefault(original[0], set()).add(len(original))
         self.counts[value.kind] += 1
@@ -73,26 +90,34 @@ class StandIns:
     def apply(self, text: str) -> str:
         """Return the text with every added value replaced by its stand-in.
 
-        An address is found in upper or lower case, and a number however it is spaced.
+        An address is found in upper or lower case, and a number however it is spaced. So are
+        the digits in "ending in 0171".
         """
         searchable = blank_escapes(text)
         edits = list(self._find_key_edits(searchable))
         if self._emails:
-            for start, address in find_emails(searchable):
-                if stand_in := self._emails.get(address.lower()):
-                    edits.append((start, stand_in))
+            edits += self._find_email_edits(searchable)
         if self._numbers:
-            for sequence in DIGIT_SEQUENCE.finditer(searchable):
-                edits += self._find_digit_edits(sequence)
+            for pattern in (DIGIT_SEQUENCE, WITH_THOUSANDS):
+                for sequence in pattern.finditer(searchable):
+                    edits += self._find_digit_edits(sequence)
+            for ending in _LAST_DIGITS.finditer(searchable):
+                if digits := self._last_digits.get(ending["digits"]):
+                    edits.append((ending.start("digits"), digits))
         return _apply_edits(text, edits)
+
+    def _find_email_edits(self, text: str) -> Iterator[_Edit]:
+        for start, address in find_emails(text):
+            if stand_in := self._emails.get(address.text.lower().replace("%40", "@")):
+                yield start, stand_in if "@" in address.text else stand_in.replace("@", "%40")
 
     def _find_slot(self, value: SensitiveValue) -> tuple[dict[str, str], str]:
         """Return the table for the value's kind, and the spelling under which it is kept there."""
         if value.kind == "key":
             return self._keys, value.text
         if value.kind == "email":
-            return self._emails, value.text.lower()
-        digits = _extract_digits(value.text)
+            return self._emails, value.text.lower().replace("%40", "@")
+        digits = digits_of(value.text)
         if value.kind == "phone":
             return self._numbers, digits[-_SUBSCRIBER_DIGITS:]
         return self._numbers, digits
@@ -124,7 +149,7 @@ class StandIns:
 
     def _find_digit_edits(self, sequence: re.Match[str]) -> list[_Edit]:
         """Return an edit for each digit of the known numbers in a sequence, read from its end."""
-        digits = _extract_digits(sequence[0])
+        digits = digits_of(sequence[0])
         characters = enumerate(sequence[0], start=sequence.start())
         offsets = [offset for offset, char in characters if char.isalnum()]
         edits: list[_Edit] = []
@@ -167,24 +192,13 @@ def _splits_word(text: str, offset: int) -> bool:
     return neighbours.isascii() and neighbours.isalnum()
 
 
-def _extract_digits(number: str) -> str:
-    """Return a number's digits in ASCII, with the X that may close a Chinese ID number."""
-    digits = []
-    for char in number:
-        if char.isdigit():
-            digits.append(str(unicodedata.digit(char)))
-        elif char.isalnum():
-            digits.append("X")
-    return "".join(digits)
-
-
 def _make_stand_in(value: SensitiveValue, original: str, random: Random) -> str:
     """Make up a stand-in. For a number, `original` has the digits to replace."""
-    if value.kind == "id":
+    if value.kind == "id" and len(original) == _CHINESE_ID_LENGTH:
         return _make_chinese_id(original, random)
     if value.kind == "card":
         return _make_card_number(original, random)
-    if value.kind == "phone":
+    if value.kind in ("phone", "id"):
         return _scramble(original, random)
     start, end = value.prefix_length, len(value.text)
     if value.kind == "email":
@@ -193,7 +207,7 @@ def _make_stand_in(value: SensitiveValue, original: str, random: Random) -> str:
 
 
 def _scramble(text: str, random: Random) -> str:
-    """Replace each digit with a digit, and each ASCII letter with a letter of the same case."""
+    """Replace each digit with a digit, and each Latin letter with a letter of the same case."""
     return "".join(_scramble_character(char, random) for char in text)
 
 
@@ -201,6 +215,8 @@ def _scramble_character(char: str, random: Random) -> str:
     for alphabet in (string.ascii_lowercase, string.ascii_uppercase):
         if char in alphabet:
             return random.choice(alphabet)
+    if "À" <= char <= "ɏ":
+        return random.choice(string.ascii_lowercase)
     if char.isdigit():
         return random.choice("123456789")  # Never 0, since a JSON number cannot start with it.
     return char
@@ -227,8 +243,6 @@ def _make_chinese_id(digits: str, random: Random) -> str:
         district = _scramble("0000", random)
         serial = _scramble("000", random)
         body = f"{province}{district}{year}{month:02}{day:02}{serial}"
-        pairs = zip(body, _ID_CHECK_WEIGHTS, strict=True)
-        total = sum(int(digit) * weight for digit, weight in pairs)
-        check = _ID_CHECK_CHARACTERS[total % len(_ID_CHECK_CHARACTERS)]
+        check = chinese_id_check(body)
         if (check == "X") == digits.endswith("X"):
             return body + check

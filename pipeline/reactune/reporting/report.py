@@ -9,7 +9,7 @@ from reactune.evaluation.figures import compute_report
 from reactune.reporting.browser import build_run_browser
 from reactune.reporting.page import render_html
 from reactune.reporting.verdict import explain_verdict
-from reactune_serve.base.atomic import write_text
+from reactune_serve.base.atomic import PRIVATE, write_text
 from reactune_serve.base.json_values import Json
 
 
@@ -23,5 +23,5 @@ def write_report(config: Config, workdir: str | Path | None = None) -> Json:
     report["verdict"] |= explain_verdict(report)
     write_text(work.report, json.dumps(report, indent=2, ensure_ascii=False) + "\n")
     page = render_html(report, build_run_browser(runs, config.redact))
-    write_text(work.report.with_suffix(".html"), page)
+    write_text(work.report.with_suffix(".html"), page, PRIVATE)
     return report

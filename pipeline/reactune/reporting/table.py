@@ -64,8 +64,7 @@ def _add_success_rows(table: _Table) -> None:
     table.add("95% interval", _format_interval)
     if all("f1" in arm for arm in table.arms):
         table.add_figure("Answer F1", "f1", ".2f")
-    groups = {group for arm in table.arms for group in arm.get("by", ())}
-    for group in sorted(groups):
+    for group in dict.fromkeys(group for arm in table.arms for group in arm.get("by", ())):
         cells = [_format_successes(arm["by"][group]) for arm in table.arms]
         table.add_cells(f"Right, {group}", cells)
     k = max(len(arm["pass_k"]) for arm in table.arms)

@@ -44,6 +44,11 @@ def start_gateway(
     if not upstream:
         raise InputError("There is no teacher. Give --upstream, as in https://api.openai.com/v1.")
     access = Access.from_settings(settings)
+    if settings.store:
+        require_extra("redis", "redis")
+        from reactune_serve.gateway.shared_store import check_store
+
+        check_store(settings)
     folder = work.recording
     configured_route = _configured_route(settings, work)
     with ExitStack() as stack:

@@ -94,6 +94,8 @@ def _request_route(
         raise InputError(f"No gateway answers at {root_url}. Give its address as --url.") from None
     if answer.get("saved") is False:
         note("The gateway could not write its state, so a restart would undo this switch.")
+    if answer.get("shared") is False:
+        note("gateway.store does not answer, so only this gateway has switched until it does.")
     return answer
 
 

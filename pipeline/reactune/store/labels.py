@@ -11,7 +11,7 @@ from pydantic import Field, ValidationError
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Call, Record, Trajectory
 from reactune_serve.base.errors import InputError, first_problem
-from reactune_serve.base.json_values import loads
+from reactune_serve.base.json_values import Json, loads
 from reactune_serve.base.versioned import check_version
 
 Mark = Literal["good", "bad", "unsure"]
@@ -51,12 +51,17 @@ class Label(Record):
     """When it was done, in Unix time."""
 
 
+def exchange_key(response_id: str, reply: Json) -> str:
+    """Return the hash by which a label names a recorded reply."""
+    return fingerprint([response_id, reply])
+
+
 def reply_keys(run: Trajectory) -> list[str]:
     """Return a hash for each step, which stays the same when a recorded conversation goes on."""
     keys = []
     for index, step in enumerate(run.steps):
         if step.exchange and step.exchange.response_id:
-            keys.append(fingerprint([step.exchange.response_id, step.exchange.reply]))
+            keys.append(exchange_key(step.exchange.response_id, step.exchange.reply))
         else:
             keys.append(fingerprint([run.id, index]))
     return keys

@@ -7,7 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from reactune.store.text import open_bytes
-from reactune_serve.base.atomic import remove_orphans, write_text
+from reactune_serve.base.atomic import PRIVATE, make_private, remove_orphans, write_text
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import note
@@ -67,11 +67,13 @@ def run_if_stale(
     remove_orphans(output)
     manifest = _current_manifest(output)
     if manifest and manifest["recipe"] == recipe and not always:
+        make_private(output)  # An earlier release let others read it.
         note(f"{output} is up to date. Delete it to have it written again.")
     else:
         summary = make()
         manifest = {"version": 1, "recipe": recipe, "sha256": file_hash(output), "summary": summary}
-        write_text(manifest_path(output), json.dumps(manifest, indent=2, ensure_ascii=False) + "\n")
+        text = json.dumps(manifest, indent=2, ensure_ascii=False) + "\n"
+        write_text(manifest_path(output), text, PRIVATE)
     return dict(manifest["summary"])
 
 

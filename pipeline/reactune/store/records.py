@@ -33,9 +33,15 @@ def read_entries(path: Path, limit: int = NO_LIMIT, flatten: bool = True) -> Ite
 
 def read_records(path: str | Path) -> Iterator[tuple[int, Any]]:
     """Yield each record's line and value. A broken record is an error."""
-    for entry in map(Entry.decoded, read_entries(Path(path))):
+    return read_bounded_records(Path(path), NO_LIMIT)
+
+
+def read_bounded_records(path: Path, limit: int) -> Iterator[tuple[int, Any]]:
+    """Do what `read_records` does, but a record of more than `limit` characters is an error."""
+    for entry in map(Entry.decoded, read_entries(path, limit)):
         if entry.problem:
-            raise InputError(f"{path}:{entry.line}: {entry.problem}. Fix or remove that line.")
+            problem = entry.problem.removesuffix(" (logs.max_record_mb)")
+            raise InputError(f"{path}:{entry.line}: {problem}. Fix or remove that line.")
         yield entry.line, entry.value
 
 

@@ -15,6 +15,9 @@ from reactune_serve.base.progress import note
 
 Item = TypeVar("Item")
 
+MAX_TEXT_LENGTH = 2**26
+"""The most characters in a file that is read whole, in a row of a table, or in a task."""
+
 _HEAD_BYTES = 1 << 20
 _START_CHARACTERS = 1 << 16
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -91,7 +94,9 @@ def suffix_of(path: Path) -> str:
 def read_text(path: Path) -> str:
     """Return a file's whole text. Bytes that are not text raise `InputError` with their line."""
     with open_text(path) as file:
-        text = "".join(explain_gzip_errors(file, path))
+        text = next(explain_gzip_errors(map(file.read, [MAX_TEXT_LENGTH + 1]), path))
+    if len(text) > MAX_TEXT_LENGTH:
+        raise InputError(f"{path} has more than {MAX_TEXT_LENGTH:,} characters. Split it.")
     position = undecodable(text)
     if position is not None:
         line = text.count("\n", 0, position) + 1

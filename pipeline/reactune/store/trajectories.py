@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from reactune.core.trajectory import Trajectory
 from reactune.store.entries import Entry
 from reactune.store.records import read_entries
-from reactune_serve.base.atomic import atomic_file, remove_orphans
+from reactune_serve.base.atomic import atomic_file, make_private, remove_orphans
 from reactune_serve.base.errors import InputError, first_problem
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
@@ -65,7 +65,7 @@ def write_trajectories(path: Path, runs: Iterable[Trajectory]) -> None:
 @contextmanager
 def appending(path: Path) -> Iterator[Callable[[Trajectory], None]]:
     """Lock a file, and yield a function that appends one run and flushes it to the disk."""
-    with exclusive(path), path.open("a+b") as file:
+    with exclusive(path), _open_private(path) as file:
         _repair_last_line(file, path)
 
         def append(run: Trajectory) -> None:
@@ -74,6 +74,11 @@ def appending(path: Path) -> Iterator[Callable[[Trajectory], None]]:
             os.fsync(file.fileno())
 
         yield append
+
+
+def _open_private(path: Path) -> BinaryIO:
+    make_private(path)
+    return path.open("a+b")
 
 
 def _repair_last_line(file: BinaryIO, path: Path) -> None:

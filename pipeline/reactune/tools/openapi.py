@@ -11,6 +11,7 @@ import yaml
 from reactune.config.agent import OpenApiSettings
 from reactune.dialects.messages import RECORD_ERRORS
 from reactune.dialects.schemas import read_tools
+from reactune.store import yaml_files
 from reactune.store.text import read_text
 from reactune.tools.http import PATH_PARAMETER, HttpTool, Place
 from reactune.tools.openapi_arguments import Argument, UnsupportedError, read_arguments
@@ -62,8 +63,9 @@ def openapi_tools(service: OpenApiSettings, folder: Path) -> list[HttpTool]:
 def _load_document(path: Path) -> Json:
     text = read_text(path)
     try:
-        loaded = json.loads(text) if text.lstrip().startswith("{") else yaml.safe_load(text)
-        document = json.loads(json.dumps(loaded, default=str))  # This turns YAML's dates into text.
+        if not text.lstrip().startswith("{"):  # JSON makes text of keys such as 200.
+            text = json.dumps(yaml_files.load(text, path, yaml_files.JsonLikeLoader), default=str)
+        document = json.loads(text)
     except (ValueError, yaml.YAMLError, RecursionError, TypeError) as error:
         line = getattr(error, "lineno", 1)
         if yaml_mark := getattr(error, "problem_mark", None):

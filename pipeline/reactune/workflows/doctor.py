@@ -70,7 +70,12 @@ def doctor(config: Config, workdir: str | Path | None = None) -> Json:
 
 
 def _check_tasks(settings: TaskSettings) -> Finding:
-    counts = [f"{len(read_tasks(path)):,} {split}" for split, path in settings if path]
+    files = {"train": settings.train, "dev": settings.dev, "test": settings.test}
+    counts = [
+        f"{len(read_tasks(path, settings.fields)):,} {split}"
+        for split, path in files.items()
+        if path
+    ]
     if not counts:
         return "warning", "There are none. Set tasks.train."
     return "ok", f"{', '.join(counts)}."

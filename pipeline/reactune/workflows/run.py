@@ -130,7 +130,7 @@ def _check_setup(config: Config) -> None:
         CommandTasks(config, [])
     for path in (config.tasks.train, config.tasks.dev, config.tasks.test):
         if path:
-            read_tasks(path)
+            read_tasks(path, config.tasks.fields)
     build_agent(config)
     launch.check_recipe(config.train)
     for base in _bases(config):

@@ -8,6 +8,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TextIO
 
+PRIVATE = 0o600
+"""The mode of a file that may hold what users wrote. Only its owner can read it."""
+
 
 @contextmanager
 def atomic_path(path: Path, mode: int = 0o666) -> Iterator[Path]:
@@ -23,8 +26,11 @@ def atomic_path(path: Path, mode: int = 0o666) -> Iterator[Path]:
 
 
 @contextmanager
-def atomic_file(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
-    """Yield a text file that replaces `path` once the block has finished without an error."""
+def atomic_file(path: Path, mode: int = PRIVATE) -> Iterator[TextIO]:
+    """Yield a text file that replaces `path` once the block has finished without an error.
+
+    It is private unless told otherwise, since even redacted runs hold names and addresses.
+    """
     with (
         atomic_path(path, mode) as partial,
         partial.open("w", encoding="utf-8", newline="\n") as file,
@@ -32,6 +38,15 @@ def atomic_file(path: Path, mode: int = 0o666) -> Iterator[TextIO]:
         yield file
         file.flush()
         os.fsync(file.fileno())
+
+
+def make_private(path: Path) -> None:
+    """Create a file that only its owner can read, or make an existing one so."""
+    if not path.exists():
+        path.touch(PRIVATE)
+    elif path.stat().st_mode & 0o077:
+        with suppress(PermissionError):  # It is someone else's.
+            path.chmod(PRIVATE)
 
 
 def remove_orphans(path: Path) -> None:

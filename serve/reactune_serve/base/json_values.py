@@ -23,6 +23,14 @@ def loads(text: bytes | str) -> Any:
         return json.loads(text)
 
 
+def dumps(value: Any) -> bytes:
+    """Write JSON quickly, for a hash or a size. Like `loads`, it takes what orjson refuses."""
+    try:
+        return orjson.dumps(value)
+    except TypeError:
+        return json.dumps(value).encode()
+
+
 def too_deep(value: Any) -> bool:
     """Return whether lists and objects are nested more than `MAX_NESTING` deep."""
     level = [value]

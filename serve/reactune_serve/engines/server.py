@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx2
 
+from reactune_serve.base.atomic import make_private
 from reactune_serve.base.errors import InputError, ReactuneError
 from reactune_serve.base.progress import note
 from reactune_serve.base.supervise import supervised
@@ -115,6 +116,7 @@ def _run_engine(
         env["OMP_NUM_THREADS"] = str(settings.threads)
     note(f"Starting the {engine.name} server for {model.name}; its log is {log}.")
     log.parent.mkdir(parents=True, exist_ok=True)
+    make_private(log)  # An engine may quote a request.
     with log.open("wb") as log_file, supervised(command, log_file, env) as process:
         server = Server(url, model.name, log, process, engine)
         _wait_until_ready(server, settings.startup_timeout_s)

@@ -5,7 +5,7 @@ import json
 import time
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import aiohttp
 import orjson
@@ -48,6 +48,9 @@ from reactune_serve.protocols.table import PROTOCOLS
 from reactune_serve.protocols.tokens import estimate_tokens
 from reactune_serve.protocols.usage import Usage
 
+if TYPE_CHECKING:
+    from reactune_serve.gateway.sharing import Sharing
+
 _ALERT_TIMEOUT_S = 10
 _CALL_ID_DIGITS = 24
 _OUTPUT_FIELDS = ("content", "tool_calls", "reasoning_content", "reasoning")
@@ -84,8 +87,16 @@ class Gateway:
         self.metrics = Metrics()
         self._background = BackgroundTasks()
         recording_folder = router.folder if settings.recording else None
-        self.recorder = Recorder(recording_folder, self.metrics.recording_faults.inc)
+        self.recorder = Recorder(
+            recording_folder, self.metrics.recording_faults.inc, settings.compact
+        )
         self.ledger = Ledger(settings, router.state.spend, price, self.alert)
+        self.sharing: Sharing | None = None
+        if settings.store:
+            from reactune_serve.gateway import sharing  # It needs the redis package.
+
+            self.sharing = sharing.Sharing(settings, router, price, self.alert)
+            self.ledger = self.sharing.ledger
         self.metrics.spend.set_function(lambda: self.ledger.spend.usd)
         self.last_alert: str | None = None
         self.known_ids = KnownIds(router.folder)

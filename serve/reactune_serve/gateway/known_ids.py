@@ -8,6 +8,7 @@ from pathlib import Path
 
 import orjson
 
+from reactune_serve.gateway.expanding import StoredTexts
 from reactune_serve.gateway.recent import RecentTable
 from reactune_serve.gateway.recording import PATTERN
 from reactune_serve.protocols.replies import read_reply
@@ -43,24 +44,27 @@ class KnownIds:
 
 def _read_recorded(folder: Path) -> set[int]:
     keys = set()
-    for line in _last_lines(folder):
+    for texts, line in _last_lines(folder):
         with suppress(ValueError, LookupError, TypeError):  # The first line may be cut.
             record = orjson.loads(line)
             if record["kind"] != "exchange":
                 continue
+            if "response_parts" in record:
+                record = texts.expand(record)
             keys.add(hash(("session", record.get("session"))))
             if reply := read_reply(record["response"]):
                 keys.add(hash(("response_id", reply.id)))
     return keys
 
 
-def _last_lines(folder: Path) -> Iterator[bytes]:
+def _last_lines(folder: Path) -> Iterator[tuple[StoredTexts, bytes]]:
     room = _MAX_RECORDING_BYTES
     for path in sorted(folder.glob(PATTERN), reverse=True):
         with suppress(OSError), path.open("rb") as file:
             size = min(room, file.seek(0, os.SEEK_END))
             file.seek(-size, os.SEEK_END)
             room -= size
-            yield from file.read(size).splitlines()
+            texts = StoredTexts([path])
+            yield from ((texts, line) for line in file.read(size).splitlines())
         if not room:
             return

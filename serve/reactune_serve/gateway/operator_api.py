@@ -1,5 +1,7 @@
 """Serves the gateway's own routes: feedback, figures, and switching who answers."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Literal
 
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -90,14 +92,27 @@ class OperatorApi:
         auto = _AutoFlag.model_validate({"auto": changes.pop("auto", False)}).auto
         if auto and not self._gateway.settings.recording:
             raise InputError("Its evidence is in the recording. Set gateway.recording=true.")
-        await self._router.switch(changes, auto=auto)
-        return JSONResponse(self._describe_route() | {"saved": await self._router.save()})
+        if auto and self._gateway.sharing:
+            raise InputError(
+                "An automatic promotion needs all the traffic in one recording, so it cannot run "
+                "with gateway.store. Switch by hand."
+            )
+        return await self._change(partial(self._router.switch, changes, auto=auto))
 
     async def roll_back(self, request: Request) -> Response:
         """Undo the last switch, and report the route that is then active."""
         self._access.admit_operator(request.headers, changes=True)
-        await self._router.roll_back()
-        return JSONResponse(self._describe_route() | {"saved": await self._router.save()})
+        return await self._change(self._router.roll_back)
+
+    async def _change(self, change: Callable[[], Awaitable[None]]) -> Response:
+        """Change the route, for all gateways if they share it, and report the new one."""
+        sharing = self._gateway.sharing
+        reply: Json = {}
+        if sharing:
+            reply["shared"] = await sharing.routes.change(change)
+        else:
+            await change()
+        return JSONResponse(self._describe_route() | reply | {"saved": await self._router.save()})
 
     def _describe_route(self) -> Json:
         active = self._router.active

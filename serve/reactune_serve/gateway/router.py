@@ -122,6 +122,18 @@ class Router:
             self.active = await asyncio.to_thread(self._open, self.state.routes[-2])
             self._begin_trial(self.state.routes.pop(), auto=False)
 
+    async def adopt(self, shared: State) -> None:
+        """Take on the routes that another gateway has switched to. It raises as `switch` does."""
+        async with self._switch_lock:
+            route = await asyncio.to_thread(self._pin_models, shared.routes[-1])
+            if route != self.active.route or shared.trial.started != self.state.trial.started:
+                self.active = await asyncio.to_thread(self._open, route)
+            self.state.routes, self.state.trial = [*shared.routes[:-1], route], shared.trial
+
+    def stand_down(self) -> None:
+        """Send every request to the teacher, without changing the stored routes."""
+        self.active = ActiveRoute(Route(), [], ())
+
     async def save(self) -> bool:
         """Write the state if it has changed. Returns False if the disk refused.
 

@@ -4,26 +4,32 @@ import asyncio
 import resource
 import socket
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
 import aiohttp
 import uvicorn
 import uvloop
 
 from reactune_serve.base.errors import ReactuneError
+from reactune_serve.base.progress import note
 from reactune_serve.base.urls import base_url_of
 from reactune_serve.gateway.access import Access
 from reactune_serve.gateway.app import create_app
 from reactune_serve.gateway.contracts import Cache, Price
 from reactune_serve.gateway.core import Gateway
+from reactune_serve.gateway.recording import delete_old_days
 from reactune_serve.gateway.router import Router
 from reactune_serve.gateway.settings import GatewaySettings
 from reactune_serve.gateway.teacher import Teacher
 from reactune_serve.gateway.watching import Watch, Watcher
 
 _SAVE_EVERY_S = 1
+_SHARE_EVERY_S = 0.5
+_EXPIRE_EVERY_S = 600
 # Longer than a client keeps a connection idle, so that the client is the one to close it.
 _KEEP_ALIVE_S = 620
 # Shorter than the five seconds that servers usually keep an idle connection, so that we drop it.
@@ -102,7 +108,7 @@ async def _serve(setup: Setup, listener: socket.socket, stopping: threading.Even
     """Serve until `stopping` is set, and save the route and the spend meanwhile."""
     settings = setup.settings
     async with _http_session(settings.upstream_timeout_s) as http:
-        teacher = Teacher(http, setup.upstream, setup.upstream_key)
+        teacher = Teacher(http, setup.upstream, setup.upstream_key, settings.max_reply_mb)
         gateway = Gateway(settings, setup.router, setup.price, http, teacher, setup.cache)
         watch = Watch(setup.router, gateway.alert)
         if setup.watcher and settings.recording:
@@ -118,6 +124,7 @@ async def _serve(setup: Setup, listener: socket.socket, stopping: threading.Even
             timeout_keep_alive=_KEEP_ALIVE_S,
             timeout_graceful_shutdown=settings.shutdown_s,
         )
+        chores = await _start_chores(gateway)
         server = uvicorn.Server(config)
         serving = asyncio.create_task(server.serve([listener]))
         while not serving.done():
@@ -126,8 +133,40 @@ async def _serve(setup: Setup, listener: socket.socket, stopping: threading.Even
                 await asyncio.wait([serving])
                 await gateway.finish()
             await setup.router.save()
+        for chore in chores:
+            chore.cancel()
+        if gateway.sharing:
+            await gateway.sharing.keep_spend()
+            await gateway.sharing.store.close()
         gateway.recorder.close()
         serving.result()
+
+
+async def _start_chores(gateway: Gateway) -> list[asyncio.Task[None]]:
+    """Do each recurring job once, before any request, and return the tasks that repeat them."""
+    chores: list[tuple[Callable[[], Awaitable[object]], float]] = []
+    if gateway.sharing:
+        chores.append((gateway.sharing.routes.try_sync, _SHARE_EVERY_S))
+        chores.append((gateway.sharing.keep_spend, _SHARE_EVERY_S))
+    if days := gateway.settings.keep_days:
+        chores.append((partial(_expire, gateway.router.folder, days), _EXPIRE_EVERY_S))
+    for chore, _ in chores:
+        await chore()
+    return [asyncio.create_task(_repeat(*each)) for each in chores]
+
+
+async def _repeat(chore: Callable[[], Awaitable[object]], seconds: float) -> None:
+    while True:
+        await asyncio.sleep(seconds)
+        await chore()
+
+
+async def _expire(folder: Path, keep_days: int) -> None:
+    try:
+        for path in await asyncio.to_thread(delete_old_days, folder, keep_days):
+            note(f"gateway: deleted {path}, which is older than gateway.keep_days.")
+    except OSError as error:
+        note(f"gateway: an old day of the recording cannot be deleted ({error}).")
 
 
 def _http_session(read_timeout_s: float) -> aiohttp.ClientSession:

@@ -3,8 +3,17 @@
 import re
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PositiveFloat,
+    field_validator,
+)
 
 from reactune_serve.base.urls import BaseUrl
 
@@ -20,7 +29,17 @@ def _as_list(value: object) -> object:
     return [value]
 
 
+def _check_store_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("redis", "rediss", "unix"):
+        raise ValueError("write it as redis://HOST:PORT/DATABASE")
+    if parts.password or "password=" in parts.query:
+        raise ValueError("put the password in $REACTUNE_STORE_PASSWORD, and not in the URL")
+    return url
+
+
 _ONE_OR_MANY = BeforeValidator(_as_list)
+StoreUrl = Annotated[str, AfterValidator(_check_store_url)]
 
 
 class GatewaySettings(BaseModel):
@@ -38,6 +57,16 @@ class GatewaySettings(BaseModel):
     """The folder for the recording and the gateway's state. The default is `runs/NAME/traffic`."""
     recording: bool = True
     """Write each request and its reply to the `record` folder."""
+    compact: bool = True
+    """Store a repeated prompt, tool list or history once. If false, each line has whole bodies."""
+    keep_days: int | None = Field(default=None, ge=1, le=36_500)
+    """Delete a day of the recording when it is this many days old. If unset, all are kept."""
+    store: StoreUrl | None = None
+    """A Redis URL through which several gateways share one route and one spend cap."""
+    store_prefix: str = "reactune"
+    """The start of the keys in `store`. Gateways share their state if they have the same one."""
+    store_password_env: str = Field(default="REACTUNE_STORE_PASSWORD", pattern=_VARIABLE_NAME)
+    """The environment variable that holds the password of `store`."""
     mode: Mode = "teacher"
     """Who answers: `teacher`, `shadow`, `canary`, `cascade` or `student`."""
     share: float = Field(default=0.1, ge=0, le=1)
@@ -74,6 +103,8 @@ class GatewaySettings(BaseModel):
     """The environment variable with the key for switching. If it is empty, any client may."""
     max_body_mb: float = Field(default=32, gt=0)
     """The size of the largest request that is accepted, in megabytes."""
+    max_reply_mb: float = Field(default=64, gt=0)
+    """The size of the largest reply that is taken from the teacher, in megabytes, unpacked."""
     max_concurrency: int = Field(default=1024, ge=1)
     """The most requests that may be open at once. Any more get status 503."""
     upstream_timeout_s: float = Field(default=600, gt=0)

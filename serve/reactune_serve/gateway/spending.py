@@ -49,6 +49,17 @@ class _SeenModel:
         return max([wary, *self.reply_tokens])
 
 
+def cap_reached(cap_usd: float) -> RefusalError:
+    """Return the refusal of a request once the cap is spent."""
+    message = f"The gateway's spend cap of ${cap_usd:g} is reached. Raise gateway.cap_usd."
+    return RefusalError(429, "insufficient_quota", message)
+
+
+def near_cap() -> RefusalError:
+    """Return the refusal of a request that has waited too long for room under the cap."""
+    return RefusalError(503, "near_cap", "Open requests may use up the spend cap.")
+
+
 class Ledger:
     """Keeps `spend` up to date, and calls `alert` when it passes an alert level or the cap."""
 
@@ -147,13 +158,9 @@ class Ledger:
                 while self.spend.usd < cap_usd <= self.spend.usd + self._reserved_usd:
                     await self._request_ended.wait()
         except TimeoutError:
-            raise RefusalError(503, "near_cap", "Open requests may use up the spend cap.") from None
+            raise near_cap() from None
         if self.spend.usd >= cap_usd:
-            raise RefusalError(
-                429,
-                "insufficient_quota",
-                f"The gateway's spend cap of ${cap_usd:g} is reached. Raise gateway.cap_usd.",
-            )
+            raise cap_reached(cap_usd)
 
     def _alert_on_passed_levels(self, previous_usd: float, spend: Spend) -> None:
         level_names = dict.fromkeys(self._settings.alert_usd, "the alert level")

@@ -1,7 +1,7 @@
 """Passes a request to the teacher and its reply back, byte for byte and as it arrives."""
 
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -37,13 +37,20 @@ _AZURE_KEY_PATH = re.compile(r"^/openai/(?!v1/)|/openai/deployments/")
 _ENTRA_TOKEN_START = "eyJ"
 
 
+class _ReplyTooLargeError(aiohttp.ClientError):
+    """The teacher's reply is over `gateway.max_reply_mb`."""
+
+
 class Teacher:
     """The teacher's server.
 
     A `key`, even an empty one, replaces the client's. With None, the client's key is passed on.
     """
 
-    def __init__(self, http: aiohttp.ClientSession, base_url: str, key: str | None) -> None:
+    def __init__(
+        self, http: aiohttp.ClientSession, base_url: str, key: str | None, max_reply_mb: float
+    ) -> None:
+        self._max_reply_mb = max_reply_mb
         self.base_url = teacher_base_url(base_url)
         self.key = key
         self._http = http
@@ -59,14 +66,15 @@ class Teacher:
         try:
             async with self._request(exchange, body) as reply:
                 is_invalid = reply.status in _INVALID_REQUEST_STATUSES
-                if intercept and is_invalid and intercept(await reply.read()):
+                refusal = await self._read(exchange, reply) if is_invalid else b""
+                if intercept and is_invalid and intercept(refusal):
                     return
                 exchange.status = reply.status
                 headers = _headers_for_client(reply)
                 if reply.content_type == EVENT_STREAM and not is_invalid:
                     await self._relay_stream(exchange, reply, headers, close)
                     return
-                exchange.response += await reply.read()
+                exchange.response += refusal or await self._read(exchange, reply)
         except _CONNECTION_ERRORS as error:
             self._close_as_failed(exchange, error, close)
             headers = [(b"content-type", b"application/json")]
@@ -80,7 +88,7 @@ class Teacher:
         """Return the teacher's whole reply, without sending it. A failure is a 502 or 504."""
         try:
             async with self._request(exchange, exchange.raw_body) as reply:
-                content = self._without_key(await reply.read(), failed=not reply.ok)
+                content = self._without_key(await self._read(exchange, reply), failed=not reply.ok)
         except _CONNECTION_ERRORS as error:
             return self._no_reply(error).response(exchange.target)
         response = Response(content, reply.status)
@@ -102,6 +110,21 @@ class Teacher:
             allow_redirects=False,
             proxy=self._proxy,
         )
+
+    async def _read(self, exchange: Exchange, reply: aiohttp.ClientResponse) -> bytes:
+        return b"".join([chunk async for chunk in self._chunks(exchange, reply)])
+
+    async def _chunks(
+        self, exchange: Exchange, reply: aiohttp.ClientResponse
+    ) -> AsyncIterator[bytes]:
+        """Yield the unpacked body up to the limit. A plain download, as of a file, has none."""
+        room = self._max_reply_mb * 2**20
+        is_limited = exchange.is_model_call or "content-encoding" in reply.headers
+        while chunk := await reply.content.readany():
+            room -= len(chunk)
+            if is_limited and room < 0:
+                raise _ReplyTooLargeError
+            yield chunk
 
     def _passes_on(self, header_name: str) -> bool:
         if header_name in KEY_HEADERS:
@@ -129,7 +152,9 @@ class Teacher:
 
         await exchange.send_headers(headers)
         try:
-            unsent, reached_end = await forward_events(exchange, reply.content.iter_any(), send)
+            unsent, reached_end = await forward_events(
+                exchange, self._chunks(exchange, reply), send
+            )
             broke_off = not reached_end and reply.ok and exchange.path in PROTOCOLS
         except _CONNECTION_ERRORS:
             broke_off = True
@@ -149,6 +174,9 @@ class Teacher:
         return hide_in_error(reply, [self.key], failed=failed)
 
     def _no_reply(self, error: Exception) -> RefusalError:
+        if isinstance(error, _ReplyTooLargeError):
+            limit = f"{self._max_reply_mb:g} MB (gateway.max_reply_mb)"
+            return RefusalError(502, "upstream_failed", f"The teacher's reply is over {limit}.")
         status = 504 if isinstance(error, TimeoutError) else 502
         message = f"No whole reply came from {self.base_url} ({type(error).__name__})."
         return RefusalError(status, "upstream_failed", message)

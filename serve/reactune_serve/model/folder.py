@@ -29,6 +29,7 @@ MANIFEST = "reactune.json"
 TEMPLATE = "chat_template.jinja"
 PROBES = "probes.json"
 CALIBRATION = "calibration.json"
+TRAINED_IDS = "trained-ids.json"
 
 _COPY_LOCK_WAIT_S = 600
 _HASH_CHARACTERS_IN_NAME = 12
@@ -58,6 +59,14 @@ class Probes(BaseModel):
 
     version: Literal[1] = 1
     probes: list[Probe]
+
+
+class TrainedIds(BaseModel):
+    """The runs that a model was trained on, by which `reactune forget` finds the model."""
+
+    version: Literal[1] = 1
+    ids: list[str]
+    """The id of each example, and those of the model that it was trained further from."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +113,11 @@ class ModelFolder:
         if not file.is_file():
             raise InputError(f"{file} is missing. Train again.")
         return read_versioned(file, Probes, "Train again.").probes
+
+    def trained_ids(self) -> set[str] | None:
+        """Read the ids of the runs that it was trained on, or None if the folder lacks them."""
+        file = self.path / TRAINED_IDS
+        return set(read_versioned(file, TrainedIds, "Delete it.").ids) if file.is_file() else None
 
     def copy_to(self, path: Path) -> "ModelFolder":
         """Copy the folder to `path`, replacing what is there, and return the copy."""

@@ -109,12 +109,19 @@ def test_leaked_rewards(curated, leak):
     ],
 )
 def test_an_answer_needs_support(curated, run, supported):
-    reasons = curated([run], "curate.bad_steps=mask")
+    reasons = curated([run], "curate.bad_steps=mask", "curate.warn=[]")
     assert reasons == ({} if supported else {"fig": "unsupported_answer"})
 
 
+def test_an_unsupported_answer_only_warns_by_default(curated, capsys):
+    assert curated([answering("Paris", "The capital is Lyon")], "curate.bad_steps=drop") == {}
+    assert (curated.counts["masked"], curated.counts["warned"]) == ({}, {"unsupported_answer": 1})
+    assert curated.kept[0].warnings == ["unsupported_answer"]
+    assert "curate.warn=[]" in capsys.readouterr().err
+
+
 def test_the_sound_steps_of_a_run_that_ends_badly_are_trained_on(curated, tmp_path):
-    assert curated([answering("Paris", "The capital is Lyon")]) == {}
+    assert curated([answering("Paris", "The capital is Lyon")], "curate.warn=[]") == {}
     assert curated.counts["masked"] == {"unsupported_answer": 1}
     format_runs(tmp_path / "kept.jsonl", tmp_path / "chat.jsonl")
     messages = read_lines(tmp_path / "chat.jsonl")[0]["messages"]

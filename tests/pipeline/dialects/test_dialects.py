@@ -10,7 +10,11 @@ from reactune.dialects.parse_command import describe_step
 from reactune.dialects.values import ValueSyntaxError, read_value
 from support import ROOT, cli, read_lines, spec
 
-CASES = read_lines(ROOT / "tests" / "cases" / "replies.jsonl")
+CASES = [
+    case
+    for name in ("replies.jsonl", "more-replies.jsonl")
+    for case in read_lines(ROOT / "tests" / "cases" / name)
+]
 TOOLS = [
     spec("search", query="string"),
     spec("multiply", a="number", b="number"),
@@ -39,8 +43,9 @@ def step_json(tool, arguments):
 
 @pytest.mark.parametrize("case", CASES, ids=[case["id"] for case in CASES])
 def test_reported_faults(case):
-    step = DIALECTS[case["dialect"]].parse(case["text"], [ToolSpec(**t) for t in case["tools"]])
-    assert describe_step(step) == case["expect"]
+    reply = json.loads(case["text"]) if case["dialect"] == "tools" else case["text"]
+    step = DIALECTS[case["dialect"]].parse(reply, [ToolSpec(**t) for t in case["tools"]])
+    assert describe_step(step) in (case["expect"], case.get("also_right"))
 
 
 ASK = "Action: search\nAction Input: "

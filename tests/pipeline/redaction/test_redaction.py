@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import reactune
 from reactune import Call, Config, Step, UserTurn
 from reactune.redaction import Redactor
-from reactune.redaction.finding import passes_luhn
+from reactune.redaction.numbers import passes_luhn
 from support import fruit_run, read_lines, write_lines, write_runs
 
 REDACTOR = Redactor.from_settings(Config().redact)
@@ -153,3 +153,75 @@ def test_a_later_stage_redacts_the_kinds_that_curation_was_told_to_leave(tmp_pat
     reactune.format_runs(kept, tmp_path / "chat.jsonl")
     assert "ann@corp" in kept.read_text()
     assert "ann@corp" not in (tmp_path / "chat.jsonl").read_text()
+
+
+def redacted(question, result, answer="Done.", **arguments):
+    call = Call(tool="find", arguments=arguments, observation=result)
+    run = fruit_run(turns=[UserTurn(text=question), Step(calls=[call]), Step(answer=answer)])
+    REDACTOR.redact(run)
+    return run.question, call.observation, run.answer
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ("Revenue?", '{"revenue": 15683688593}', "It was $15,683,688,593."),
+        ("营收多少？", "营收：15683688593", "15683688593元。"),
+        ("How large?", '{"shares_out": 13812345678}', "It has 13812345678."),
+        ("Stock?", '{"name": "iPhone 15", "id": "6410027755", "sku": "767-402-6370"}', "Yes."),
+        ("iPhone 6410027755?", "Headphones 6410027756", "Yes."),
+        ("Where is order 4111111111111111?", '{"order_id": "4111111111111111"}', "Sent."),
+        ("Where is 20240513000000017?", "20240513000000017 is on its way", "Sent."),
+        ("Clone it.", "git@github.com:acme/x.git icon@2x.webp react@18.2.0.tgz", "Done."),
+        ("Copy it.", "scp a deploy@host.example.org:/srv\n+@app.route", "Done."),
+        ("Why?", "Box(inner=box1, secret=box1.secret)\nlogin(token=token2, x=1)", "Shared."),
+        ("My password is incorrect.", "The password is required.", "My password is too short"),
+    ],
+)
+def test_values_that_only_look_private_stay(texts):
+    assert redacted(*texts) == texts
+
+
+@pytest.mark.parametrize(
+    ("text", "secret"),
+    [
+        ("Call me at 4155550171 or on 0301234567.", "0301234567"),
+        ("Mine is 07700 900123.", "900123"),
+        ("My password is correcthorse, thanks.", "correcthorse"),
+        ("It is 078-05-1120.", "078-05-1120"),
+        ("SSN: 078051120", "078051120"),
+        ("From josé@example.com", "osé"),
+        ("https://shop.example/?email=bob%40example.com", "bob"),
+        ('{"userPhone": 13812345678}', "13812345678"),
+        ('{"user_id": "13812345678"}', "13812345678"),
+        ('{"id": "11010519491231002X"}', "19491231"),
+        ("Order 13812345678. My phone is 13812345678.", "13812345678"),
+    ],
+)
+def test_private_values_in_other_spellings_go(text, secret):
+    assert secret not in redacted(text, "ok")[0]
+
+
+def test_an_answer_that_quotes_part_of_a_number_still_agrees_with_it():
+    answer = "Sent to the number ending in 0171, which is 4,155,550,171."
+    _, result, answer = redacted("Text me.", '{"phone": "4155550171"}', answer)
+    phone = json.loads(result)["phone"]
+    assert phone != "4155550171"
+    assert answer == f"Sent to the number ending in {phone[-4:]}, which is {int(phone):,}."
+
+
+def test_a_name_in_the_question_still_leads_to_its_address():
+    people = ["akira.sato@atlas.com", "nia.moss@atlas.com", "jsmith@atlas.com"]
+    question, result, _ = redacted("Move Akira's meeting with Smith.", json.dumps(people))
+    akira, nia, smith = json.loads(result)
+    assert question == "Move Akira's meeting with Smith."
+    assert akira.startswith("akira.") and smith[1:].startswith("smith@")
+    assert not {"sato", "nia", "moss", "atlas"} & set(re.findall(r"\w+", result))
+    assert len({address.split("@")[1] for address in (akira, nia, smith)}) == 1
+
+
+def test_an_address_changes_even_if_the_run_has_all_of_its_words():
+    _, result, _ = redacted("Mail Ann Lee of Corp.", "ann.lee@corp.com?to=ann.lee%40corp.com")
+    plain, encoded = result.split("?to=")
+    assert plain.startswith("ann.lee@") and "corp" not in plain
+    assert encoded == plain.replace("@", "%40")

@@ -28,7 +28,7 @@ def test_however_it_was_saved(tmp_path, name, text, encoding):
     ("name", "content", "message"),
     [
         ("t.jsonl", JSONL + "\n{oops\n", "t.jsonl:3: this is not valid JSON"),
-        ("t.jsonl", JSONL + '{"prompt": "q"}', 't.jsonl:2: this task has no "question"'),
+        ("t.jsonl", JSONL + '{"words": "q"}', 't.jsonl:2: this task has no "question"'),
         ("t.jsonl", JSONL * 2, "t.jsonl:2: this repeats the task of line 1"),
         ("t.jsonl", JSONL + '{"question": "\\ud83d"}', "t.jsonl:2: .*surrogate"),
         ("t.jsonl", (JSONL + JSONL.replace("x", "y")).encode() + b'"\xe9"', "t.jsonl:3: .*UTF-8"),
@@ -36,7 +36,7 @@ def test_however_it_was_saved(tmp_path, name, text, encoding):
         ("t.json", f"[\n{JSONL},\n{{oops}}]", "t.json:4: this is not valid JSON"),
         ("t.csv", CSV + "a,b,c,d\n", "t.csv:3: this row has more cells"),
         ("t.csv", CSV + '"open,b,c\n', "t.csv:3: this is not valid CSV"),
-        ("t.csv", "prompt,answer\na,b\n", "no column is named question"),
+        ("t.csv", "words,answer\na,b\n", "no column is named question"),
     ],
 )
 def test_bad_files_name_the_line(tmp_path, name, content, message):

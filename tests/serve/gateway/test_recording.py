@@ -1,4 +1,5 @@
 import codecs
+import gzip
 import json
 import os
 import re
@@ -261,3 +262,19 @@ def test_a_stop_signal_lets_open_streams_finish(paid):
         assert reply.read().endswith(DONE)
         assert process.wait(30) == 0
     assert recorded()[0]["ended"] == "complete"
+
+
+def test_a_reply_that_unpacks_past_the_limit_is_refused(start, paid):
+    packed = gzip.compress(b" " * 3 * 2**20)
+    paid.script = [Raw([packed], headers=JSON | {"Content-Encoding": "gzip"})]
+    response = start("max_reply_mb=1").post(CHAT, json=ASK)
+    assert response.status_code == 502 and "1 MB (gateway.max_reply_mb)" in response.text
+    assert len(recorded()[0]["response"]) < 1000
+
+
+def test_the_gateway_deletes_old_days_when_it_starts(start):
+    old = Path("traffic/traffic-2020-01-01.jsonl")
+    old.parent.mkdir()
+    old.touch()
+    assert start("keep_days=30").post(CHAT, json=ASK).is_success
+    assert not old.exists() and len(recorded()) == 1

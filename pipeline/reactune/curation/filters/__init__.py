@@ -16,7 +16,8 @@ that compares runs belongs in `curation/choosing.py` or `curation/habits.py`.
 
 To add a built-in filter, write the function in a new file of this folder (`thoughts.py` is a short
 example), import it here, and add one line to `built_in_filters`. It is then always on. To let
-users turn it off with `curate.skip`, also add its name to `SkippableFilter` in `config/data.py`.
+users turn it off with `curate.skip`, also add its name to `RunFilter` in `config/data.py`.
+If `benchmarks/false_alarms.py` shows it wrong on over 1% of good runs, add it to `curate.warn`.
 
 A user's own filters follow the same contract, and run after the built-in ones. They are turned on
 with `curate.filters`, or with the `filters` argument of `reactune.curate`.
@@ -73,4 +74,17 @@ def enabled_filters(
     if settings.keep_ambiguous:
         turned_off.add("ambiguous")
     registry = built_in_filters(settings, held_out, current_tools)
+    for name in settings.warn:
+        registry[name] = partial(_only_warn, registry[name], name)
     return [run_filter for name, run_filter in registry.items() if name not in turned_off]
+
+
+def _only_warn(run_filter: Filter, name: str, run: Trajectory) -> None:
+    """Apply a filter, but turn its reason and its masks into a warning in the run."""
+    masks = [step.masked for step in run.steps]
+    is_flagged = bool(run_filter(run))
+    for step, mask in zip(run.steps, masks, strict=True):
+        is_flagged |= step.masked != mask
+        step.masked = mask
+    if is_flagged and name not in run.warnings:
+        run.warnings.append(name)

@@ -28,6 +28,11 @@ _CHOICE = re.compile(
     r"|[a-j](?:\W*$|[.)])|是|否|不|对|好|已|没|都)"
 )
 _SENTENCE_PUNCTUATION = re.compile(r"[.!?:][\"'”’)*]{0,2}(?:\s|$)|[。！？，：]")
+# A few words that report something, such as "Nothing was found." or "Message sent".
+_SHORT_SENTENCE = re.compile(
+    r"^(?:It|There|Nothing|Your|I|We) [a-z].*[.!]$|^[A-Z][a-z]+ (?:[a-z]+ed|sent|set|done)[.!]?$"
+    r"|\d.{0,3}[哦呢啊的了吧亲][。！~]?$"
+)
 # A capitalised word inside a sentence, other than a month or a weekday.
 _NAME = re.compile(
     r"(?<=[a-z,] )(?!Jan|Feb|Mar[c ]|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec|\w{3,6}day)[A-Z]\w{2,}"
@@ -153,6 +158,8 @@ def _appears_whole(answer: str, evidence: str) -> bool:
 
 def _is_bare_value(answer: str, answer_terms: set[str]) -> bool:
     if len(answer_terms) > _MAX_BARE_TERMS:
+        return False
+    if _SHORT_SENTENCE.search(answer):
         return False
     return len(answer_terms) < _MIN_SENTENCE_TERMS or not _SENTENCE_PUNCTUATION.search(answer)
 

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import orjson
 
 from reactune.core.trajectory import Step, Trajectory
-from reactune.evaluation.traffic.reading import Place, ShadowStep, open_day
+from reactune.evaluation.traffic.days import expand_record, open_day
+from reactune.evaluation.traffic.reading import Place, ShadowStep
 from reactune.importers.rebuilding.rebuild import rebuild_runs
 from reactune.importers.rebuilding.records import LocatedRecord
 from reactune.prompts.clients import client_of
@@ -36,12 +37,14 @@ def read_pair(folder: Path, step: ShadowStep) -> Pair | None:
     runs = read_runs(folder, [step.exchange]) if step.exchange else []
     if not runs:
         return None
-    reply = _read_record(folder, step.place)["student_reply"]
-    return Pair(runs[0], client_of(prompt_of(runs[0])).parse(reply))
+    reply = _read_record(folder, step.place).get("student_reply")
+    return Pair(runs[0], client_of(prompt_of(runs[0])).parse(reply)) if reply else None
 
 
 def _read_record(folder: Path, place: Place) -> Json:
-    with open_day(folder, place.day) as file:
-        file.seek(place.offset)
-        record: Json = orjson.loads(file.readline())
-    return record
+    try:
+        with open_day(folder, place.day) as file:
+            file.seek(place.offset)
+            return expand_record(folder, place.day, orjson.loads(file.readline()))
+    except (FileNotFoundError, ValueError):  # It was forgotten, or deleted as too old.
+        return {}

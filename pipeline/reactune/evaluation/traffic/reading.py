@@ -1,18 +1,17 @@
 """Follows a growing recording, and keeps a few facts about each conversation of a trial."""
 
-import gzip
 import time
 from collections import Counter, deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from io import BufferedIOBase
 from pathlib import Path
 from typing import NamedTuple
 
 import orjson
 
 from reactune.core.json_values import fingerprint
+from reactune.evaluation.traffic.days import expand_record, find_day, open_day
 from reactune.importers.sources import list_recorded_days
 from reactune_serve.base.json_values import Json
 from reactune_serve.gateway.cascade import STUDENT_DOWN, STUDENT_REFUSED, STUDENT_SLOW
@@ -120,9 +119,18 @@ class TrafficReader:
         self._by_response: dict[str, Conversation] = {}
         self._exchanges: RecentTable[Place] = RecentTable(MAX_CONVERSATIONS)
         self._count = 0
+        self._inodes: dict[str, int] = {}
+        """The files that were read, by their day."""
 
     def follows(self, trial: Trial) -> bool:
-        """Return whether this reader's evidence is still that of `trial`."""
+        """Return whether this reader's evidence is still that of `trial`.
+
+        It is not once `forget` has written a day anew, or a day has been deleted as too old.
+        """
+        for day, inode in self._inodes.items():
+            path = find_day(self.folder, day)
+            if not path.exists() or path.stat().st_ino != inode:
+                return False
         return self._times == (trial.started, trial.compared_since)
 
     @property
@@ -137,6 +145,8 @@ class TrafficReader:
             with suppress(ValueError, LookupError, TypeError):
                 record = orjson.loads(line)
                 if record["at"] >= self._times[0]:
+                    if record.get("conversation") and _needs_bodies(record):
+                        record = expand_record(self.folder, place.day, record)
                     self._add(record, place)
 
     def _new_lines(self) -> Iterator[tuple[Place, bytes]]:
@@ -146,6 +156,7 @@ class TrafficReader:
                 continue
             if day > self._next.day:
                 self._next = Place(day, 0, 1)
+            self._inodes.setdefault(day, path.stat().st_ino)
             with open_day(self.folder, day) as file:
                 file.seek(self._next.offset)
                 for line in file:
@@ -248,6 +259,11 @@ class TrafficReader:
         self.shadow_steps.append(step)
 
 
+def _needs_bodies(record: Json) -> bool:
+    reason = record.get("escalation", {}).get("reason")
+    return "response_parts" in record or reason == _BY_REFERENCE
+
+
 def _response_id(response: str) -> str | None:
     """Return a reply's id. A stream names it in its first events, so the rest is not read."""
     head, end_of_event, _ = response[:_STREAM_HEAD_CHARACTERS].rpartition("\n\n")
@@ -255,10 +271,3 @@ def _response_id(response: str) -> str | None:
     if not (reply and reply.id):
         reply = read_reply(response)
     return reply.id if reply else None
-
-
-def open_day(folder: Path, day: str) -> BufferedIOBase:
-    """Open one day of a recording, also if it has been gzipped."""
-    if (folder / day).exists():
-        return (folder / day).open("rb")
-    return gzip.open(folder / f"{day}.gz")

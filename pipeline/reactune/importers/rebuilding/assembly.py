@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import zip_longest
 from math import isfinite
 from pathlib import Path
@@ -22,7 +23,7 @@ from reactune.importers.votes import apply_votes
 from reactune.prompts.clients import Client, dialect_of, results_of, shows_short_answer
 from reactune.prompts.listed_tools import listed_tools
 from reactune.prompts.prompt import Prompt
-from reactune_serve.base.json_values import Json
+from reactune_serve.base.json_values import Json, dumps, loads
 from reactune_serve.protocols.table import PROTOCOLS
 
 
@@ -58,7 +59,7 @@ def build_trajectory(
         turns += [step, *later_turns]
 
     run = Trajectory(
-        id=fingerprint([_identify(first), _identify(last)]),
+        id=fingerprint([identify(first), identify(last)]),
         instructions=_read_instructions(prompt),
         tools=[tool for tool in client.tools if tool.name not in FINISHING_TOOLS],
         turns=turns,
@@ -75,7 +76,7 @@ def build_trajectory(
     return run
 
 
-def _identify(exchange: RecordedExchange) -> tuple[str, int, str | int]:
+def identify(exchange: RecordedExchange) -> tuple[str, int, str | int]:
     """Tell exchanges apart, even on one line, in a way that gzipping their file does not change."""
     file, line = exchange.location
     return Path(file).name.removesuffix(".gz"), line, exchange.reply.id or exchange.number
@@ -109,13 +110,23 @@ def _infer_client(
     """Work out the dialect and the tools with which the client read the replies."""
     dialect = dialect_of([exchange.reply.message for exchange in exchanges], exchanges[0].chat)
     request_tools: dict[str, Json] = {}
+    previous = None
     for exchange in exchanges:
-        request_tools |= {tool["function"]["name"]: tool for tool in exchange.chat["tools"]}
+        listed = [exchange.request.get(key) for key in ("tools", "functions")]
+        if listed != previous:
+            request_tools |= {tool["function"]["name"]: tool for tool in exchange.chat["tools"]}
+        previous = listed
     if request_tools and (dialect.native or not listed_tools(prompt_text)):
-        return Client(DIALECTS["tools"], read_tools(list(request_tools.values())))
+        return Client(DIALECTS["tools"], _read_tools(dumps(list(request_tools.values()))))
     tools = _merge_tools(listed_tools(prompt_text), called_tools)
     raw_inputs = dialect.name == "react" and "action_input" not in prompt_text
     return Client(dialect, tools, raw_inputs, shows_short_answer(prompt_text))
+
+
+@lru_cache(maxsize=32)
+def _read_tools(listed: bytes) -> tuple[ToolSpec, ...]:
+    """Most runs have the same tools, and checking their schemas is slow."""
+    return tuple(read_tools(loads(listed)))
 
 
 def _merge_tools(prompt_tools: Sequence[ToolSpec], called_tools: list[ToolSpec]) -> list[ToolSpec]:
@@ -269,9 +280,4 @@ def _set_outcome(run: Trajectory, exchanges: Sequence[RecordedExchange], labels:
 
 def _has_label_on_shared_step(nodes: Sequence[Node], labels: Labels) -> bool:
     """Return whether a label names a step that another run has too, and so may be that run's."""
-    for node in nodes[:-1]:
-        if node.number in labels.by_exchange:
-            continuations = {child.request_key for child in node.group.children}
-            if len(continuations) > 1:
-                return True
-    return False
+    return any(node.is_shared and node.number in labels.by_exchange for node in nodes[:-1])

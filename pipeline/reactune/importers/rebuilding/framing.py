@@ -7,25 +7,33 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from reactune.core.trajectory import Framing, ToolSpec
 from reactune.dialects.schemas import SchemaGuesser
 from reactune.importers.rebuilding.graph import Link, Node
 from reactune.prompts.prompt import count_leading_system, find_question_start
-from reactune_serve.base.json_values import Json
+from reactune_serve.base.json_values import Json, dumps
 
 _MAX_CLOSINGS = 64
 
 
-@dataclass
+class _Closing(NamedTuple):
+    """The part of a prompt that follows the history, as a link shows it."""
+
+    closing_text: str
+    closing_messages: list[Json]
+
+
+@dataclass(slots=True)
 class _PromptEvidence:
     """What all the runs that start with one prompt show about it."""
 
     question_hashes: set[int] = field(default_factory=set)
     starts_without_turns: bool = False
     """True if a run with this prompt starts with no earlier reply, and so with no examples."""
-    closings: dict[int, Link] = field(default_factory=dict)
-    """One link for each different way in which the requests end."""
+    closings: dict[int, _Closing] = field(default_factory=dict)
+    """Each different way in which the requests end."""
     guesser: SchemaGuesser = field(default_factory=SchemaGuesser)
 
     @property
@@ -33,7 +41,7 @@ class _PromptEvidence:
         return len(self.question_hashes) > 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class _PromptSplit:
     """One possible place where the prompt of a first request ends and its question starts."""
 
@@ -55,7 +63,7 @@ class FramingFinder:
 
     def __init__(self) -> None:
         self._evidence: dict[int, _PromptEvidence] = defaultdict(_PromptEvidence)
-        self._splits: dict[Node, list[_PromptSplit]] = {}
+        self._splits: dict[int, list[_PromptSplit]] = {}
 
     def add_first_request(self, root: Node, chat: Json) -> None:
         """Note the places where the prompt of a run's first request may end."""
@@ -66,7 +74,7 @@ class FramingFinder:
         if [message["role"] for message in messages[-2:]] == ["assistant", "user"]:
             # The earlier turns are examples, and part of the prompt, if other runs have them too.
             splits.append(self._add_split(chat, len(messages) - 1))
-        self._splits[root] = splits
+        self._splits[root.number] = splits
 
     def add_run(self, run: Sequence[Node]) -> None:
         """Note how the requests of a run end, and which calls its client accepted."""
@@ -74,9 +82,9 @@ class FramingFinder:
         for node in run[1:]:
             link = node.link
             assert link
-            if len(evidence.closings) < _MAX_CLOSINGS:
-                key = hash(json.dumps([link.closing_text, link.closing_messages]))
-                evidence.closings[key] = link
+            closing = _Closing(link.closing_text, link.closing_messages)
+            if any(closing) and len(evidence.closings) < _MAX_CLOSINGS:
+                evidence.closings[hash(json.dumps(closing))] = closing
             if not link.is_rejection:
                 evidence.guesser.add(link.parent.step.calls)
 
@@ -88,7 +96,9 @@ class FramingFinder:
         """
         split = self._choose_split(root)
         framing = Framing(messages=split.message_count, head=split.head_length)
-        links = [link] if link else list(split.evidence.closings.values())
+        links: Sequence[Link | _Closing] = (
+            [link] if link else list(split.evidence.closings.values())
+        )
         for candidate in links:
             if _ends_with_closing(chat["messages"], candidate, split.message_count):
                 framing.tail = candidate.closing_text
@@ -108,13 +118,14 @@ class FramingFinder:
         prompt_messages = chat["messages"][:message_count]
         text = chat["messages"][message_count]["content"]
         head_length, is_labelled = find_question_start(prompt_messages, text)
-        prompt_key = hash(json.dumps([prompt_messages, text[:head_length], chat["tools"]]))
+        prompt_key = hash(dumps([prompt_messages, text[:head_length], chat["tools"]]))
         evidence = self._evidence[prompt_key]
-        evidence.question_hashes.add(hash(text))
+        if not evidence.has_several_questions:
+            evidence.question_hashes.add(hash(text))
         return _PromptSplit(message_count, head_length, is_labelled, evidence)
 
     def _choose_split(self, root: Node) -> _PromptSplit:
-        without_examples, *with_examples = self._splits[root]
+        without_examples, *with_examples = self._splits[root.number]
         if without_examples.evidence.starts_without_turns:
             return without_examples
         for split in with_examples:
@@ -123,7 +134,7 @@ class FramingFinder:
         return without_examples
 
 
-def _ends_with_closing(messages: list[Json], link: Link, question_index: int) -> bool:
+def _ends_with_closing(messages: list[Json], link: Link | _Closing, question_index: int) -> bool:
     """Return whether the link has a closing, and the messages have it after their question."""
     if not (link.closing_text or link.closing_messages):
         return False

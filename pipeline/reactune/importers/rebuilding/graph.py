@@ -1,7 +1,8 @@
 """Defines the graph of a recording: a node for each exchange, linked to what it continues.
 
 The graph holds replies and results, but no requests. A request repeats the whole run before it, so
-the requests of a large recording would not fit in memory.
+the requests of a large recording would not fit in memory. Nor would the whole graph: a *family* is
+the part of it that starts with one first request, and only one family is loaded at a time.
 """
 
 import json
@@ -75,14 +76,24 @@ class IdenticalExchanges:
     Nothing can tell them apart, so a later request is linked to the group and not to one of them.
     """
 
+    id: int
+    """The number of its first exchange."""
+    family: int
     setup: Setup
     dialect: Dialect
     reply: Json
-    step: Step
-    """The reply, parsed."""
+    keys: list[int] = field(default_factory=list)
+    """While linking: the keys under which later requests find it."""
+    free_members: int = 0
+    """While linking: how many more clients got the reply than have continued it."""
     members: list["Node"] = field(default_factory=list)
     children: list["Node"] = field(default_factory=list)
     """The exchanges whose requests continue this reply."""
+
+    @cached_property
+    def step(self) -> Step:
+        """Return the reply, parsed."""
+        return self.dialect.parse(self.reply, None)
 
     @cached_property
     def comparable_reply(self) -> ComparableMessage:
@@ -103,13 +114,17 @@ class Link:
     """The whole messages that close both requests."""
     ambiguous: bool = False
     """True if a different reply fits the request equally well."""
+    known_rejection: bool | None = None
+    """`is_rejection`, if it has been worked out before."""
 
-    @property
+    @cached_property
     def is_rejection(self) -> bool:
         """Return whether the client could not use the parent's reply.
 
         An observation after an answer counts too: the client did not take it for an answer.
         """
+        if self.known_rejection is not None:
+            return self.known_rejection
         if self.parent.step.answer is not None and self.following:
             return rejects_answer(self.following[0], self.parent.dialect)
         text = self._get_following_text()
@@ -122,6 +137,8 @@ class Link:
 
         This happens when an exchange between the two linked ones was not recorded.
         """
+        if "action" not in self._get_following_text().lower():
+            return False
         text = break_after_empty_thought(self._get_following_text())
         parts = sections(text)
         action_start = next((part.start for part in parts if part.label == "action"), None)
@@ -158,6 +175,8 @@ class Node:
     """True if the whole reply reached the client."""
     flags: list[str] = field(default_factory=list)
     """What is uncertain about the exchange. These go into its run's `ambiguous` field."""
+    is_shared: bool = False
+    """True if different requests continue its reply, so that several runs may have it."""
 
 
 def extract_result(text: str) -> str:

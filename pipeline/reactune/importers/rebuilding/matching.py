@@ -22,7 +22,7 @@ from reactune.importers.rebuilding.graph import (
 from reactune.prompts.scratchpads import without_open_label
 from reactune_serve.base.json_values import Json
 
-_MAX_CANDIDATES = 2000
+MAX_CANDIDATES = 2000
 _MAX_PREFIX_LENGTH = 256
 """How many characters a client may write before the reply that it repeats."""
 
@@ -70,17 +70,18 @@ def link_best_candidate(
     if not scored:
         return None
     best_score, parent = max(scored, key=lambda pair: pair[0])
-    equally_good_replies = {
-        _serialise_reply(candidate)
+    equally_good = (
+        candidate
         for score, candidate in scored
         if score.match == best_score.match and score.same_setup == best_score.same_setup
-    }
+    )
+    is_unsure = best_score.match < _Match.SAME_TEXT
     return Link(
         parent,
         following=_list_following(parent, insertion, best_score.match),
         closing_text=insertion.closing_text,
         closing_messages=insertion.closing_messages,
-        ambiguous=best_score.match < _Match.SAME_TEXT and len(equally_good_replies) > 1,
+        ambiguous=is_unsure and len(set(map(_serialise_reply, equally_good))) > 1,
     )
 
 
@@ -90,7 +91,7 @@ def _score_candidates(
     """Return the candidates that match at all, the latest first."""
     inserted = ComparableMessage(insertion.messages[0])
     scored = []
-    for candidate in islice(reversed(candidates), _MAX_CANDIDATES):
+    for candidate in islice(reversed(candidates), MAX_CANDIDATES):
         if _is_side_call(setup, candidate.setup, insertion):
             continue
         match = _compare(candidate, inserted, insertion.extends_message)
@@ -100,7 +101,7 @@ def _score_candidates(
             match,
             same_setup=candidate.setup == setup,
             reply_length=len(candidate.reply["content"]),
-            has_free_member=len(candidate.children) < len(candidate.members),
+            has_free_member=candidate.free_members > 0,
         )
         scored.append((score, candidate))
         is_exact = match == _Match.SAME_CALL_IDS or candidate.reply == inserted.message
@@ -129,9 +130,13 @@ def _compare(
         if candidate.step.malformed or ERROR.match(text) or REJECTION.match(text):
             return _Match.ERROR_ONLY
         return _Match.NONE
-    if not (reply.calls or inserted.calls):
+    calls = candidate.reply.get("tool_calls")
+    if not (calls or inserted.message.get("tool_calls")):
         return _compare_texts(candidate, inserted)
-    if reply.calls_with_ids == inserted.calls_with_ids:
+    if (
+        calls == inserted.message.get("tool_calls")
+        or reply.calls_with_ids == inserted.calls_with_ids
+    ):
         return _Match.SAME_CALL_IDS
     if reply.calls == inserted.calls:
         return _Match.SAME_MEANING

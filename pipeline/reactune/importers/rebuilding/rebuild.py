@@ -1,11 +1,12 @@
 """Rebuilds runs from recorded exchanges.
 
-It reads the recording three times, so that the requests need not stay in memory: to find the
-responses that are referred to by id, to link the exchanges, and to build the trajectories.
+The recording is read once, and linked into a graph on the disk. Each family of that graph is then
+cut into runs. The runs are built last, when all of them have shown what their prompts are.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
 
 from pydantic import ValidationError
 
@@ -22,67 +23,70 @@ from reactune.importers.rebuilding.records import (
     find_referenced_ids,
 )
 from reactune.importers.rebuilding.retries import find_runs
+from reactune.importers.rebuilding.sharing import SharedParts
+from reactune.importers.rebuilding.storage import GraphStore
 from reactune.importers.rejects import Reject
 from reactune_serve.base.errors import first_problem
 from reactune_serve.base.progress import with_progress
 
+ReadRecords = Callable[[], Iterable[LocatedRecord | Reject]]
 
-def rebuild_runs(
-    read_records: Callable[[], Iterable[LocatedRecord | Reject]],
-) -> Iterator[Trajectory | Reject]:
+
+def rebuild_runs(read_records: ReadRecords) -> Iterator[Trajectory | Reject]:
     """Yield the runs of a recording, and a reject for each record that is in none.
 
-    `read_records` is called several times, and must give the same records in the same order each
-    time: the order in which the replies came.
+    `read_records` must give the records in the order in which the replies came. It is called a
+    second time if a request may refer to history that it left on the server.
     """
-    referenced_ids = find_referenced_ids(read_records())
+    parts, framings = SharedParts(), FramingFinder()
+    reader = ExchangeReader(lambda: find_referenced_ids(read_records()), parts)
+    with closing(GraphStore()) as store:
+        yield from _link(reader.read(read_records()), Linker(store, parts), store, framings)
+        for family in store.families():
+            runs, unused = find_runs(family)
+            for node, cause in unused.items():
+                yield Reject(*node.location, cause, unused=True)
+            for run in runs:
+                framings.add_run(run)
+                store.add_run(run)
+        for run, exchanges in store.runs():
+            try:
+                yield build_trajectory(run, exchanges, framings, reader.labels)
+            except ValidationError as error:
+                yield Reject(*run[0].location, first_problem(error))
+            except RECORD_ERRORS as error:
+                yield Reject(*run[0].location, describe_error(error))
 
-    reader, linker, framings = ExchangeReader(referenced_ids), Linker(), FramingFinder()
-    nodes: list[Node] = []
-    for item in with_progress("link", reader.read(read_records())):
+
+def rebuild_lineages(read_records: ReadRecords) -> Iterator[list[RecordedExchange]]:
+    """Yield the exchanges of each run, with the retries of its requests that no client used."""
+    parts = SharedParts()
+    reader = ExchangeReader(lambda: find_referenced_ids(read_records()), parts)
+    with closing(GraphStore()) as store:
+        for _ in _link(reader.read(read_records()), Linker(store, parts), store, FramingFinder()):
+            pass
+        for family in store.families():
+            runs, unused = find_runs(family)
+            retries: dict[object, list[Node]] = defaultdict(list)
+            for node in unused:
+                retries[node.link.parent if node.link else node.request_key].append(node)
+            for run in runs:
+                keys = [run[0].request_key, *(node.group for node in run)]
+                yield store.load([*run, *(node for key in keys for node in retries.get(key, ()))])
+
+
+def _link(
+    items: Iterable[RecordedExchange | Reject],
+    linker: Linker,
+    store: GraphStore,
+    framings: FramingFinder,
+) -> Iterator[Reject]:
+    """Store each exchange with its link, and pass on the rejects."""
+    for item in with_progress("link", items):
         if isinstance(item, Reject):
             yield item
             continue
         node = linker.add(item)
-        nodes.append(node)
+        store.add(node, item)
         if not node.link:
             framings.add_first_request(node, item.chat)
-
-    runs, unused = find_runs(nodes)
-    for node, cause in unused.items():
-        yield Reject(*node.location, cause, unused=True)
-    for run in runs:
-        framings.add_run(run)
-
-    items = ExchangeReader(referenced_ids).read(read_records())
-    for run, exchanges in _gather_exchanges(runs, items):
-        try:
-            yield build_trajectory(run, exchanges, framings, reader.labels)
-        except ValidationError as error:
-            yield Reject(*run[0].location, first_problem(error))
-        except RECORD_ERRORS as error:
-            yield Reject(*run[0].location, describe_error(error))
-
-
-def _gather_exchanges(
-    runs: list[list[Node]], items: Iterable[RecordedExchange | Reject]
-) -> Iterator[tuple[list[Node], list[RecordedExchange]]]:
-    """Yield each run with its exchanges, as soon as the last of them has been read.
-
-    An exchange stays in memory only until every run that has it has been yielded.
-    """
-    runs_by_last_number = {max(node.number for node in run): run for run in runs}
-    remaining_uses = Counter(node.number for run in runs for node in run)
-    in_memory: dict[int, RecordedExchange] = {}
-    for item in items:
-        if isinstance(item, Reject) or item.number not in remaining_uses:
-            continue
-        in_memory[item.number] = item
-        run = runs_by_last_number.get(item.number)
-        if run is None:
-            continue
-        yield run, [in_memory[node.number] for node in run]
-        for node in run:
-            remaining_uses[node.number] -= 1
-            if not remaining_uses[node.number]:
-                del in_memory[node.number]

@@ -1,18 +1,25 @@
 """Reads the records of a recording: the gateway's, or any with a `request` and a `response`."""
 
 import base64
-import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from reactune.core.trajectory import Outcome
-from reactune.dialects.messages import MAX_MESSAGES, RECORD_ERRORS, TOO_MANY_MESSAGES, outcome_of
+from reactune.dialects.messages import (
+    MAX_MESSAGES,
+    RECORD_ERRORS,
+    TOO_MANY_MESSAGES,
+    BadRecordError,
+    outcome_of,
+)
 from reactune.importers.rebuilding.references import ServerState, list_referenced_ids
+from reactune.importers.rebuilding.sharing import SharedParts
 from reactune.importers.rejects import UNMATCHED_REPLY, UNMATCHED_SESSION, Reject
-from reactune.store.entries import TOO_DEEP
-from reactune_serve.base.json_values import Json, loads, too_deep
+from reactune_serve.base.json_values import Json, dumps, loads
 from reactune_serve.base.versioned import check_version
+from reactune_serve.gateway.recording import FORGOTTEN
 from reactune_serve.protocols.chat import CHAT
 from reactune_serve.protocols.completions import COMPLETIONS
 from reactune_serve.protocols.plain_chat import NotChatError
@@ -25,6 +32,7 @@ Location = tuple[str, int]
 """The file and the line of a record."""
 LocatedRecord = tuple[Location, Any]
 
+_BODY_FIELDS = ("request", "response", "response_base64")
 _NOT_CHAT_CAUSES = {
     "not_text": "the request holds an image, a sound or a file",
     "built_in_tool": "the request uses a tool that the provider runs",
@@ -44,10 +52,17 @@ class RecordedExchange:
     """The route that was called, as a key of `PROTOCOLS`."""
     request: Json
     """The request as it was sent, with any history that it left on the server written out."""
-    chat: Json
-    """The same request as chat `messages` and `tools`."""
     reply: Reply
     record: Json
+    """The other fields of its record."""
+    size: int = 0
+    """About how many characters the request has."""
+    known_chat: Json | None = None
+
+    @cached_property
+    def chat(self) -> Json:
+        """Return the same request as chat `messages` and `tools`."""
+        return self.known_chat or as_chat(self.api_path, self.request)
 
 
 class Label(NamedTuple):
@@ -70,7 +85,12 @@ class Labels:
 
 def is_gateway_record(record: Json) -> bool:
     """Return whether Reactune's own gateway wrote the record."""
-    return "version" in record and record.get("kind") in ("exchange", "feedback", "shadow")
+    return "version" in record and record.get("kind") in (
+        "exchange",
+        "feedback",
+        "shadow",
+        FORGOTTEN,
+    )
 
 
 def is_traffic_record(record: Any) -> bool:
@@ -95,16 +115,21 @@ def find_referenced_ids(records: Iterable[LocatedRecord | Reject]) -> set[str]:
 class ExchangeReader:
     """The reader makes one pass over a recording. It yields the exchanges and keeps the labels.
 
-    `referenced_ids` comes from `find_referenced_ids`. Only what they name is kept in memory.
+    `find_ids` gives the result of `find_referenced_ids`. Only what they name is kept in memory.
     """
 
-    def __init__(self, referenced_ids: set[str]) -> None:
+    def __init__(self, find_ids: Callable[[], set[str]], parts: SharedParts) -> None:
         self.labels = Labels()
-        self._server_state = ServerState(referenced_ids)
-        self._latest_number_by_id: dict[str | None, int] = {}
-        """Some servers use a response id more than once. Feedback is for its latest use."""
+        self._find_ids = find_ids
+        self._parts = parts
+        self._latest_number_by_id: dict[int, int] = {}
+        """By the id's hash. Some servers use an id more than once. Feedback is for its last use."""
         self._sessions: set[str] = set()
         self._session_labels: list[tuple[str, Location]] = []
+
+    @cached_property
+    def _server_state(self) -> ServerState:
+        return ServerState(self._find_ids())
 
     def read(
         self, records: Iterable[LocatedRecord | Reject]
@@ -129,7 +154,7 @@ class ExchangeReader:
             check_version(record["version"], f"{file}:{line}", "recording")
         if record.get("kind") == "feedback":
             return self._read_feedback(number, location, record)
-        if record.get("kind") == "shadow":
+        if record.get("kind") in ("shadow", FORGOTTEN):
             return None
         try:
             result = self._read_exchange(number, location, record)
@@ -137,6 +162,8 @@ class ExchangeReader:
                 self._remember(result)
         except NotChatError as error:
             return Reject(*location, _NOT_CHAT_CAUSES[str(error)])
+        except BadRecordError as error:
+            return Reject(*location, str(error))
         except RECORD_ERRORS:
             return Reject(*location, "the request is not a JSON object of text")
         return result
@@ -148,7 +175,7 @@ class ExchangeReader:
             self.labels.by_session[session] = label
             self._session_labels.append((session, location))
             return None
-        exchange_number = self._latest_number_by_id.get(str(record["response_id"]))
+        exchange_number = self._latest_number_by_id.get(hash(str(record["response_id"])))
         if exchange_number is None:
             return Reject(*location, UNMATCHED_REPLY)
         self.labels.votes[exchange_number] = label
@@ -158,6 +185,7 @@ class ExchangeReader:
         self, number: int, location: Location, record: Json
     ) -> RecordedExchange | Reject:
         request = record["request"]
+        size = len(request if isinstance(request, str) else dumps(request))
         if isinstance(request, str):
             request = loads(request.removeprefix("\ufeff"))
         reply = _read_recorded_reply(record)
@@ -169,27 +197,30 @@ class ExchangeReader:
             return Reject(
                 *location, f"its history is on the server: {previous_id} is not in this log"
             )
-        request = self._server_state.write_out(request)
-        if too_deep([request, reply.message]):
-            return Reject(*location, TOO_DEEP)
-        chat = as_chat(api_path, request)
+        if previous_id or api_path == RESPONSES:
+            request = self._server_state.write_out(request)
+        request = self._parts.share(request)
+        self._parts.check(reply.message)
+        as_chat(CHAT, {"messages": [reply.message]})  # It raises if the reply is no chat message.
+        fields = {key: value for key, value in record.items() if key not in _BODY_FIELDS}
+        chat = self._parts.as_chat(api_path, request, size)
         message_count = len(chat["messages"])
         if previous_id:
             message_count = max(message_count, len(input_items(request)))
         if message_count > MAX_MESSAGES:
             return Reject(*location, TOO_MANY_MESSAGES)
-        _check_storable(request, reply)
-        return RecordedExchange(number, location, api_path, request, chat, reply, record)
+        return RecordedExchange(number, location, api_path, request, reply, fields, size, chat)
 
     def _remember(self, exchange: RecordedExchange) -> None:
         """Keep an exchange's own label, and what later records may refer to."""
         number, reply = exchange.number, exchange.reply
-        self._latest_number_by_id[reply.id] = number
+        self._latest_number_by_id[hash(reply.id)] = number
         if session := exchange.record.get("session"):
             self._sessions.add(str(session))
         if exchange.record.get("outcome") is not None:
             self.labels.by_exchange[number] = Label(number, outcome_of(exchange.record["outcome"]))
-        self._server_state.add(exchange.request, reply)
+        if exchange.api_path == RESPONSES or reply.output:
+            self._server_state.add(exchange.request, reply)
 
 
 def _read_recorded_reply(record: Json) -> Reply | None:
@@ -217,9 +248,3 @@ def _find_api_path(record: Json, request: Json) -> str:
     if "input" in request:
         return RESPONSES
     return COMPLETIONS
-
-
-def _check_storable(request: Json, reply: Reply) -> None:
-    """Raise if the reply is not a chat message, or if a text holds half of a surrogate pair."""
-    as_chat(CHAT, {"messages": [reply.message]})
-    json.dumps([request, reply.message], ensure_ascii=False).encode()

@@ -31,6 +31,9 @@ def find_runs(nodes: Sequence[Node]) -> tuple[list[list[Node]], dict[Node, str]]
     # backwards, it is therefore known which children of a group were continued.
     for group in reversed(groups):
         finder.resolve_children(group)
+        if len({child.request_key for child in group.children}) > 1:
+            for member in group.members:
+                member.is_shared = True
     finder.resolve_roots([node for node in nodes if not node.link])
     runs = [finder.trace_back(node) for node in nodes if finder.ends_a_run(node)]
     return runs, finder.unused

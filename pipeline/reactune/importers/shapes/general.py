@@ -59,12 +59,15 @@ def _read_message(role: str, message: Json, fields: Json) -> list[Json]:
         return list(convert({"role": role} | content))
     if role == CALL or (role == "assistant" and _is_call_itself(message, fields)):
         return _read_call_message(message, content)
-    if holds_blocks(content) or (content is not None and content is fields.get("parts")):
+    if isinstance(content, list) and (holds_blocks(content) or content is fields.get("parts")):
         messages = list(read_blocks(role, content))
     elif role == "tool":
         return [read_result(message)]
     else:
-        messages = [{"role": role, "content": extract_text(content)}]
+        text = extract_text(content)
+        if text.startswith("```") and (name := pick_text(fields, ["metadata"])):
+            text = f"{name}\n{text}"  # ChatGLM keeps there the tool's name, its reply's first line.
+        messages = [{"role": role, "content": text}]
     if role not in ("assistant", "user") or any("tool_calls" in item for item in messages):
         return messages
     if not messages:

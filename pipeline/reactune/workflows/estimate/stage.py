@@ -41,7 +41,7 @@ def estimate(config: Config, workdir: str | Path | None = None, pilot: int = 20)
         raise InputError("There is no collection to estimate. Set tasks.train.")
     work = Workdir(config, workdir)
     samples = config.collect.samples
-    tasks = read_tasks(config.tasks.train)[: config.collect.limit]
+    tasks = read_tasks(config.tasks.train, config.tasks.fields)[: config.collect.limit]
     agent, teacher = teacher_agent(config, samples), teacher_name(config.teacher)
     planned = plan_collection(config, agent, teacher, tasks, samples)
     total = len(planned)

@@ -130,9 +130,11 @@ def _choose_tasks(config: Config, number: int) -> list[Task]:
     """
     if not config.tasks.train:
         return []
-    tasks = read_tasks(config.tasks.train)
+    tasks = read_tasks(config.tasks.train, config.tasks.fields)
     held_out_files = filter(None, (config.tasks.dev, config.tasks.test))
-    held_out = HeldOut(task for path in held_out_files for task in read_tasks(path))
+    held_out = HeldOut(
+        task for path in held_out_files for task in read_tasks(path, config.tasks.fields)
+    )
     is_usable = [not held_out.overlaps_task(task) for task in tasks]
     usable = list(compress(tasks, is_usable))
     if len(usable) < len(tasks):
