@@ -17,7 +17,7 @@ from reactune.core.trajectory import Trajectory
 from reactune.serving.jobs.store import Job
 from reactune.store.labels import Label
 from reactune_serve.gateway.state import State
-from reactune_serve.model.folder import Probes
+from reactune_serve.model.folder import Probes, TrainedIds
 from reactune_serve.model.manifest import Manifest
 from reactune_train.examples import Example
 
@@ -58,6 +58,7 @@ FILES: dict[str, type[BaseModel]] = {
     "A line of examples": Example,
     "A model's reactune.json": Manifest,
     "A model's probes.json": Probes,
+    "A model's trained-ids.json": TrainedIds,
     "A model's calibration.json": Calibration,
     "gateway-state.json": State,
     "A line of review-labels.jsonl": Label,

@@ -23,6 +23,7 @@ from reactune.llm.cache import ReplyCache
 from scripted_student import write_model
 from support import TOOLS, fruit_run, wait_for, write_lines, write_runs
 from tiny import save_tiny_model
+from traffic import exchanges, interleave, record
 
 CHAT = {"messages": [{"role": "user", "content": "Price of 桃"}], "tools": []}
 LEFT_OUT = [".*.lock", "*-wal", "*-shm", "__pycache__", "adapter", "merged", "logs", "tiny"]
@@ -192,6 +193,18 @@ def review_a_trial():
     os.chdir("..")
 
 
+def record_compactly():
+    """Stores a compact recording from which one person was removed, and the bodies that are left."""
+    Path("compact").mkdir()
+    os.chdir("compact")
+    record(
+        "traffic", interleave(exchanges("yam", session="gone"), exchanges("桃"), exchanges("fig"))
+    )
+    reactune.forget("traffic", sessions=["gone"])
+    write_lines(Path("bodies.txt"), interleave(exchanges("桃"), exchanges("fig")))
+    os.chdir("..")
+
+
 def main(target):
     with tempfile.TemporaryDirectory() as scratch, Provider() as teacher:
         os.chdir(scratch)
@@ -200,6 +213,7 @@ def main(target):
         record_an_application(teacher)
         train_a_terse_student()
         review_a_trial()
+        record_compactly()
         for path in Path().rglob("*.sqlite"):
             with closing(sqlite3.connect(path)) as database:
                 database.executescript("pragma wal_checkpoint(truncate)")

@@ -85,8 +85,8 @@ def test_a_filter_that_leaves_nothing_says_how_to_turn_it_off(tmp_path):
     run.steps[0].masked, run.steps[-1].answer = "voted_down", "4711"
     runs = write_runs(tmp_path / "runs.jsonl", [run])
     with pytest.raises(InputError, match=r"set curate\.skip=unsupported_answer\."):
-        curate(runs, tmp_path / "kept.jsonl")
-    config = load_config(None, ["curate.skip=unsupported_answer"])
+        curate(runs, tmp_path / "kept.jsonl", load_config(None, ["curate.warn=[]"]))
+    config = load_config(None, ["curate.warn=[]", "curate.skip=unsupported_answer"])
     assert curate(runs, tmp_path / "kept.jsonl", config)["kept"] == 1
 
 

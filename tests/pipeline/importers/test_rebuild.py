@@ -275,8 +275,8 @@ def test_bad_records_are_listed_and_the_rest_import(rebuilt, tmp_path):
     rejects = read_lines(tmp_path / "runs.jsonl.rejects.jsonl")
     assert [reject["line"] for reject in rejects] == [2, 3, 4, 5]
     assert "image" in rejects[0]["cause"]
-    newer = write_lines(tmp_path / "new.jsonl", [{"version": 2, "kind": "exchange"}])
-    assert "new.jsonl:1: recording version 2" in refusal("import", newer, "-o", tmp_path / "o")
+    newer = write_lines(tmp_path / "new.jsonl", [{"version": 3, "kind": "exchange"}])
+    assert "new.jsonl:1: recording version 3" in refusal("import", newer, "-o", tmp_path / "o")
     (tmp_path / "empty").mkdir()
     assert "no recording" in refusal("import", tmp_path / "empty", "-o", tmp_path / "o")
 
