@@ -194,7 +194,7 @@ def review_a_trial():
 
 
 def record_compactly():
-    """Stores a compact recording from which one person was removed, and the bodies that are left."""
+    """Stores a compact recording with one person removed, and the bodies that are left."""
     Path("compact").mkdir()
     os.chdir("compact")
     record(

@@ -31,9 +31,10 @@ from reactune.importers.misreads import refuse_misread
 from reactune.importers.nesting import find_run_records
 from reactune.importers.outcome_fields import GRADES, FoundOutcome, find_outcome
 from reactune.importers.rejects import Reject
+from reactune.importers.relabelling import with_usual_labels
 from reactune.importers.shapes import decode_if_json, extract_text
 from reactune.importers.shapes.keys import pick, plain_fields, plain_name
-from reactune.importers.text_calls import read_text_calls, with_usual_labels
+from reactune.importers.text_calls import read_text_calls
 from reactune.importers.tidying import join_split_replies, mark_results, separate_prompt
 from reactune.store.entries import Entry
 from reactune.store.trajectories import is_trajectory
@@ -42,6 +43,7 @@ from reactune_serve.base.json_values import Json
 
 _FINISHING_TOOL = re.compile(r"finish|finalanswer|submitanswer|attemptcompletion")
 _ANSWER_KEYS = ("finalanswer", "answer", "result", "message", "response", "summary", "input")
+_ANSWER_DETAILS = ("returntype", "taskcompleted", "success", "status", "command", "thought")
 _TOOLS_KEYS = ("tooldefinitions", "availabletools", "toolschemas", "function", "tools")
 
 
@@ -128,6 +130,7 @@ class _RecordReader:
         return FoundOutcome(None if label is None else outcome_of(GRADES.get(label, label)))
 
     def _read_run(self, record: Json, conversation: list[Json], answer_is_due: bool) -> Trajectory:
+        conversation = _apply_loss_mask(conversation, record)
         messages, prompt_tools = strip_hermes_markup(_add_system_prompt(conversation, record))
         tools = _read_tools(record, prompt_tools) or self.default_tools
         messages = list(split_transcripts(with_usual_labels(messages)))
@@ -189,8 +192,14 @@ def _end_with_answer(run: Trajectory) -> None:
     if not (isinstance(step, Step) and len(step.calls) == 1):
         return
     (call,) = step.calls
-    answer = pick(plain_fields(call.arguments), _ANSWER_KEYS)
-    if answer not in (None, "") and _FINISHING_TOOL.fullmatch(plain_name(call.tool)):
+    fields = plain_fields(call.arguments)
+    answer = pick(fields, _ANSWER_KEYS)
+    only_answers = fields.keys() <= {*_ANSWER_KEYS, *_ANSWER_DETAILS} and not call.failed
+    if (
+        answer not in (None, "")
+        and only_answers
+        and _FINISHING_TOOL.fullmatch(plain_name(call.tool))
+    ):
         step.calls, step.answer = [], as_text(answer)
         if all(other.tool != call.tool for other in run.calls):
             run.tools = [tool for tool in run.tools if tool.name != call.tool]
@@ -205,6 +214,15 @@ def _as_object(value: Any) -> Json:
     if "from" in value[0] and "value" in value[0]:
         return {"conversations": value}
     return {"messages": value}
+
+
+def _apply_loss_mask(messages: list[Json], record: Json) -> list[Json]:
+    """Mark the replies that have a 0 in the record's list of one weight for each message."""
+    weights = pick(plain_fields(record), ("lossmask", "lossmasks", "weights"))
+    if not isinstance(weights, list) or len(weights) != len(messages):
+        return messages
+    pairs = zip(messages, weights, strict=True)
+    return [message | {"weight": 0} if weight == 0 else message for message, weight in pairs]
 
 
 def _add_system_prompt(messages: list[Json], record: Json) -> list[Json]:

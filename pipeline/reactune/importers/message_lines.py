@@ -14,10 +14,12 @@ from reactune.store.entries import Entry
 from reactune_serve.base.json_values import Json
 
 _SESSION_KEYS = (
-    *("sessionid", "conversationid", "threadid", "chatid", "dialogid", "dialogueid"),
-    *("runid", "episodeid", "traceid", "taskid", "session", "conversation", "会话id"),
+    *("sessionid", "conversationid", "convid", "threadid", "chatid", "dialogid", "dialogueid"),
+    *("trajectoryid", "trajid", "episodeid", "runid", "traceid", "taskid", "sampleid", "caseid"),
+    *("session", "conversation", "episode", "会话id"),
 )
-_OUTCOME_KEYS = ("outcome", "reward", "resolved")
+_ATTEMPT_KEYS = ("trial", "attempt", "epoch", "rollout")
+_OUTCOME_KEYS = ("outcome", "reward", "resolved", "correct", "is_correct")
 """A table may repeat the run's outcome in each row. `success` may be only one message's."""
 _MAX_OPEN_SESSIONS = 1000
 
@@ -42,8 +44,9 @@ class _Session:
         if any("role" in item for item in items):
             # A log with real messages may also have events that only repeat their text.
             items = [item for item in items if not _is_event(item)]
-        last_fields = {key: value for key, value in self.items[-1].items() if key in _OUTCOME_KEYS}
-        record = {**last_fields, "id": self.id, "events": self.facts, "messages": items}
+        last = self.items[-1] | self.facts
+        outcomes = {key: value for key, value in last.items() if key in _OUTCOME_KEYS}
+        record = {**outcomes, "id": self.id, "events": self.facts, "messages": items}
         return Entry(self.line, record)
 
 
@@ -64,11 +67,13 @@ def join_message_lines(entries: Iterable[tuple[Path, Entry]]) -> Iterator[tuple[
             continue
         item = unwrap(decoded.value)
         fields = plain_fields(item)
-        session_id = pick(fields, _SESSION_KEYS) or session_id
-        key = (str(session_id), bool(fields.get("issidechain")))  # A sub-agent has its own run.
+        if (own_id := pick(fields, _SESSION_KEYS)) not in (None, ""):
+            session_id = own_id
+        # Each attempt at a task is a run, and so is a sub-agent's part.
+        key = (f"{session_id} {pick(fields, _ATTEMPT_KEYS)}", bool(fields.get("issidechain")))
         session = sessions.get(key)
         # What names a speaker or a tool is kept, so that it is read or refused, and never lost.
-        if not (is_message(item) or fields.keys() & {"role", "speaker", "toolname"}):
+        if not (is_message(item) or fields.keys() & {"role", "speaker", "toolname", "tool"}):
             if session:
                 session.facts |= item
             continue

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 from reactune.core.trajectory import Step, Trajectory, UserTurn
 from reactune.dialects.messages import BadRecordError, is_error
-from reactune.importers.text_calls import OPTIONS, starts_as_result
+from reactune.importers.senders import find_sender
+from reactune.importers.text_calls import OPTIONS
 
 _CALL_OBJECT = re.compile(
     r'"(?:tool|tool_name|api_name|function_name)"\s*:\s*"(?P<tool>[\w.-]{1,128})"\s*,'
@@ -22,9 +23,12 @@ def refuse_misread(run: Trajectory) -> None:
     for turn, following in pairwise([*run.turns, None]):
         if not isinstance(turn, Step):
             continue
-        if isinstance(following, UserTurn) and starts_as_result(following.text):
-            raise BadRecordError(_describe_result(following.text))
-        if name := _find_written_tool(turn.answer or "", run):
+        answer, sender = turn.answer or "", None
+        if isinstance(following, UserTurn):
+            sender = find_sender(following.text, answer, run.question)
+            if sender == "program":
+                raise BadRecordError(_describe_result(following.text))
+        if sender not in (None, "person") and (name := _find_written_tool(answer, run)):
             raise BadRecordError(f"no call was read, but an answer seems to call {name}; {OPTIONS}")
 
 

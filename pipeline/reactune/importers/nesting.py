@@ -19,15 +19,23 @@ def find_run_records(record: Json) -> list[Json]:
     """Return one record for each run: the record itself, or the nearest objects in it with one."""
     if _holds_run(record):
         return [record]
+    # Under a key such as `examples` are a prompt's, unless the record has no other runs.
+    owners = _find_nearest(record, with_examples=False) or _find_nearest(record, with_examples=True)
+    outer = {key: value for key, value in record.items() if not isinstance(value, dict | list)}
+    if len(owners) == 1:  # The facts about the one run may stand at any level.
+        hidden = {key: value for key, value in outer.items() if key in owners[0]}
+        return [record | owners[0] | {"outer_evaluation": hidden}]
+    shared = {key: record[key] for key in _SHARED_KEYS if key in record}
+    return [shared | {"outer": outer} | owner for owner in owners] or [record]
+
+
+def _find_nearest(record: Json, with_examples: bool) -> list[Json]:
     level = [record]
     for _ in range(_MAX_DEPTH):
-        level = [child for owner in level for child in _list_children(owner)]
-        if owners := _without_earlier_versions([item for item in level if _holds_run(item)]):
-            if len(owners) == 1:  # The facts about the one run may stand at any level.
-                return [record | owners[0]]
-            shared = {key: record[key] for key in _SHARED_KEYS if key in record}
-            return [shared | owner for owner in owners]
-    return [record]
+        level = [child for owner in level for child in _list_children(owner, with_examples)]
+        if owners := [item for item in level if _holds_run(item)]:
+            return _without_earlier_versions(owners)
+    return []
 
 
 def _holds_run(record: Json) -> bool:
@@ -35,9 +43,12 @@ def _holds_run(record: Json) -> bool:
     return form is not None and form not in TEXT_FORMS
 
 
-def _list_children(owner: Json) -> Iterator[Json]:
+def _list_children(owner: Json, with_examples: bool) -> Iterator[Json]:
     """Yield the objects that are values of `owner`, or items of its lists."""
-    for value in map(decode_if_json, owner.values()):
+    for key, stored in owner.items():
+        if not with_examples and chat.EXAMPLES_KEY.search(key):
+            continue
+        value = decode_if_json(stored)
         for item in value if isinstance(value, list) else [value]:
             if isinstance(item, dict):
                 yield item

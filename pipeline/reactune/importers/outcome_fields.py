@@ -25,9 +25,14 @@ _PERHAPS = re.compile(
 )
 _ABOUT_THE_RUN = re.compile(
     r".*(?:eval|reward|score|metric|grad|verif|review|judg|report|outcome|feedback|label).*"
-    r"|(?:test|task|final|run|summary)?(?:results?|info)|meta(?:data)?|extras?|stats|summary|events"
+    r"|(?:test|task|final|run|summary)?(?:results?|info)|meta(?:data)?|extras?|stats|summary"
 )
 """The objects in which a verdict is about the run, and not about one request or one tool."""
+_ABOUT_SUCCESS = re.compile(
+    r"eval(?:uation)?(?:results?)?|scores?|metrics?|grading|results?|info|meta(?:data)?|rewardinfo"
+    r"|.*(?:correct|accura|match|success|pass).*"
+)
+_SCALE = re.compile(r"scale|maxscore|scoremax|outof")
 _NOT_ABOUT_THE_RUN = re.compile(r".*(?:tool|config|setting|param|arg|input|schema|gold|usage).*")
 GRADES = {"C": "success", "I": "failure"}
 """Inspect's letters for correct and incorrect."""
@@ -55,7 +60,8 @@ class _Field(NamedTuple):
 
     @property
     def outcome(self) -> Outcome:
-        return outcome_of(GRADES.get(self.value, self.value))
+        is_grade = self.name == "score" and self.value in GRADES
+        return outcome_of(GRADES[self.value] if is_grade else self.value)
 
     @property
     def is_partial(self) -> bool:
@@ -65,14 +71,21 @@ class _Field(NamedTuple):
 def find_outcome(record: Json) -> FoundOutcome:
     """Return the outcome that the record states. Fields that contradict each other give none."""
     fields = list(_list_fields(record, "", True, 1))
-    scores = [item for item in fields if item.is_about_the_run and _SCORE.fullmatch(item.name)]
+    scores = list(filter(_is_success_score, fields))
+    if any(_SCALE.fullmatch(item.name) for item in fields):
+        scores = []  # Their highest value may be 5, or 100.
     scales = tuple(item.path for item in scores if _is_above_one(item.value))
     known = [item for item in fields if item.outcome != "unverified"]
-    verdicts = [item for item in known if _is_verdict(item)]
+    verdicts = [item for item in known if _is_verdict(item, record)]
     # A partial reward is a failure only if nothing else gives a verdict.
     chosen = [item for item in verdicts if not item.is_partial] or verdicts.copy()
-    if all("." in item.path for item in chosen):  # A verdict at the top level outranks a score.
-        chosen += [item for item in scores if item in known and not item.is_partial]
+    # A verdict at the top level outranks a score beside it, but not that of an evaluation.
+    is_outranked = any("." not in item.path for item in chosen)
+    chosen += [
+        item
+        for item in scores
+        if item in known and not item.is_partial and ("." in item.path or not is_outranked)
+    ]
     outcomes = {item.outcome for item in chosen}
     if len(outcomes) == 1:
         return FoundOutcome(outcomes.pop(), "" if verdicts else chosen[0].path, scales)
@@ -86,11 +99,19 @@ def _is_above_one(value: Any) -> bool:
     return bool(re.fullmatch(r"\d+(?:\.\d+)?", str(value))) and float(value) > 1
 
 
-def _is_verdict(item: _Field) -> bool:
+def _is_success_score(item: _Field) -> bool:
+    """Return whether a field scores the task, and not something like toxicity or the format."""
+    if not (item.is_about_the_run and _SCORE.fullmatch(item.name)):
+        return False
+    parents = map(plain_name, item.path.split(".")[:-1])
+    return item.value in GRADES or all(map(_ABOUT_SUCCESS.fullmatch, parents))
+
+
+def _is_verdict(item: _Field, record: Json) -> bool:
     if not item.is_about_the_run:
         return False
     if item.name == "label":
-        return isinstance(item.value, bool)
+        return isinstance(item.value, bool) and "completion" in record  # Elsewhere it is the gold.
     is_count = type(item.value) is int and "." in item.path and item.name in ("passed", "correct")
     return bool(_VERDICT.fullmatch(item.name)) and not is_count
 

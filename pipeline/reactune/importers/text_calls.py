@@ -10,10 +10,14 @@ from collections.abc import Collection, Iterator
 from itertools import pairwise
 
 from reactune.config.data import TextCalls
+from reactune.core.json_values import as_text
 from reactune.dialects.labels import unfence
-from reactune.dialects.messages import BadRecordError, is_verdict
+from reactune.dialects.messages import BadRecordError, is_verdict, strip_observation_label
+from reactune.importers.senders import Sender, find_sender, starts_as_result
+from reactune.importers.shapes import decode_if_json
 from reactune.importers.written_calls import (
     WrittenCalls,
+    read_calls_before_prose,
     read_written_answer,
     read_written_calls,
     whole_text_as_call,
@@ -22,22 +26,6 @@ from reactune_serve.base.json_values import Json
 
 OPTIONS = "set logs.text_calls=always if a program answered such replies, or never if a person did"
 
-_RESULT_WORDS = (
-    r"observations?|(?:tool|function|execution|command|api|code)[ _]"
-    r"(?:results?|outputs?|responses?|logs)|returncode|exit ?code"
-    r"|观察(?:结果)?|工具(?:结果|返回|输出)"
-)
-_RESULT_LABEL = re.compile(
-    rf"\s*(?:\W{{0,2}}(?:{_RESULT_WORDS}) ?\d{{0,4}}\W{{0,2}}[:：>]|\[\w[^\n]{{0,999}}\] Result:)",
-    re.IGNORECASE,
-)
-"""No person starts a message like this."""
-_LIKE_A_RESULT = re.compile(
-    r"\s*(?:<[\w-]{1,32}>|```|[\[{]\s*[\[{(\"'\d\]}]|Traceback"
-    r"|[^\n]{0,200}?\b(?:results?|output|stdout|stderr)\b[^\n]{0,40}[:：]|(?:执行)?结果[:：]|输出[:：])",
-    re.IGNORECASE,
-)
-"""A person may start a message like this too, so it counts only after the markup of a call."""
 _INLINE_RESULT = re.compile(
     r"<(?P<tag>information|observation|exec|tool_response|(?:[a-z]{1,32}_)?(?:result|output)s?)>"
     r"|```output\n"
@@ -48,43 +36,16 @@ _DIALECT_CALL = re.compile(
     r"|^\W{0,4}Action ?\d*\W{0,2}[:：]\W{0,4}[\w .-]{1,128}[\[【]",
     re.MULTILINE,
 )
-_LABELS = {
-    "Action Input": "(?:行动|动作|工具)(?:输入|参数)|Tool[ _]Input",
-    "Action": "行动|动作|工具|Tool",
-    "Thought": "思考|想法",
-    "Observation": "观察(?:结果)?",
-    "Final Answer": "最终(?:答案|回答)",
-}
-_OTHER_LABELS = {
-    label: re.compile(rf"^(?:{names}) ?\d{{0,4}}[:：] ?", re.MULTILINE)
-    for label, names in _LABELS.items()
-}
-_CHINESE_ACTION = re.compile(r"^(?:行动|动作) ?\d{0,4}[:：]", re.MULTILINE)
+_ASKS_TO_ACT = re.compile(
+    r"\b(?:(?:one|an?|next|valid|available) (?:\w+ )?(?:command|action)s?|will be (?:executed|run)"
+    r"|sandbox|observation)\b|(?:一条|一个|下一步)(?:命令|动作|操作)|会被执行",
+    re.IGNORECASE,
+)
+"""A prompt that tells the model that its replies are carried out."""
+_SHORT_RESULT_LABEL = re.compile(r"\s*(?:<(?:result|output)>|(?:result|output):)", re.IGNORECASE)
+_BARE_COMMAND = re.compile(r"[a-z][^\n.!?]{0,80}")
 _MIN_REPEATS = 2
 _COMMON_SHARE = 0.8
-
-
-def starts_as_result(text: str) -> bool:
-    """Return whether a text starts with a label that only a program writes."""
-    return bool(_RESULT_LABEL.match(text))
-
-
-def with_usual_labels(messages: list[Json]) -> list[Json]:
-    """Return the messages with ReAct's English labels, if the agent has other words for them."""
-    replies = "\n".join(item["content"] for item in messages if item["role"] == "assistant")
-    has_steps = _OTHER_LABELS["Action Input"].search(replies) or (
-        _CHINESE_ACTION.search(replies) and _OTHER_LABELS["Thought"].search(replies)
-    )
-    if not has_steps or any(message.get("tool_calls") for message in messages):
-        return messages
-    relabelled = []
-    for message in messages:
-        text = message["content"]
-        for label, pattern in _OTHER_LABELS.items():
-            if message["role"] == "assistant" or (label == "Observation" and pattern.match(text)):
-                text = pattern.sub(f"{label}: ", text)
-        relabelled.append(message | {"content": text})
-    return relabelled
 
 
 def read_text_calls(messages: list[Json], mode: TextCalls, declared: Collection[str]) -> list[Json]:
@@ -99,21 +60,13 @@ def read_text_calls(messages: list[Json], mode: TextCalls, declared: Collection[
     if mode == "never" or any(_DIALECT_CALL.search(reply["content"]) for reply in replies):
         return messages
     split = [part for message in messages for part in _split_inline_results(message)]
-    written = {
-        index: found
-        for index, message in enumerate(split)
-        if message["role"] == "assistant" and (found := read_written_calls(message["content"]))
-    }
-    following = {
-        index: after
-        for index, (message, after) in enumerate(pairwise(split))
-        if message["role"] == "assistant" and after["role"] in ("user", "tool")
-    }
+    evidence = _Evidence(split, declared)
     if mode == "always":
-        commands = {index: whole_text_as_call(split[index]["content"]) for index in following}
-        calls = commands | _choose_calls(written, following, {c.markup for c in written.values()})
+        calls = {index: whole_text_as_call(split[index]["content"]) for index in evidence.senders}
+        calls |= {at: item for at, item in evidence.written.items() if at in evidence.senders}
+        calls |= evidence.choose_calls({item.markup for item in evidence.written.values()})
     else:
-        calls = _choose_calls(written, following, _find_markups(written, following, declared))
+        calls = evidence.choose_calls(evidence.find_markups())
     return list(_rewrite(split, calls)) if calls else messages
 
 
@@ -154,32 +107,103 @@ def _as_tag(token: re.Match[str]) -> str:
     return f"</{token['name']}>" if token["end"] else f"<{token['name']}>"
 
 
-def _find_markups(
-    written: dict[int, WrittenCalls], following: dict[int, Json], declared: Collection[str]
-) -> set[str]:
-    """Return the kinds of markup that the conversation shows to be calls."""
-    markups: set[str] = set()
-    for index, calls in written.items():
-        after = following.get(index)
-        is_result = after is not None and (
-            after["role"] == "tool"
-            or starts_as_result(after["content"])
-            or _LIKE_A_RESULT.match(after["content"])
+class _Evidence:
+    """What one conversation shows about which of its replies are calls."""
+
+    def __init__(self, messages: list[Json], declared: Collection[str]) -> None:
+        self._messages = messages
+        self._declared = set(declared)
+        self._system = "\n".join(item["content"] for item in messages if item["role"] == "system")
+        question = next((item["content"] for item in messages if item["role"] == "user"), "")
+        self._asks_to_act = bool(_ASKS_TO_ACT.search(f"{self._system}\n{question}"))
+        self.senders: dict[int, Sender] = {}
+        """Who wrote the message after each reply, by the reply's index. A last reply has none."""
+        for index, (reply, after) in enumerate(pairwise(messages)):
+            if reply["role"] == "assistant" and after["role"] == "user":
+                self.senders[index] = find_sender(after["content"], reply["content"], question)
+            elif reply["role"] == "assistant" and _is_result(after):
+                self.senders[index] = "program"
+        self.written = {
+            index: found
+            for index, message in enumerate(messages)
+            if message["role"] == "assistant" and (found := self._read(index))
+        }
+
+    def choose_calls(self, markups: Collection[str]) -> dict[int, WrittenCalls]:
+        """Return the replies that are calls, given the kinds of markup that the agent uses."""
+        marked = {index: item for index, item in self.written.items() if item.markup in markups}
+        used = {tool for at, item in marked.items() if at in self.senders for tool in item.tools}
+        # An answer may show some code. A last call has a language that has run before.
+        return {
+            index: item
+            for index, item in marked.items()
+            if item.markup != "fence"
+            or (self.senders[index] != "person" if index in self.senders else item.tools <= used)
+        }
+
+    def find_markups(self) -> set[str]:
+        """Return the kinds of markup that are calls, or raise `BadRecordError` if that is open."""
+        markups: set[str] = {item.markup for at, item in self.written.items() if self._is_call(at)}
+        if markups:
+            return markups
+        unsure = [index for index in self.written if self.senders.get(index) == "unknown"]
+        if _share_a_line([self._messages[index + 1]["content"] for index in unsure]):
+            return {self.written[index].markup for index in unsure}
+        if unsure and len(unsure) >= _COMMON_SHARE * len(self.senders):
+            raise BadRecordError(f"its replies end in what may be a command; {OPTIONS}")
+        if self._has_bare_commands():
+            raise BadRecordError(f"its replies may be commands; {OPTIONS}")
+        return set()
+
+    def _read(self, index: int) -> WrittenCalls | None:
+        text = self._messages[index]["content"]
+        has_result = self.senders.get(index) in ("program", "likely_program")
+        return read_written_calls(text) or (read_calls_before_prose(text) if has_result else None)
+
+    def _is_call(self, index: int) -> bool:
+        written, sender = self.written[index], self.senders.get(index)
+        if written.tools <= self._declared or written.markup == "action_tag":
+            return True
+        if sender in ("program", "likely_program"):
+            return True
+        if sender is None:
+            is_listed = all(tool in self._system for tool in written.tools)
+            return written.markup in ("json", "syntax") and is_listed
+        if sender == "person":
+            return False
+        # An answer may have one line such as "Action: call the customer".
+        has_several = sum(item.markup == "label" for item in self.written.values()) > 1
+        is_plain = written.markup in ("json", "object") or (
+            written.markup == "label" and has_several
         )
-        is_plainly_a_call = calls.markup == "action_tag" or (after and calls.markup == "json")
-        if is_result or is_plainly_a_call or calls.tools <= set(declared):
-            markups.add(calls.markup)
-    answered = [index for index in written if index in following]
-    # An answer may have a line such as "Action: call the customer", but not nearly every answer.
-    is_habit = len(answered) >= max(1, _COMMON_SHARE * len(following))
-    if markups or not is_habit:
-        return markups
-    found: set[str] = {written[index].markup for index in answered}
-    if found == {"label"} or _share_a_line([following[index]["content"] for index in answered]):
-        return found
-    if len(answered) >= _MIN_REPEATS:
-        raise BadRecordError(f"nearly every reply ends in what may be a command; {OPTIONS}")
-    return set()
+        has_names = written.markup == "syntax" and "=" in self._messages[index]["content"]
+        return is_plain or has_names or self._asks_to_act or self._has_marked_answer()
+
+    def _has_marked_answer(self) -> bool:
+        last = self._messages[-1]
+        return (
+            last["role"] == "assistant" and read_written_answer(last["content"]) != last["content"]
+        )
+
+    def _has_bare_commands(self) -> bool:
+        """Return whether replies with no known markup are answered as if they had been run."""
+        for index, sender in self.senders.items():
+            is_labelled = _SHORT_RESULT_LABEL.match(self._messages[index + 1]["content"])
+            if sender == "likely_program" and is_labelled:
+                return True
+        replies = [self._messages[index]["content"] for index in self.senders]
+        if (
+            not self._asks_to_act
+            or len(replies) < _MIN_REPEATS
+            or "person" in self.senders.values()
+        ):
+            return False
+        return all(_BARE_COMMAND.fullmatch(reply.strip()) for reply in replies)
+
+
+def _is_result(message: Json) -> bool:
+    is_labelled = message["role"] == "system" and starts_as_result(message["content"])
+    return message["role"] == "tool" or is_labelled
 
 
 def _share_a_line(texts: list[str]) -> bool:
@@ -189,20 +213,6 @@ def _share_a_line(texts: list[str]) -> bool:
     return max(counts.values(), default=0) >= max(_MIN_REPEATS, len(texts) / 2)
 
 
-def _choose_calls(
-    written: dict[int, WrittenCalls], following: dict[int, Json], markups: Collection[str]
-) -> dict[int, WrittenCalls]:
-    """Return the replies that are calls, by their index."""
-    calls = {index: item for index, item in written.items() if item.markup in markups}
-    used = {tool for index, item in calls.items() if index in following for tool in item.tools}
-    # A last reply may show some code as its answer. A call has a language that has run before.
-    return {
-        index: item
-        for index, item in calls.items()
-        if index in following or item.markup != "fence" or item.tools <= used
-    }
-
-
 def _rewrite(messages: list[Json], calls: dict[int, WrittenCalls]) -> Iterator[Json]:
     for index, message in enumerate(messages):
         text = message["content"]
@@ -210,7 +220,19 @@ def _rewrite(messages: list[Json], calls: dict[int, WrittenCalls]) -> Iterator[J
             yield message | {"content": written.thought, "tool_calls": written.calls}
         elif message["role"] == "assistant":
             yield message | {"content": read_written_answer(text)}
-        elif index - 1 in calls and message["role"] == "user" and not is_verdict(text):
-            yield {"role": "tool", "content": text}
+        elif index - 1 in calls and not is_verdict(text):
+            yield from split_results(text, len(calls[index - 1].calls))
         else:
             yield message
+
+
+def split_results(text: str, count: int) -> list[Json]:
+    """Return a tool message for each of so many calls, if the text has as many items or lines.
+
+    Otherwise there is one message, and curation drops the run for its missing results.
+    """
+    items = decode_if_json(text)
+    if not isinstance(items, list):
+        items = strip_observation_label(text).strip().split("\n")
+    results = list(map(as_text, items)) if 1 < count == len(items) else [text]
+    return [{"role": "tool", "content": result} for result in results]

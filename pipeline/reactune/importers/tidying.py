@@ -6,12 +6,12 @@ user's first turn. Read as they are, such messages would teach the wrong thing.
 
 import re
 from collections.abc import Iterator
-from itertools import pairwise
 
 from reactune.dialects.messages import detect_dialect, has_call_tag, is_verdict
+from reactune.importers.senders import find_sender, starts_as_result
 from reactune.importers.shapes.responses import merge_reply
-from reactune.importers.text_calls import starts_as_result
-from reactune.prompts.clients import results_of
+from reactune.importers.text_calls import split_results
+from reactune.importers.written_calls import read_written_calls
 from reactune.prompts.prompt import count_leading_system, find_question_start
 from reactune_serve.base.json_values import Json
 
@@ -59,22 +59,28 @@ def mark_results(messages: list[Json]) -> list[Json]:
         return messages  # A text dialect reads its own results.
     # Where results have messages of their own, a user's message after a call is an interruption.
     has_tool_messages = any(message["role"] == "tool" for message in messages)
-    marked = messages[:1]
-    for previous, message in pairwise(messages):
-        text = message["content"]
-        if previous["role"] != "assistant" or message["role"] == "system" or is_verdict(text):
-            marked.append(message)
-        elif message["role"] == "tool":
-            is_labelled = not message.get("tool_call_id")
-            marked.append(message | {"content": _unlabel(text)} if is_labelled else message)
-        elif message["role"] == "assistant":
-            marked.append(message)
-        elif _has_calls(previous) and (starts_as_result(text) or not has_tool_messages):
-            marked += _as_results(previous, message)
-        elif starts_as_result(text) and message is not messages[-1]:
-            marked.append({"role": "tool", "content": text})  # The program found no call in it.
-        else:
-            marked.append(message)
+    marked: list[Json] = []
+    reply: Json = {}
+    due = 0  # How many calls of the last reply still lack a result.
+    for message in messages:
+        role, text = message["role"], message["content"]
+        is_between_replies = bool(marked) and marked[-1] is reply and message is not messages[-1]
+        new = [message]
+        if role == "assistant":
+            reply, due = message, len(message.get("tool_calls", ())) or int(_has_calls(message))
+        elif role == "tool":
+            new = [
+                message if message.get("tool_call_id") else message | {"content": _unlabel(text)}
+            ]
+        elif is_verdict(text):
+            due = 0
+        elif due and (starts_as_result(text) or not has_tool_messages):
+            new = _as_results(reply, message, due)
+        elif is_between_replies and find_sender(text, reply["content"], "") == "program":
+            new = [{"role": "tool", "content": text}]  # The program found no call in the reply.
+        if role != "assistant":
+            due = max(0, due - len(new)) if new[-1]["role"] == "tool" else 0
+        marked += new
     return marked
 
 
@@ -88,15 +94,16 @@ def _unlabel(result: str) -> str:
     return _OBSERVATION_LABEL.sub("", result)
 
 
-def _as_results(reply: Json, message: Json) -> list[Json]:
+def _as_results(reply: Json, message: Json, due: int) -> list[Json]:
+    """Return the results in a message that follows a call, unless a person has interrupted."""
+    text = message["content"]
     calls = [call for call in reply.get("tool_calls", ()) if isinstance(call, dict)]
-    if len(calls) > 1:
-        return results_of([{"id": call.get("id")} for call in calls], message["content"]) or [
-            message
-        ]
-    if calls and _SPEAKING_TOOL.fullmatch(str(calls[0].get("function", calls[0]).get("name"))):
+    names = [str(call.get("function", call).get("name")) for call in calls]
+    if len(names) == 1 and _SPEAKING_TOOL.fullmatch(names[0]):
         return [{"role": "tool", "content": ""}, message]
-    return [{"role": "tool", "content": _unlabel(message["content"])}]
+    if calls and find_sender(text, "", "") == "person":
+        return [message]
+    return split_results(_unlabel(text), due)
 
 
 def separate_prompt(messages: list[Json]) -> list[Json]:
@@ -121,4 +128,5 @@ def _is_acknowledged_prompt(messages: list[Json]) -> bool:
     if [message["role"] for message in messages[1:4]] != ["assistant", "user", "assistant"]:
         return False
     explains = re.search(r"\b(?:thought|actions?|tools?)\b|工具|行动", messages[0]["content"], re.I)
-    return bool(explains and _ACKNOWLEDGEMENT.fullmatch(messages[1]["content"].strip()))
+    acts = read_written_calls(messages[3]["content"])
+    return bool(explains and acts and _ACKNOWLEDGEMENT.fullmatch(messages[1]["content"].strip()))

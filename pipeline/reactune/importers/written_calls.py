@@ -9,17 +9,18 @@ import re
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-from reactune.core.json_values import dump
+from reactune.core.json_values import as_text, dump
 from reactune.dialects.calls import UNNAMED_PARAMETER
+from reactune.dialects.labels import unfence
 from reactune.dialects.values import ValueSyntaxError, read_value
-from reactune.importers.shapes import make_tool_call
+from reactune.importers.shapes import decode_if_json, make_tool_call
 from reactune.importers.shapes.calls import is_call, read_call
-from reactune_serve.base.json_values import Json
+from reactune_serve.base.json_values import Json, loads
 
 UNNAMED_TOOL = "action"
 """The tool's name for a command that names none."""
 
-Markup = Literal["label", "action_tag", "json", "syntax", "tag", "fence", "none"]
+Markup = Literal["label", "action_tag", "json", "object", "syntax", "tag", "fence", "none"]
 
 _THOUGHT_LABEL = re.compile(r"\A\W{0,4}(?:thought|think|思考|想法) ?\d{0,4}\W{0,2}[:：]\**", re.I)
 _ACTION_LABEL = re.compile(r"^[ *#]{0,4}(?:action|act) ?\d{0,4}\**[:：]\**\s*", re.I | re.M)
@@ -29,13 +30,20 @@ _CALL_SYNTAX = re.compile(rf"(?P<name>{_NAME}) ?\((?P<input>.*)\)", re.DOTALL)
 _FENCE = re.compile(r"^[ \t]*`{3,}[ \t]*(?P<language>[\w+-]*)[ \t]*$", re.MULTILINE)
 _CLOSING_TAG = re.compile(r"</(?P<name>[A-Za-z][\w.-]{0,63})>\Z")
 _OPENING_TAG = re.compile(r"\s*<(?P<name>[A-Za-z][\w.-]{0,63})>")
+_ATTRIBUTE = re.compile(r'([\w-]{1,64})="([^"]*)"')
+_TAG = re.compile(r'<(?P<name>[A-Za-z][\w.-]{0,63})(?P<attributes>(?: [\w-]{1,64}="[^"]*")*) ?/?>')
+_NAMELESS_TAG = re.compile(r"(?:use_|call_)?(?:tool|function|action|api|command)(?:_call|_use)?")
+_BLOCK_END = re.compile(r"</[A-Za-z][\w.-]{0,63}>|^```$", re.MULTILINE)
+_COMMAND_KEYS = ("command", "commands", "action", "actions", "tool")
+_THOUGHT_KEYS = ("thought", "thoughts", "reasoning", "analysis", "plan")
 _END_MARK = re.compile(r"(?:<end_(?:code|action)>|<\|[\w ]{1,32}\|>|<｜[^｜]{1,32}｜>)\s*\Z")
 _VALUE_START = re.compile(r"(?:^|(?<=[>\]:：]))[ \t]*(?=[\[{])", re.MULTILINE)
 _TRAILING_MARKUP = re.compile(r"(?:\s*(?:```\w*|\[TOOL_CALLS\]|<[^<>\n]{1,32}>)){0,4}\s*\Z")
 _ANSWER_TAGS = ("answer", "final_answer", "solution", "response")
 _THOUGHT_TAGS = ("think", "thinking", "thought", "reasoning")
 _ANSWER_ACTIONS = ("answer", "final_answer", "finish", "none")
-_MAX_VALUE_STARTS = 8
+_MAX_CALLS_IN_A_ROW = 16
+_MAX_VALUE_STARTS = 16
 _MAX_SYNTAX_LENGTH = 100_000
 _MARKUP_LOOKBEHIND = 200
 
@@ -59,10 +67,34 @@ def read_written_calls(text: str) -> WrittenCalls | None:
     if label := _find_action_label(text):
         calls = _read_action(text[label.end() :].strip())
         return WrittenCalls("label", _clean(text[: label.start()]), calls) if calls else None
-    for read in (_read_json_calls, _read_tag, _read_fence, _read_last_line):
+    for read in (_read_json_calls, _read_command_object, _read_tag, _read_fence, _read_last_line):
         if written := read(text):
+            # A reply may make several calls, one right after another.
+            for _ in range(_MAX_CALLS_IN_A_ROW):
+                earlier = read(written.thought.strip())
+                if not earlier or (earlier.markup == "fence" and earlier.tools != written.tools):
+                    break
+                written = _join(earlier, written)
             return written._replace(thought=_clean(written.thought))
     return None
+
+
+def read_calls_before_prose(text: str) -> WrittenCalls | None:
+    """Return the call in a tag or a fence that some words follow. They join the thought."""
+    ends = [match.end() for match in _BLOCK_END.finditer(text)]
+    written = read_written_calls(text[: ends[-1]]) if ends else None
+    if written is None:
+        return None
+    return written._replace(thought=f"{written.thought}\n{text[ends[-1] :].strip()}".strip())
+
+
+def _join(first: WrittenCalls, second: WrittenCalls) -> WrittenCalls:
+    """Return both as one reply. Blocks of code in one language are one script."""
+    if first.markup != "fence":
+        return first._replace(calls=first.calls + second.calls)
+    inputs = (loads(each.calls[0]["function"]["arguments"]) for each in (first, second))
+    code = "\n".join(as_text(each.get(UNNAMED_PARAMETER, "")) for each in inputs)
+    return first._replace(calls=[_make_text_call(min(first.tools), code)])
 
 
 def whole_text_as_call(text: str) -> WrittenCalls:
@@ -72,7 +104,8 @@ def whole_text_as_call(text: str) -> WrittenCalls:
 
 def read_written_answer(text: str) -> str:
     """Return an answer without the label or the tag that marks it, and without what precedes it."""
-    if label := _ANSWER_LABEL.search(text):
+    label = _ANSWER_LABEL.search(text)
+    if label and ("final" in label[0].lower() or not label.start() or _THOUGHT_LABEL.match(text)):
         return text[label.end() :].strip() or text
     tag = _split_last_tag(text.strip())
     if tag and tag.name.lower() in _ANSWER_TAGS:
@@ -134,6 +167,26 @@ def _read_json_calls(text: str) -> WrittenCalls | None:
     return None
 
 
+def _read_command_object(text: str) -> WrittenCalls | None:
+    """Read a reply that is one JSON object, with what to do under a key such as `command`."""
+    reply = decode_if_json(unfence(text))
+    keys = [key for key in _COMMAND_KEYS if isinstance(reply, dict) and reply.get(key)]
+    if not keys:
+        return None
+    command = reply[keys[0]]
+    thought = " ".join(as_text(reply[key]) for key in _THOUGHT_KEYS if reply.get(key))
+    if is_call(command):
+        call = read_call(command)
+    elif isinstance(command, str) and re.fullmatch(_NAME, command):
+        if command.lower() in _ANSWER_ACTIONS:
+            return None
+        left_out = (keys[0], *_THOUGHT_KEYS)
+        call = make_tool_call(command, {key: reply[key] for key in reply if key not in left_out})
+    else:
+        call = make_tool_call(UNNAMED_TOOL, {keys[0]: command})
+    return WrittenCalls("object", thought, [call])
+
+
 def _without_trailing_markup(text: str) -> str:
     markup = _TRAILING_MARKUP.search(text, max(0, len(text) - _MARKUP_LOOKBEHIND))
     if markup is None or "</" in markup[0]:
@@ -145,15 +198,26 @@ class _Tag(NamedTuple):
     before: str
     name: str
     inside: str
+    attributes: Json
 
 
 def _split_last_tag(text: str) -> _Tag | None:
     """Return the element with which the text ends, or None if it ends with none."""
+    if text.endswith("/>") and (empty := _TAG.fullmatch(text, max(0, text.rfind("<")))):
+        return _Tag(text[: empty.start()], empty["name"], "", _read_attributes(empty))
     closing = _CLOSING_TAG.search(text, max(0, len(text) - _MARKUP_LOOKBEHIND))
     if closing is None:
         return None
-    before, opening, inside = text[: closing.start()].rpartition(f"<{closing['name']}>")
-    return _Tag(before, closing["name"], inside) if opening else None
+    start = max(text.rfind(f"<{closing['name']}{after}", 0, closing.start()) for after in "> ")
+    opening = _TAG.match(text, start) if start >= 0 else None
+    if opening is None:
+        return None
+    inside = text[opening.end() : closing.start()]
+    return _Tag(text[:start], closing["name"], inside, _read_attributes(opening))
+
+
+def _read_attributes(tag: re.Match[str]) -> Json:
+    return dict(_ATTRIBUTE.findall(tag["attributes"]))
 
 
 def _read_tag(text: str) -> WrittenCalls | None:
@@ -163,10 +227,15 @@ def _read_tag(text: str) -> WrittenCalls | None:
         return None
     if tag.name.lower() == "action" and (calls := _read_action(tag.inside.strip())):
         return WrittenCalls("action_tag", tag.before, calls)
-    if arguments := _read_child_tags(tag.inside):
-        call = read_call(arguments) if is_call(arguments) else make_tool_call(tag.name, arguments)
-    else:
-        call = _make_text_call(tag.name, tag.inside.strip())
+    name, arguments = tag.name, dict(tag.attributes)
+    if _NAMELESS_TAG.fullmatch(name):
+        name = arguments.pop("name", name)
+    inside = _read_child_tags(tag.inside) or decode_if_json(tag.inside)
+    if isinstance(inside, dict):
+        arguments |= inside
+    elif tag.inside.strip():
+        arguments[UNNAMED_PARAMETER] = tag.inside.strip()
+    call = read_call(arguments) if is_call(arguments) else make_tool_call(name, arguments)
     return WrittenCalls("tag", tag.before, [call])
 
 
@@ -193,9 +262,8 @@ def _read_fence(text: str) -> WrittenCalls | None:
     code = text[opening.end() : closing.start()].strip("\n")
     before = text[: opening.start()].strip()
     call = _make_text_call(opening["language"] or UNNAMED_TOOL, code)
-    if re.fullmatch(_NAME, before, re.ASCII):  # The tool's name stands alone above its input.
-        if code.startswith("tool_call(") and (written := _read_syntax(code)):
-            (call,) = written
+    if code.startswith("tool_call(") and re.fullmatch(_NAME, before) and _read_syntax(code):
+        (call,) = _read_syntax(code)  # ChatGLM writes the tool's name alone above this.
         call["function"]["name"], before = before, ""
     return WrittenCalls("fence", before, [call])
 

@@ -18,7 +18,7 @@ _NOT_AN_ADDRESS = re.compile(
     r"|.*@(?:\d+(?:\.\d+)?x|v?\d+\.\d+.*|self)\..*"  # icon@2x.webp, react@18.2.0.tgz
     r"|.*\.(?:webp|avif|ico|bmp|tiff?|pdf|css|js|ts|json|ya?ml|txt|tgz|gz|whl|service|socket)"
 )
-_REMOTE_PATH_OR_CALL = re.compile(r":[/~]|\(\)?[\"'\w]*[=\"')]")
+_REMOTE_PATH_OR_CALL = re.compile(r":[/~]|(?<!\.com)(?<!\.org)(?<!\.net)(?<!\.edu)(?<!\...)\(")
 _WORD = re.compile(rf"[{_LETTER}]{{2,64}}")
 _PIECE = re.compile(rf"%40|[{_LETTER}]+|\d+")
 _MIN_PARTIAL_NAME_LENGTH = 4

@@ -18,29 +18,33 @@ _MIN_PEM_LINE_LENGTH = 8
 
 # Keys that a name or a position gives away.
 _SECRET_NAMES = (
-    r"(?:api|access|secret|private|auth|app)[_ -]?key(?:[_-]?id)?|secret|token|passw(?:or)?d|pwd"
-    r"|authorization|密码|密钥|令牌"
+    r"(?:api|access|secret|private|auth|app)[_ -]?key(?:[_-]?id)?|secret|token|passw(?:or)?d"
+    r"|(?<=_)pass|pwd|authorization|密码|密钥|令牌"
 )
 _SECRET_NAME = re.compile(rf"(?:{_SECRET_NAMES})$", re.IGNORECASE)
-_HARMLESS_NAME = re.compile(r"(?:page|next|continuation|sync|cursor|[eb]os|pad)[_-]?token$", re.I)
+_HARMLESS_NAME = re.compile(
+    r"(?:page|next|continuation|sync|cursor|[eb]os|pad|max|total)[_-]?token$", re.I
+)
 _PASSWORD_NAME = re.compile("pass|pwd|密码", re.IGNORECASE)
-_SECRET_VALUE = r"(?!\$)([A-Za-z0-9_+/@#$%!~.*^-]{6,512}+={0,2})(?![(\[])"
+_SECRET_VALUE = r"(?!\$)((?:[A-Za-z0-9_+/@#$%!~.*^-]|&(?!\w{1,64}=)){6,512}+={0,2})(?![(\[])"
 _ASSIGNED_SECRET = re.compile(
     rf"(?:(?:{_SECRET_NAMES})[\s\"']{{0,3}}(?:[:=：]|(?:[是为]|is\b)[:：]?)[\s\"']{{0,3}}"
-    rf"(?:Bearer |Basic )?|Bearer ){_SECRET_VALUE}",
+    rf"(?:Bearer |Basic )?|Bearer |(?<=--)password |password for \S{{1,64}} is ){_SECRET_VALUE}",
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"://[\w.%+~-]{0,128}:([\w.%+~!$&*;=^-]{3,128})@", re.ASCII)
+_NO_SECRET = re.compile(r"(?i:string|password|required)|/\w+/[\w/.-]+|0x[0-9a-fA-F]{40}")
+"""A type in a schema, a path as in `PWD=`, and the public address of a crypto token."""
 _TOLD_PASSWORD = re.compile(
     r"\b(?:my|our|the|new|her|his) (?:\w+ )?password is:? \Z", re.IGNORECASE
 )
 _NEXT_WORD = re.compile(r" (?!and\b)\w")
 _DESCRIPTION = re.compile(
-    r"\w*(?:ed|ing|ble|ive|ory|ary|ect|lid|ent|ten|own|ure|ly|ong|ort|mple|ique|cret|vate|dden)"
+    r"\w*(?:ed|ing|ble|ive|ory|ary|ect|lid|ent|ten|own|ure|ong|ort|mple|ique|cret|vate|dden)"
     r"|broken|stolen|complex|optional|random|unsafe|unset|\W*\w{0,5}",
     re.IGNORECASE,
 )
-_WORDS = r"_{0,2}[A-Za-z][a-z]{0,20}(?:[_A-Z][a-z]{1,20}){0,6}_?\d{0,2}"
+_WORDS = r"_{0,2}[A-Za-z](?:64)?[a-z]{0,20}(?:[_A-Z][a-z]{1,20}){0,6}_?\d{0,2}"
 _VARIABLE = re.compile(_WORDS)
 _DOTTED_NAME = re.compile(rf"{_WORDS}(?:\.{_WORDS}){{1,6}}")
 _CALL_LOOKBACK = 200
@@ -57,7 +61,18 @@ _PREFIX_HINTS = (
     *("glpat", "xox", "hf_", "gsk_", "xai-", "npm_", "pypi-", "tvly", "lsv2", "aiza", "ya29"),
     *("akia", "asia", "akid", "ltai", "eyj"),
 )
-_NAME_HINTS = ("key", "secret", "token", "passw", "pwd", "authoriz", "bearer", "密", "令牌")
+_NAME_HINTS = (
+    "key",
+    "secret",
+    "token",
+    "passw",
+    "_pass",
+    "pwd",
+    "authoriz",
+    "bearer",
+    "密",
+    "令牌",
+)
 
 
 def may_hold_key(text: str) -> bool:
@@ -82,7 +97,7 @@ def find_key_in_field(name: str, value: str) -> Iterator[SensitiveValue]:
     if not _names_a_secret(name[-_MAX_NAME_LENGTH:]):
         return
     secret = value.removeprefix("Bearer ").removeprefix("Basic ")
-    if len(secret) < _MIN_SECRET_LENGTH or " " in secret:
+    if len(secret) < _MIN_SECRET_LENGTH or " " in secret or _NO_SECRET.fullmatch(secret):
         return
     is_long = len(secret) >= _LONG_SECRET_LENGTH
     if is_long or _PASSWORD_NAME.search(name) or _looks_random(secret):
@@ -122,10 +137,13 @@ def _find_assigned_secrets(text: str) -> Iterator[SensitiveValue]:
         name_start = max(match.start() - _SECRET_NAME_LOOKBACK, 0)
         name = text[name_start : match.start() + len("token")]
         value = match[1].rstrip(".")
-        if not value or _HARMLESS_NAME.search(name):
+        if not value or _HARMLESS_NAME.search(name) or _NO_SECRET.fullmatch(value):
             continue
         is_quoted = text[match.start(1) - 1] in "\"'"
-        is_surely_password = _PASSWORD_NAME.match(match[0]) and (is_quoted or value.isdigit())
+        is_variable = match[0].startswith(("PASSWORD=", "PASSWD="))  # In an environment file.
+        is_surely_password = _PASSWORD_NAME.match(match[0]) and (
+            is_quoted or is_variable or value.isdigit()
+        )
         if is_surely_password or _is_told_password(text, match, value):
             yield SensitiveValue("key", value)
         elif _looks_random(value):
@@ -150,7 +168,8 @@ def _is_name_in_code(text: str, match: re.Match[str], value: str) -> bool:
 def _is_argument(text: str, match: re.Match[str]) -> bool:
     """Return whether the assignment stands in the parentheses of a call."""
     line = text[max(match.start() - _CALL_LOOKBACK, 0) : match.start()]
-    return line.count("(") > line.count(")") and text[match.end() : match.end() + 1] in ",)"
+    is_in_call = "=" in match[0] and line.count("(") > line.count(")")
+    return is_in_call and text[match.end() : match.end() + 1] in ",)"
 
 
 def _find_url_passwords(text: str) -> Iterator[SensitiveValue]:

@@ -8,8 +8,17 @@ sensitive, and otherwise a label such as `order`, a currency or thousands separa
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import cached_property
 
 from reactune.config.data import SensitiveKind
+from reactune.core.words import has_chinese
+from reactune.redaction.number_labels import (
+    has_arithmetic,
+    is_about_a_person,
+    is_cleared,
+    read_label,
+    speaks_of_phones,
+)
 from reactune.redaction.values import SensitiveValue
 
 DIGIT_SEQUENCE = re.compile(r"\d(?:[ ()-]{0,2}\d|\.(?=\d{3,4}(?!\d))\d){6,}+[Xx]?")
@@ -45,34 +54,15 @@ _LIST_OF_YEARS = re.compile(r"(?:(?:19|20)\d\d[ -]?)+")
 _DATE_OR_YEAR_RANGE = re.compile(r"(?:19|20)\d\d-\d\d-\d\d|(?:19|20)\d\d-\d{4}$")
 _ROUND_AMOUNT_ENDING = "000000"
 _MAX_PHONE_LENGTH = 20
+_MAX_SUM_LENGTH = 10
 _SSN_LENGTH = 9
 _ID_CHECK_WEIGHTS = (7, 9, 10, 5, 8, 4, 2, 1, 6, 3, 7, 9, 10, 5, 8, 4, 2)
 _ID_CHECK_CHARACTERS = "10X98765432"
 
-_LABEL_LOOKBACK = 48
-_FILLER = r"(?:[\s_\"':：=#*(\[+-]|(?i:numbers?|num|no\b\.?|is|was|of)|号码?|是|为){0,12}\Z"
-_PHONE_WORD = (
-    r"(?:(?<![A-Za-z])(?i:(?:tele|cell|mobile|home|work|user|contact)?phones?|mobile|tel|cell|fax"
-    r"|whatsapp|msisdn)|(?<=[a-z]{2})(?:Phone|Mobile|Tel))|电话|手机|联系方式|传真"
-)
-_PHONE_LABEL = re.compile(
-    rf"(?:{_PHONE_WORD}|\b(?i:(?:call|text|ring|dial|reach(?:ed)?|contact)(?: \w+){{0,2}}? "
-    rf"(?:at|on)|call|dial|my number)|拨打|致电|打给){_FILLER}"
-)
 _PHONE_NEARBY = re.compile(r"phone|mobile|(?<![a-z])(?:tel|cell|fax)(?![a-z])|电话|手机", re.I)
-_ID_LABEL = re.compile(rf"(?:(?i:\bssn|social security|id[ _]?card)|身份证){_FILLER}")
-_CARD_LABEL = re.compile(rf"(?:(?i:card|visa|amex|\bpan)|卡){_FILLER}")
-_HARMLESS_LABEL = re.compile(
-    r"(?:(?i:order|tracking|invoice|serial|ticket|booking|reservation|transaction|confirmation"
-    r"|reference|product|item|part|model|sku|isbn|imei|ean|upc|barcode|code|revenue|sales|income"
-    r"|profit|amount|total|price|balance|population|cap|volume|size|count|time(?:stamp)?|\bref"
-    r"|(?<!user)(?<!account)(?<!login)(?<!user_)(?<!account_)(?<!login_)(?:\b|_)ids?)|(?<!user)Id"
-    r"|订单|单号|编号|流水|金额|收入|营收|利润|市值|人口|总额|价格|余额|[$¥￥€£])" + _FILLER
-)
-_NUMERIC_FIELD = re.compile(r'"(?P<name>[^"\n]{1,40})": ?\Z')
-_CONTACT_FIELD = re.compile(r"to|from|.*(?:contact|recipient|caller|number|account|user).*", re.I)
-_UNIT = re.compile(r" ?(?:元|万|亿|美元|字节|(?i:yuan|dollars|usd|cny|rmb|eur|bytes|shares|ms)\b)")
-_ALSO = re.compile(r" ?(?:,|/|、|或者?|和|,? (?:or|and)(?: at| on)?) ?")
+_NEARBY_LENGTH = 20
+_PHONE_IN_TABLE = re.compile(r"(?<=[,;|\t])[2-9]\d\d[2-9]\d{6}(?=[,;|\t\r\n\0]|\Z)")
+_ALSO = re.compile(r"[\"']? ?(?:,|/|、|或者?|和|,? (?:or|and)(?: at| on)?) ?[\"']?")
 WITH_THOUSANDS = re.compile(r"(?<![\d,])\d{1,3}(?:,\d{3}){2,6}(?!,?\d)")
 
 
@@ -81,27 +71,49 @@ def find_numbers(text: str) -> Iterator[SensitiveValue]:
     values: list[SensitiveValue] = []
     labelled: set[str] = set()
     cleared = {digits_of(amount) for amount in WITH_THOUSANDS.findall(text)}
+    context = _Context(text)
     last_phone_end = -1
     for sequence in DIGIT_SEQUENCE.finditer(text):
-        before = text[max(sequence.start() - _LABEL_LOOKBACK, 0) : sequence.start()]
-        follows_phone = last_phone_end >= 0 and _ALSO.fullmatch(
-            text, last_phone_end, sequence.start()
-        )
-        label = "phone" if follows_phone else _read_label(before)
-        found = _find_in_sequence(text, sequence, label, before)
-        values += found
-        numbers = {digits_of(value.text) for value in found}
-        if any(value.kind == label for value in found):
-            labelled |= numbers
-            last_phone_end = sequence.end() if label == "phone" else -1
-        elif _is_cleared(before, text, sequence.end()):
-            cleared |= numbers | {digits_of(sequence[0])}
+        start, end = sequence.span()
+        follows_phone = last_phone_end >= 0 and _ALSO.fullmatch(text, last_phone_end, start)
+        label = "phone" if follows_phone else read_label(text, start)
+        for value in _find_in_sequence(text, sequence, label, context):
+            values.append(value)
+            if value.kind == label:
+                labelled.add(digits_of(value.text))
+                last_phone_end = end if label == "phone" else -1
+            elif is_cleared(value, text, start, end) or context.is_calculated(start, end):
+                cleared.add(digits_of(value.text))
     for value in values:
         digits = digits_of(value.text)
         if digits in labelled or _is_valid_chinese_id(digits):
             yield value._replace(is_harmless=False)
         else:
             yield value._replace(is_harmless=value.is_harmless or digits in cleared)
+
+
+class _Context:
+    """What a whole text says about the numbers in it that have no label of their own."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    @cached_property
+    def has_phones(self) -> bool:
+        return speaks_of_phones(self._text)
+
+    @cached_property
+    def may_have_chinese_mobiles(self) -> bool:
+        return has_chinese(self._text) or self.has_phones
+
+    @cached_property
+    def _has_arithmetic(self) -> bool:
+        return has_arithmetic(self._text)
+
+    def is_calculated(self, start: int, end: int) -> bool:
+        """Return whether a number is all of one joined text, in a run that calculates."""
+        is_alone = self._text[start - 1 : start] == "\0" == self._text[end : end + 1]
+        return is_alone and self._has_arithmetic
 
 
 def digits_of(number: str) -> str:
@@ -137,38 +149,27 @@ def _is_valid_chinese_id(digits: str) -> bool:
     return bool(re.fullmatch(_CHINESE_ID, digits)) and chinese_id_check(digits[:-1]) == digits[-1]
 
 
-def _read_label(before: str) -> SensitiveKind | None:
-    """Return the kind that the words right before a number give it, if they give one."""
-    if _PHONE_LABEL.search(before):
-        return "phone"
-    if _ID_LABEL.search(before):
-        return "id"
-    return "card" if _CARD_LABEL.search(before) else None
-
-
-def _is_cleared(before: str, text: str, end: int) -> bool:
-    """Return whether the words around a number show that it is an amount or a thing's number."""
-    if _HARMLESS_LABEL.search(before) or _UNIT.match(text, end):
-        return True
-    field = _NUMERIC_FIELD.search(before)  # JSON has a phone or a card as a number only rarely.
-    return bool(field and not _CONTACT_FIELD.fullmatch(field["name"]))
-
-
 def _find_in_sequence(
-    text: str, sequence: re.Match[str], label: SensitiveKind | None, before: str
+    text: str, sequence: re.Match[str], label: SensitiveKind | None, context: _Context
 ) -> list[SensitiveValue]:
     """Return the numbers in a known format, or else all of the digits if they have a label."""
-    start, end = max(sequence.start() - _NUMBER_MARGIN, 0), sequence.end() + _NUMBER_MARGIN
-    matches = list(_SENSITIVE_NUMBER.finditer(text, start, end))
-    if matches:
-        return list(filter(None, map(_classify_number, matches)))
-    number = sequence[0]
+    number, start = sequence[0], sequence.start()
+    window = (max(start - _NUMBER_MARGIN, 0), sequence.end() + _NUMBER_MARGIN)
+    if matches := list(_SENSITIVE_NUMBER.finditer(text, *window)):
+        values = list(filter(None, map(_classify_number, matches)))
+        # Eleven plain digits are a Chinese mobile, or any amount from 13 to 20 billion.
+        if values and values[0].kind == "phone" and values[0].text.isdigit():
+            is_likely = context.may_have_chinese_mobiles or is_about_a_person(text, start)
+            return [value._replace(is_harmless=not is_likely) for value in values]
+        return values
     if len(number) > _MAX_PHONE_LENGTH or _DATE_OR_YEAR_RANGE.match(number):
         return []
     if label == "id" and len(digits_of(number)) == _SSN_LENGTH:
         return [SensitiveValue("id", number)]
-    if label == "phone" or _PHONE_NEARBY.search(before):
-        return [SensitiveValue("phone", number, is_harmless=label != "phone")]
+    if label == "phone" or (_PHONE_IN_TABLE.match(text, start) and context.has_phones):
+        return [SensitiveValue("phone", number)]
+    if _PHONE_NEARBY.search(text, max(start - _NEARBY_LENGTH, 0), start):
+        return [SensitiveValue("phone", number, is_harmless=True)]
     return []
 
 
@@ -179,8 +180,9 @@ def _classify_number(match: re.Match[str]) -> SensitiveValue | None:
         return SensitiveValue("id", number)
     if number.endswith(_ROUND_AMOUNT_ENDING) or _LIST_OF_YEARS.fullmatch(number):
         return None
-    if match["phone"]:
-        return SensitiveValue("phone", number)
+    if match["phone"]:  # `+13743321` is more often part of a sum, or of a diff.
+        is_sum = number.startswith("+") and len(number) <= _MAX_SUM_LENGTH
+        return SensitiveValue("phone", number, is_harmless=is_sum)
     if match["grouped_card"]:
         return SensitiveValue("card", number)
     if passes_luhn(number):  # So does a tenth of all numbers.

@@ -272,11 +272,17 @@ def _collect_texts(
             texts[name] = None
             if type(item) in (str, int):
                 found_by_name.extend(find_key_in_field(name, str(item)))
-                if _STARTS_AS_NUMBER.match(str(item)):
+                if _is_long_number(item):
                     texts[f"{dump(name)}: {dump(item)}"] = None  # The name says what it is.
+            elif isinstance(item, list) and item and _is_long_number(item[0]):
+                texts[f"{dump(name)}: {dump(item)}"] = None
             _collect_texts(item, texts, found_by_name, seen_lists)
     elif type(content) is int:  # isinstance would accept a bool.
         texts[str(content)] = None
+
+
+def _is_long_number(value: Any) -> bool:
+    return type(value) in (str, int) and bool(_STARTS_AS_NUMBER.match(str(value)))
 
 
 def _replace_in(content: Any, replace_text: Callable[[str], str]) -> Any:

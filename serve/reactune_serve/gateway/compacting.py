@@ -98,16 +98,24 @@ def _find_piece_end(body: str, start: int) -> int:
 
 def _count_repeated(body: str, start: int, stored: _Stored, offset: int) -> int:
     """Return how much of a stored text, from `offset` on, the body repeats at `start`."""
-    rest = stored.text[offset : offset + len(body) - start]
-    if body.startswith(rest, start):
-        return len(rest)
-    equal, different = 0, len(rest)
+    text = stored.text
+    longest = min(len(text) - offset, len(body) - start)
+    # The step grows until the texts differ, and then halves. So a short match costs little.
+    equal, different = 0, longest + 1
     while different - equal > 1:
-        middle = (equal + different) // 2
-        if body.startswith(rest[equal:middle], start + equal):
-            equal = middle
+        has_differed = different <= longest
+        end = (
+            (equal + different) // 2
+            if has_differed
+            else min(2 * equal + _MAX_PIECE_LENGTH, longest)
+        )
+        if body.startswith(text[offset + equal : offset + end], start + equal):
+            equal = end
         else:
-            different = middle
+            different = end
+    if equal == longest:
+        return equal
     # Stop where a piece may end, so that the next piece can be found too.
-    piece_end = max(rest.rfind("}", 0, equal) + 1, rest.rfind("\\n", 0, equal) + 2)
-    return piece_end if equal - piece_end < _MAX_PIECE_LENGTH and piece_end > 1 else equal
+    window = (offset + max(0, equal - _MAX_PIECE_LENGTH), offset + equal)
+    piece_end = max(text.rfind("}", *window) + 1, text.rfind("\\n", *window) + 2) - offset
+    return piece_end if piece_end > 1 else equal

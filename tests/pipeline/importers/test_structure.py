@@ -230,9 +230,52 @@ def test_results_inside_the_reply_are_not_trained_on(read):
     assert read([chat(ASK, reply)]) == [(ASK, [("search", {"input": "fig"}, "3")], ANSWER)]
 
 
-def test_code_in_an_answer_to_a_person_stays_an_answer(read):
-    code = "Try:\n```python\nprint(3)\n```"
-    assert read([chat(ASK, code, "Thanks! And pears?", code)]) == [(ASK, [], code)]
+CODE = "Try:\n```python\nprint(3)\n```"
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        (ASK, CODE, "Thanks. Make the output look like this: 3.0", CODE),
+        (ASK, CODE, "Traceback (most recent call last):\nError\n\nWhy do I get this?", CODE),
+        (ASK, CODE, "Now add type hints.", CODE, "And a docstring.", CODE),
+        (ASK, CODE, "输出：6，但是我想要平均值，怎么改？", CODE),
+        ("<text>Hallo</text>", "<en>Hello</en>", "<text>Danke</text>", "<en>Thanks</en>"),
+        ("Sum up the ticket.", "Broken.\nAction: replace it", "Who should do it?", "The desk."),
+        ("It dies.", "What exit code do you see?", "Exit code: 137", "Out of memory."),
+        ("I need garden tools.", "Sure, I can help.", "Light ones.", "A trowel."),
+    ],
+)
+def test_a_chat_with_a_person_stays_a_chat(read, texts):
+    read([chat(*texts)])
+    (run,) = read.runs
+    assert [turn.text if turn.kind == "user" else turn.answer for turn in run.turns] == list(texts)
+
+
+def test_several_calls_in_one_reply_and_words_after_a_call(read):
+    several = chat(ASK, 'price(name="fig")\nprice(name="yam")', "Observation: 3\n4", ANSWER)
+    words = chat(ASK, '<tool name="price">{"name": "fig"}</tool>\nWait.', "Result: 3", ANSWER)
+    (_, first, _), (_, second, _) = read([several, words])
+    assert first == [("price", ARGS, "3"), ("price", {"name": "yam"}, "4")]
+    assert second == [("price", ARGS, "Result: 3")]
+
+
+def test_a_prompts_examples_are_no_runs(read):
+    example = chat("Yam?", "4")
+    marked = [message | {"is_demo": True} for message in example["messages"]]
+    log = [
+        {"few_shot": [example], "run": {"agent": {"messages": CHAT}}},
+        {"history": marked + CHAT},
+    ]
+    assert read(log) == RIGHT * 2
+
+
+def test_each_trial_in_a_log_of_lines_has_its_own_outcome(read):
+    assert (
+        read([m | {"task_id": 0, "trial": n, "reward": n} for n in (0, 1) for m in CHAT])
+        == RIGHT * 2
+    )
+    assert [run.outcome for run in read.runs] == ["failure", "success"]
 
 
 def test_a_conversation_that_may_be_either_is_refused_until_the_user_says(read):
@@ -280,6 +323,10 @@ def test_an_unknown_speaker_and_two_conversations_name_their_options(read):
         ({"report": {"task-7": {"resolved": True}}}, "success", None),
         ({"success": True, "reward": 0.8, "score": 0}, "success", None),
         ({"last_tool": {"success": True}}, "unverified", None),
+        ({"metrics": {"toxicity": {"score": 1.0}}}, "unverified", "metrics.toxicity.score"),
+        ({"score": 1, "max_score": 5}, "unverified", "score"),
+        ({"label": True, "prediction": False}, "unverified", "label"),
+        ({"correct": "C", "prediction": "B"}, "unverified", None),
         ({"status": "success"}, "unverified", "status"),
         ({"response_meta": {"success": True}}, "unverified", "response_meta.success"),
         ({"success": True, "info": {"reward": 0}}, "unverified", "success or info.reward"),
@@ -299,7 +346,7 @@ def test_one_star_of_five_is_no_success(read):
     assert read.counts["successful"] == 0 and "--outcomes" in read.counts["warnings"][0]
 
 
-@pytest.mark.parametrize("mark", [{"loss": False}, {"train": 0}, {"is_demo": True}])
+@pytest.mark.parametrize("mark", [{"loss": False}, {"train": 0}, {"metadata": {"loss": "false"}}])
 def test_a_turn_that_is_not_to_be_learnt_is_masked(read, mark):
     read([{"messages": [USER, CALLING | mark, RESULT, REPLY]}])
     assert [step.masked for step in read.runs[0].steps] == ["weight_zero", None]

@@ -167,6 +167,9 @@ def redacted(question, result, answer="Done.", **arguments):
     [
         ("Revenue?", '{"revenue": 15683688593}', "It was $15,683,688,593."),
         ("营收多少？", "营收：15683688593", "15683688593元。"),
+        ("算一下 123456*123456", "15241383936", "好了。"),
+        ("GDP?", "15683688593", "About 15.68 billion."),
+        ("Where?", "PWD=/home/user1/project", "q@k.transpose(1,2)"),
         ("How large?", '{"shares_out": 13812345678}', "It has 13812345678."),
         ("Stock?", '{"name": "iPhone 15", "id": "6410027755", "sku": "767-402-6370"}', "Yes."),
         ("iPhone 6410027755?", "Headphones 6410027756", "Yes."),
@@ -195,6 +198,13 @@ def test_values_that_only_look_private_stay(texts):
         ('{"userPhone": 13812345678}', "13812345678"),
         ('{"user_id": "13812345678"}', "13812345678"),
         ('{"id": "11010519491231002X"}', "19491231"),
+        ("Charge my account 4111111111111111", "4111111111111111"),
+        ("Reach us anytime: +44 20 7946 0958", "7946 0958"),
+        ('{"cc": 4111111111111111, "phones": ["4155550171", "4155550172"]}', "5550172"),
+        ("name,phone\nAnn Leeson of Marketing,4155550172", "5550172"),
+        ("(user bob, password: Hunter22)", "Hunter22"),
+        ("DB_PASS=xK9mP2vL8q", "xK9mP2vL8q"),
+        ("Ask bob.ray@corp.com(work)", "ray"),
         ("Order 13812345678. My phone is 13812345678.", "13812345678"),
     ],
 )

@@ -23,7 +23,11 @@ def made(tmp_path, monkeypatch):
         "traffic",
         interleave(
             exchanges("durian", question=f"I am {ANN}, 李安. What does durian cost?", session="s1"),
-            exchanges("fig", question="I am joann.lee@corp.com. And figs?", session="s2"),
+            exchanges(
+                "fig",
+                question="I am jo.ann.lee@corp.com, or ann.lee@corp.com.au. And figs?",
+                session="s2",
+            ),
             exchanges("yam"),
         ),
     )
@@ -103,6 +107,13 @@ def test_corrections_caches_and_exports_are_covered_and_other_files_are_left():
     assert files_with("榴莲") == [] and files_with(ANN) == ["mine.jsonl"]
     assert [label.subject for label in LabelFile(labels.path).history] == ["other"]
     assert [Path(path).name for path in result["stale_exports"]] == ["openai.jsonl"]
+
+
+def test_an_address_in_a_url_is_found_and_a_token_count_is_not(made):
+    fields = next(exchanges("lime", 1, question="See /find?who=bo%40corp.com"))
+    made.write("exchange", fields | {"response": fields["response"][:-1] + ', "created": 4471}'})
+    assert reactune.forget("traffic", texts=["4471"])["records"] == 0
+    assert reactune.forget("traffic", texts=["bo@corp.com"])["records"] == 1
 
 
 def test_a_dry_run_changes_nothing():

@@ -1,5 +1,6 @@
 """Reads a record with a list of messages under any key, in any shape that `shapes` knows."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,11 +8,13 @@ from reactune.dialects.messages import BadRecordError
 from reactune.importers.shapes import decode_if_json, is_message, to_chat_messages
 from reactune.importers.shapes.general import CONTENT_KEYS
 from reactune.importers.shapes.keys import plain_fields
+from reactune.importers.shapes.marks import is_example
 from reactune.importers.shapes.roles import speaker_of
 from reactune_serve.base.json_values import Json
 
 NAME = "chat"
 
+EXAMPLES_KEY = re.compile(r"example|demo|shot", re.IGNORECASE)
 _USUAL_KEYS = ("traj", "trajectory", "conversation", "conversations", "contents", "input", "prompt")
 _REPLY_KEYS = ("output", "completion", "response", "chosen")
 _ITEMS_TO_INSPECT = 40
@@ -25,6 +28,7 @@ def matches(record: Json) -> bool:
 def read_conversations(record: Json) -> Iterator[list[Json]]:
     """Yield the record's one run. Its last reply may be in a field of its own, such as `output`."""
     key, raw_messages = choose_messages(record)
+    raw_messages = [message for message in raw_messages if not is_example(message)]
     messages = to_chat_messages(raw_messages)
     has_reply = bool(messages) and messages[-1]["role"] == "assistant"
     for reply_key in _REPLY_KEYS:
@@ -66,7 +70,11 @@ def choose_messages(record: Json) -> tuple[str, list[Json]]:
 
 def find_lists(record: Json) -> dict[str, list[Json]]:
     """Return the record's lists of messages, by their keys."""
-    values = {key: _last_version(decode_if_json(value)) for key, value in record.items()}
+    values = {
+        key: _last_version(decode_if_json(value))
+        for key, value in record.items()
+        if not EXAMPLES_KEY.search(key)
+    }
     return {key: value for key, value in values.items() if _is_message_list(value)}
 
 

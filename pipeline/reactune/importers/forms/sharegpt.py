@@ -8,8 +8,7 @@ from reactune.core.json_values import as_text
 from reactune.dialects.messages import BadRecordError
 from reactune.dialects.values import ValueSyntaxError, read_value
 from reactune.importers.shapes import decode_if_json, normalize_role
-from reactune.importers.shapes.general import is_not_to_be_learnt
-from reactune.importers.shapes.keys import plain_fields
+from reactune.importers.shapes.marks import is_not_to_be_learnt
 from reactune.importers.shapes.roles import CALL, role_named
 from reactune_serve.base.json_values import Json
 
@@ -51,7 +50,7 @@ def _read_turn(turn: Any) -> Json:
         message = _read_calls(text)
     else:
         message = {"role": normalize_role(turn["from"]), "content": text}
-    if is_not_to_be_learnt(plain_fields(turn)):
+    if is_not_to_be_learnt(turn):
         message["weight"] = 0
     return message
 

@@ -26,6 +26,7 @@ from typing import Any, Protocol
 from reactune.dialects.messages import MAX_MESSAGES, TOO_MANY_MESSAGES, BadRecordError
 from reactune.importers.shapes import general, langchain, responses
 from reactune.importers.shapes.common import decode_if_json, extract_text, make_tool_call
+from reactune.importers.shapes.marks import is_not_to_be_learnt
 from reactune.importers.shapes.roles import normalize_role, role_of, unwrap
 from reactune_serve.base.json_values import Json
 
@@ -101,7 +102,7 @@ def _convert_message(message: Any) -> Iterable[Json]:
     if is_plain_text and message.get("role") in _CHAT_ROLES:
         return [message]  # Most messages are like this, and need no work.
     message = unwrap(message)
-    for shape in SHAPES:
-        if shape.matches(message):
-            return shape.convert(message)
-    return general.convert(message)
+    convert = next((shape.convert for shape in SHAPES if shape.matches(message)), general.convert)
+    if is_not_to_be_learnt(message):
+        return [converted | {"weight": 0} for converted in convert(message)]
+    return convert(message)

@@ -15,7 +15,8 @@ _ARGUMENT_KEYS = (
 )
 _ID_KEYS = ("toolcallid", "tooluseid", "callid", "toolid", "sourcecallid", "id")
 _RESULT_KEYS = (
-    *("result", "results", "response", "output", "tooloutput", "toolresult"),
+    *("result", "results", "response", "output", "outputs", "tooloutput", "toolresult"),
+    "responsedata",
     *("observation", "observations", "errortext", "error"),
 )
 _REFUSALS = ("rejectionreason",)

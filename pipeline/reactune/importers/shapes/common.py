@@ -30,7 +30,7 @@ def extract_text(content: Any) -> str:
 
 
 def _extract_part_text(part: Json) -> str:
-    if any(medium in str(part["type"]) for medium in _MEDIA_TYPES):
+    if any(medium in str(part["type"]).lower() for medium in _MEDIA_TYPES):
         raise BadRecordError(f"a message has a part of type {part['type']}, not text")
     for key in ("text", "content", "value", "refusal"):
         if key in part:

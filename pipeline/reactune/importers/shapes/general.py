@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from reactune.dialects.messages import BadRecordError
+from reactune.dialects.values import read_value
 from reactune.importers.shapes.blocks import holds_blocks, read_blocks
 from reactune.importers.shapes.calls import is_call, read_call, read_own_result, read_result
 from reactune.importers.shapes.common import decode_if_json, extract_text, make_assistant_message
@@ -19,17 +20,15 @@ from reactune.importers.shapes.roles import (
     normalize_role,
     speaker_of,
 )
+from reactune.prompts.clients import CALLS_AS_TEXT
 from reactune_serve.base.json_values import Json
 
 CONTENT_KEYS = (
-    *("content", "parts", "text", "value", "message", "utterance", "body", "blocks"),
+    *("content", "contents", "parts", "text", "value", "message", "utterance", "body", "blocks"),
     *("systemprompt", "内容"),
 )
 _REASONING_KEYS = ("reasoningcontent", "reasoning", "thinking")
 _RESULTS_KEYS = ("observation", "observations", "toolresults", "toolresponses", "tooloutputs")
-_LEARN_KEYS = ("weight", "loss", "lossmask", "lossscale", "lossweight", "train", "trainable")
-"""A 0 or a false under one of these marks a turn that is not to be learnt."""
-_EXAMPLE_KEYS = ("isdemo", "example", "isexample")
 _KNOWN_KEYS = {*CONTENT_KEYS, *_RESULTS_KEYS}
 
 
@@ -39,16 +38,7 @@ def convert(message: Json) -> Iterator[Json]:
     if is_notice(fields):
         return
     role = find_role(fields) or normalize_role(speaker_of(fields))
-    for converted in _read_message(role, message, fields):
-        if converted["role"] == "assistant" and is_not_to_be_learnt(fields):
-            converted["weight"] = 0
-        yield converted
-
-
-def is_not_to_be_learnt(fields: Json) -> bool:
-    """Return whether a message's plain fields mark it as context only."""
-    is_example = any(fields.get(key) is True for key in _EXAMPLE_KEYS)
-    return is_example or any(fields.get(key) == 0 for key in _LEARN_KEYS)
+    yield from _read_message(role, message, fields)
 
 
 def _read_message(role: str, message: Json, fields: Json) -> list[Json]:
@@ -62,7 +52,8 @@ def _read_message(role: str, message: Json, fields: Json) -> list[Json]:
     if isinstance(content, list) and (holds_blocks(content) or content is fields.get("parts")):
         messages = list(read_blocks(role, content))
     elif role == "tool":
-        return [read_result(message)]
+        listed = None if content else pick(fields, ("toolresults", "responses"))
+        return [read_result(item) for item in _as_list(listed or message)]
     else:
         text = extract_text(content)
         if text.startswith("```") and (name := pick_text(fields, ["metadata"])):
@@ -75,11 +66,13 @@ def _read_message(role: str, message: Json, fields: Json) -> list[Json]:
     if reasoning := pick_text(fields, _REASONING_KEYS):
         messages[-1].setdefault("reasoning_content", reasoning)
     calls = _find_calls(fields, role)
+    results = _read_own_results(calls, fields) if role == "assistant" else []
+    if results and "toolinvocations" in fields:  # The Vercel AI SDK's text comes after its calls.
+        calling = make_assistant_message(calls=[_read_any_call(call) for call in calls])
+        return [calling, *results, *(item for item in messages if item["content"])]
     if calls:
         messages[-1]["tool_calls"] = [_read_any_call(call) for call in calls]
-    if role == "assistant":
-        messages += _read_own_results(calls, fields)
-    return messages
+    return messages + results
 
 
 def _is_call_itself(message: Json, fields: Json) -> bool:
@@ -91,6 +84,8 @@ def _is_call_itself(message: Json, fields: Json) -> bool:
 
 def _read_call_message(message: Json, content: Any) -> list[Json]:
     """Read a message that is a call itself, or whose content is one or several."""
+    if isinstance(content, str) and content.startswith(CALLS_AS_TEXT):
+        content, _ = read_value(content, len(CALLS_AS_TEXT))
     calls = [message] if is_call(message) or not content else _as_list(decode_if_json(content))
     if not all(isinstance(call, dict) for call in calls):
         return [{"role": "assistant", "content": extract_text(content)}]  # A call in plain text.

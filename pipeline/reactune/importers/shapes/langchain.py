@@ -28,7 +28,7 @@ def convert(message: Json) -> Iterator[Json]:
             "content": fields.get("content"),
             "tool_calls": calls,
             "reasoning_content": extras.get("reasoning_content"),
-            **{key: fields.get(key) for key in ("tool_call_id", "status", "example")},
+            **{key: fields.get(key) for key in ("tool_call_id", "status")},
         }
     )
 

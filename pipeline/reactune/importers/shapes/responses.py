@@ -61,6 +61,8 @@ def merge_reply(first: Json, second: Json) -> Json:
         raise BadRecordError(TOO_MANY_CALLS)
     reasoning = [first.get("reasoning_content", ""), second.get("reasoning_content", "")]
     merged = make_assistant_message([first["content"], second["content"]], calls, reasoning)
+    if 0 in (first.get("weight"), second.get("weight")):
+        merged["weight"] = 0
     if _REASONING_MARK in second:  # The rest of the reply is still to come.
         merged[_REASONING_MARK] = True
     return merged

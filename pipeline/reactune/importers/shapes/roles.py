@@ -11,7 +11,7 @@ CALL = "call"
 """The role of a message that is nothing but an assistant's call."""
 
 SPEAKER_KEYS = ("role", "from", "speaker", "sender", "author", "source", "角色")
-_TYPE_KEYS = ("type", "kind", "messagetype")
+_TYPE_KEYS = ("type", "kind", "messagetype", "event")
 _WRAPPER_KEYS = ("message", "llm_message", "payload", "info", "data")
 _NOTICES = ("info", "warning", "error", "notice", "debug", "toolcallsummarymessage")
 """The types of an item that a program shows to its user, and not to the model."""
@@ -28,7 +28,7 @@ _ROLE_BY_KIND = {"request": "user", "response": "assistant"}
 
 CALL_TYPE = re.compile(r"(?:tool|function)(?:use|calls?|invocation|request|callrequest)(?:event)?$")
 RESULT_TYPE = re.compile(
-    r"(?:tool|function)(?:call|execution)?(?:results?|return|response|output|execution)(?:event)?$"
+    r"(?:tool|function)(?:call|execution)?(?:results?|return|responses?|output|execution)(?:event)?$"
 )
 
 
@@ -80,6 +80,9 @@ def speaker_of(fields: Json) -> str | None:
 def find_role(fields: Json) -> str | None:
     """Return the role that a message's plain fields show, which may be `CALL`, or None."""
     by_type = next(filter(None, (role_named(fields.get(key)) for key in _TYPE_KEYS)), None)
+    is_plain_text = isinstance(fields.get("content"), str) and not fields.get("toolcalls")
+    if "role" in fields and by_type in (CALL, "tool") and is_plain_text:
+        return by_type
     if "role" not in fields:  # An agent is also the source of its tools' results.
         if by_type in (CALL, "tool"):
             return by_type
@@ -98,7 +101,8 @@ def find_role(fields: Json) -> str | None:
 
 def is_notice(fields: Json) -> bool:
     """Return whether an item in a list of messages is no part of the conversation."""
-    return "role" not in fields and plain_name(fields.get("type")) in _NOTICES
+    type_name = plain_name(fields.get("type"))
+    return type_name in ("verbose", "followup") or ("role" not in fields and type_name in _NOTICES)
 
 
 def role_of(item: Any) -> str | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote
 
 from reactune.config.data import LogSettings
 from reactune.core.json_values import fingerprint
@@ -21,8 +22,8 @@ from reactune_serve.base.progress import with_progress
 from reactune_serve.protocols.replies import read_reply
 
 _NO_SIZE_LIMIT = LogSettings(max_record_mb=2**20)
-_ESCAPE = re.compile(r'\\+(?:u([0-9a-fA-F]{4})|([nrt])|(["/]))')
-_CONTENT_FIELDS = ("request", "response", "comment", "student_reply", "escalation", "session")
+_ESCAPE = re.compile(r'(?<!\\)\\++(?:u([0-9a-fA-F]{4})|([nrt])|(["/]))')
+_CONTENT_FIELDS = ("request", "comment", "student_reply", "escalation", "session")
 
 
 class Person:
@@ -30,25 +31,40 @@ class Person:
 
     def __init__(self, sessions: Sequence[str], texts: Sequence[str]) -> None:
         self.sessions = set(sessions)
-        # A value is matched whole: `ann@corp.com` is not `joann@corp.com`.
+        # A value is matched whole: `ann@corp.com` is not `joann@corp.com` or `mary.ann@corp.com`.
         words = (r"\s+".join(map(re.escape, fold(text).split())) for text in texts)
-        self._pattern = re.compile(rf"(?<![a-z0-9])(?:{'|'.join(words)})(?![a-z0-9])")
+        self._pattern = re.compile("|".join(map(_match_whole, words)))
         self._has_texts = bool(texts)
 
     def is_named_in(self, text: str) -> bool:
         """Return whether a text has one of the values, in any case and with any JSON escapes."""
-        return self._has_texts and bool(self._pattern.search(fold(_ESCAPE.sub(_unescape, text))))
+        if not self._has_texts:
+            return False
+        plain = _ESCAPE.sub(_unescape, text)
+        spellings = {plain, unquote(plain)}  # A value may stand in a URL.
+        return any(self._pattern.search(fold(spelling)) for spelling in spellings)
 
     def has_record(self, record: Json) -> bool:
         """Return whether one record shows by itself that it is theirs."""
-        if record.get("session") in self.sessions:
+        if _session_of(record) in self.sessions:
             return True
         if not self._has_texts:
             return False
-        # A stream may cut a value into tokens, so its joined reply is searched too.
+        # A stream may cut a value into tokens, and a token count is no text. So the reply is read.
         reply = read_reply(record.get("response") or "")
-        contents = [record.get(key) for key in _CONTENT_FIELDS] + [reply and reply.message]
+        contents = [record.get(key) for key in _CONTENT_FIELDS]
+        contents.append(reply.message if reply else record.get("response"))
         return any(map(self.is_named_in, _list_texts(contents)))
+
+
+def _match_whole(pattern: str) -> str:
+    if "@" in pattern:
+        return rf"(?<![a-z0-9])(?<![a-z0-9][._+-]){pattern}(?![.-]?[a-z0-9])"
+    return rf"(?<![a-z0-9]){pattern}(?![a-z0-9])"
+
+
+def _session_of(record: Json) -> str | None:
+    return str(record["session"]) if record.get("session") else None
 
 
 def _unescape(escape: re.Match[str]) -> str:
@@ -73,6 +89,8 @@ class Found:
     run_ids: set[str] = field(default_factory=set)
     """The id of each run at each of its steps, since it may have been imported at any time."""
     response_ids: set[str] = field(default_factory=set)
+    replies: set[tuple[int | None, str | None]] = field(default_factory=set)
+    """The line and the id of each reply. Some servers give many replies one id."""
     label_keys: set[str] = field(default_factory=set)
     sessions: set[str] = field(default_factory=set)
     conversations: int = 0
@@ -80,8 +98,9 @@ class Found:
 
     def has_run(self, run: Trajectory) -> bool:
         """Return whether a stored run was made of the records."""
-        replies = (step.exchange.response_id for step in run.steps if step.exchange)
-        return run.id in self.run_ids or not self.response_ids.isdisjoint(replies)
+        exchanges = (step.exchange for step in run.steps if step.exchange)
+        replies = ((exchange.line, exchange.response_id) for exchange in exchanges)
+        return run.id in self.run_ids or not self.replies.isdisjoint(replies)
 
 
 def find_records(sources: Sequence[LogSource], person: Person) -> Found:
@@ -92,12 +111,12 @@ def find_records(sources: Sequence[LogSource], person: Person) -> Found:
             found.locations.add(location)
             # Feedback shows whose conversation it is about.
             found.response_ids.update(filter(None, [record.get("response_id")]))
-            found.sessions.update(filter(None, [record.get("session")]))
+            found.sessions.update(filter(None, [_session_of(record)]))
     matched = set(found.locations)
     voted_ids = set(found.response_ids)
     for exchanges in rebuild_lineages(lambda: read_gateway_records(sources, _NO_SIZE_LIMIT)):
         found.all_conversations += 1
-        session = exchanges[0].record.get("session")
+        session = _session_of(exchanges[0].record)
         is_theirs = any(e.location in matched or e.reply.id in voted_ids for e in exchanges)
         if is_theirs or session in found.sessions:
             _add_run(found, exchanges)
@@ -112,6 +131,7 @@ def _add_run(found: Found, exchanges: list[RecordedExchange]) -> None:
         found.run_ids.add(fingerprint([identify(exchanges[0]), identify(exchange)]))
         if exchange.reply.id:
             found.response_ids.add(exchange.reply.id)
+            found.replies.add((exchange.location[1], exchange.reply.id))
             found.label_keys.add(exchange_key(exchange.reply.id, exchange.reply.message))
 
 
@@ -119,7 +139,7 @@ def _add_related_records(found: Found, sources: Sequence[LogSource]) -> None:
     """Add the feedback and the shadow replies, and any other request of the same sessions."""
     for location, record in _read(sources, "search again"):
         is_about_reply = record.get("response_id") in found.response_ids
-        if is_about_reply or record.get("session") in found.sessions:
+        if is_about_reply or _session_of(record) in found.sessions:
             found.locations.add(location)
 
 

@@ -82,7 +82,9 @@ def _find_recordings(paths: Sequence[str | Path]) -> list[LogSource]:
     if not sources:
         names = ", ".join(map(str, paths))
         raise InputError(f"{names} is no recording of the gateway's. Name its --record folder.")
-    return sources
+    # An import skips the gzipped copy of a day that is also there plain.
+    copies = (file.with_name(f"{file.name}.gz") for source in sources for file in source.files)
+    return sources + [LogSource(copy, (copy,)) for copy in copies if copy.exists()]
 
 
 def _refuse_common_text(found: Found) -> None:
@@ -100,4 +102,3 @@ def _rewrite_recordings(sources: Sequence[LogSource], found: Found, person: Pers
         if numbers or has_damaged_line(file, person):
             with exclusive(file):
                 rewrite_day(file, numbers, person)
-                file.with_name(f"{file.name}.gz").unlink(missing_ok=True)  # A copy of the day.
