@@ -1,4 +1,4 @@
-"""Compares the recording gateway's speed with a direct connection and with LiteLLM.
+"""Compares the recording gateway's speed with a direct connection, a release and LiteLLM.
 
 The upstream is a stub that answers at once. The stub, the load generator and the proxy share this
 machine.
@@ -30,6 +30,7 @@ from reactune_serve.engines.server import claim_port
 
 Json = dict[str, Any]
 STREAMS, STREAM_CHUNKS, CHUNK_GAP_S, AT_ONCE = 200, 50, 0.1, 32
+PACKAGES = ("pipeline", "train", "serve")
 KEY = f"sk-{secrets.token_hex(24)}"
 MESSAGES = [
     {"role": "system", "content": "You have these tools. " * 90},
@@ -114,10 +115,14 @@ async def measure(url: str, pid: int, requests: int) -> Json:
 
 
 @contextmanager
-def running(command: list[str], port: int) -> Iterator[tuple[str, int]]:
+def running(
+    command: list[str], port: int, checkout: Path | None = None
+) -> Iterator[tuple[str, int]]:
     """Start a server, wait until it answers, and yield its base URL and process id."""
     env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR"}
     env["LITELLM_MASTER_KEY"] = KEY  # It does not start without one.
+    if checkout:
+        env["PYTHONPATH"] = os.pathsep.join(str(checkout.resolve() / name) for name in PACKAGES)
     with supervised([*command, "--port", str(port)], subprocess.DEVNULL, env) as process:
         while True:
             try:
@@ -135,6 +140,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=100_000)
     parser.add_argument("--litellm", help="The litellm command, best from its own environment.")
+    parser.add_argument("--release", type=Path, help="Another checkout, whose gateway to measure.")
     parser.add_argument("--json", action="store_true", help="Print on one line.")
     parser.add_argument("--port", type=int, help=argparse.SUPPRESS)  # Be the stub.
     args = parser.parse_args()
@@ -151,6 +157,8 @@ def main() -> None:
         results = {"direct": uvloop.run(measure(upstream, pid, args.requests // 5))}
         ours = [sys.executable, "-m", "reactune", "gateway", "--upstream", upstream]
         proxies = {"gateway": ([*ours, "--record", folder], args.requests)}
+        if args.release:
+            proxies["release"] = ([*ours, "--record", f"{folder}/release"], args.requests)
         if args.litellm:
             model = {"model": "openai/gpt-4o", "api_base": upstream, "api_key": "none"}
             listed = {"model_list": [{"model_name": "gpt-4o", "litellm_params": model}]}
@@ -160,7 +168,8 @@ def main() -> None:
             proxies["litellm"] = (command, args.requests // 30)
         for name, (command, requests) in proxies.items():
             print(f"Measuring {name}.", file=sys.stderr)
-            with running(command, claim_port("127.0.0.1", 0)) as (url, pid):
+            checkout = args.release if name == "release" else None
+            with running(command, claim_port("127.0.0.1", 0), checkout) as (url, pid):
                 results[name] = uvloop.run(measure(url, pid, requests))
             results[name]["added_ms"] = round(
                 results[name]["p50_ms"] - results["direct"]["p50_ms"], 2

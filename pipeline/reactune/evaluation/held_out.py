@@ -63,7 +63,7 @@ def is_recording(logs: LogSettings, dialect: str | None) -> bool:
         return False
     if dialect:
         return dialect == RECORDED
-    return find_unit(find_sources(logs.files) in ("recorded", "exchange")[0], logs)
+    return find_unit(find_sources(logs.files)[0], logs) in ("recorded", "exchange")
 
 
 def choose_eval_mode(

@@ -181,9 +181,8 @@ class _Evidence:
 
     def _has_marked_answer(self) -> bool:
         last = self._messages[-1]
-        return (
-            last["role"] == "assistant" and read_written_answer(last["content"]) != last["content"]
-        )
+        text: str = last["content"]
+        return last["role"] == "assistant" and read_written_answer(text) != text
 
     def _has_bare_commands(self) -> bool:
         """Return whether replies with no known markup are answered as if they had been run."""
