@@ -163,6 +163,9 @@ def running_facts(model):
             yield from _gateway_facts(student["base_url"])
         yield from _jobs_facts()
         yield from _json_facts("improve")
+        if hasattr(reactune, "forget"):
+            (recording,) = Path("runs").glob("*/traffic")
+            yield from _json_facts("forget", str(recording), "--session=one")
 
 
 def _write_project(model, teacher_url):

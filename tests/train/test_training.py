@@ -85,6 +85,8 @@ def test_the_train_command_writes_a_whole_model_folder(examples, tiny_model):
 
     manifest = ModelFolder.open(output).manifest
     assert manifest.agent.prompts[0].messages[0]["content"].startswith("Sell fruit.")
+    trained_on = {json.loads(line)["id"] for line in examples.read_text("utf-8").splitlines()}
+    assert ModelFolder.open(output).trained_ids() == trained_on
     card = (output / "README.md").read_text(encoding="utf-8")
     assert all(fact in card for fact in (tiny_model, manifest.recipe.data["examples"], "0.005"))
 

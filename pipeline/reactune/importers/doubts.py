@@ -27,6 +27,8 @@ class Doubts:
     """How many unverified runs have each field that may hold their outcome."""
     scales: set[str] = field(default_factory=set)
     """The scores that go above 1. On such a scale, 1 is no success."""
+    trace_scores: set[str] = field(default_factory=set)
+    """The names of the scores that traces carry."""
     files_with_tools: set[Path] = field(default_factory=set)
     files_with_calls: set[Path] = field(default_factory=set)
     results_without_calls: dict[Path, str] = field(default_factory=dict)
@@ -59,7 +61,7 @@ class Doubts:
             return None
         return next(iter(self.results_without_calls.values()), None)
 
-    def warnings(self, has_outcomes_file: bool) -> Iterator[str]:
+    def warnings(self, has_outcomes_file: bool, score_name: str | None) -> Iterator[str]:
         """Yield a sentence for each doubt, with the option that settles it."""
         paths = [path for path, _ in self.unread_fields.most_common(_MAX_NAMED_PATHS)]
         if paths and not has_outcomes_file:
@@ -67,6 +69,12 @@ class Doubts:
             if paths[0] in self.scales:
                 fix = "A score above 1 has no clear pass mark, so give a file with --outcomes."
             yield f"No outcome was read from {' or '.join(paths)}, so runs are unverified. {fix}"
+        if self.trace_scores and score_name not in self.trace_scores and not has_outcomes_file:
+            names = sorted(self.trace_scores)[:_MAX_NAMED_PATHS]
+            yield (
+                f"No outcome was read from the traces' score {' or '.join(names)}. "
+                f"If {names[0]} holds it, add: --set logs.score={names[0]}"
+            )
         if self.files_with_tools and not self.files_with_calls:
             yield (
                 f"{min(self.files_with_tools)} lists tools, but no call was read. If its replies "

@@ -74,9 +74,9 @@ def import_to(files: Sequence[str | Path], output: Path, config: Config) -> Json
         redactor = Redactor.from_settings(config.redact)
         # Personal data stays until curation, which first matches questions and answers to tasks.
         key_redactor = Redactor.from_settings(config.redact, only=["key"])
-        batches = _convert_sources(sources, settings, config.data, key_redactor)
         counts = Counter(dict.fromkeys(_MAIN_COUNTS, 0))
         doubts = Doubts()
+        batches = _convert_sources(sources, settings, config.data, key_redactor, doubts)
         rejects_path = sidecar_path(output, "rejects")
         with spool(output) as scratch, atomic_file(output) as runs_file:
             with atomic_file(rejects_path) as rejects_file:
@@ -90,7 +90,7 @@ def import_to(files: Sequence[str | Path], output: Path, config: Config) -> Json
         if not (counts["skipped"] or counts["unused_replies"]):
             rejects_path.unlink()
         summary = _summarise(counts, outcomes)
-        if warnings := list(doubts.warnings(has_outcomes_file=outcomes is not None)):
+        if warnings := list(doubts.warnings(outcomes is not None, settings.score)):
             summary["warnings"] = [redactor.redact_text(warning) for warning in warnings]
         return summary
 
@@ -133,7 +133,11 @@ class _RejectWriter:
 
 
 def _convert_sources(
-    sources: list[LogSource], settings: LogSettings, data: DataSettings, redactor: Redactor
+    sources: list[LogSource],
+    settings: LogSettings,
+    data: DataSettings,
+    redactor: Redactor,
+    doubts: Doubts,
 ) -> Iterator[ConvertedBatch]:
     """Convert the sources in order: whole runs in the workers, and exchanges in this process."""
     work = partial(convert_batch, settings=settings, redactor=redactor)
@@ -148,7 +152,7 @@ def _convert_sources(
             continue
         if unit == "exchange":
             for source in group:
-                read = partial(read_exchange_records, source, settings)
+                read = partial(read_exchange_records, source, settings, doubts.trace_scores)
                 yield from _rebuild(read, [source], redactor)
             continue
         files = (source.read_entries(settings) for source in group)

@@ -20,6 +20,8 @@ def refuse_misread(run: Trajectory) -> None:
     """Raise `BadRecordError` if no call was read from a run that seems to have made some."""
     if run.calls:
         return
+    if not (any(run.user_texts) or any(map(_has_text, run.steps))):
+        raise BadRecordError("no message has any text; put it in a field or column named content")
     for turn, following in pairwise([*run.turns, None]):
         if not isinstance(turn, Step):
             continue
@@ -44,6 +46,10 @@ def find_result_without_call(run: Trajectory) -> str | None:
         if not is_error(malformed.feedback):
             return _describe_result(malformed.feedback)
     return None
+
+
+def _has_text(step: Step) -> bool:
+    return bool(step.answer or step.thought or (step.malformed and step.malformed.text))
 
 
 def _describe_result(text: str) -> str:

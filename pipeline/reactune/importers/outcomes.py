@@ -1,5 +1,6 @@
 """Joins a table of outcomes to the runs of a log."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ _ID_COLUMNS = (
 )
 _KEY_COLUMNS = (*_ID_COLUMNS, "task_id", "line", "question")
 _ALL_COLUMNS = (*_KEY_COLUMNS, *_OUTCOME_COLUMNS, "trial", "file", "group")
+_WHOLE_NUMBER = re.compile(r"(\d+)\.0")
 
 _RunKey = tuple[str, ...]
 """How a row names its runs: the kind of key and then its values, such as `("id", "r7")`."""
@@ -53,7 +55,7 @@ class OutcomeTable:
             location = f"{path}:{entry.line}"
             if entry.problem:
                 raise InputError(f"{location}: {entry.problem}. Fix or remove that row.")
-            key = _read_row_key(entry.value, location)
+            key = _with_whole_numbers(_read_row_key(entry.value, location))
             outcome = _read_row_outcome(entry.value, location)
             earlier = self._rows.get(key)
             if earlier and earlier.outcome != outcome:
@@ -65,7 +67,8 @@ class OutcomeTable:
     def apply(self, run: Trajectory) -> None:
         """Give the run its row's outcome and group, and the row's question if it has none."""
         self._apply_votes(run)
-        key = next((key for key in _list_run_keys(run) if key in self._rows), None)
+        keys = map(_with_whole_numbers, _list_run_keys(run))
+        key = next((key for key in keys if key in self._rows), None)
         if key is None:
             return
         self._matched.add(key)
@@ -92,6 +95,11 @@ class OutcomeTable:
     def list_unmatched_lines(self) -> list[int]:
         """Return the line numbers of the rows that have been applied to no run."""
         return [row.line for key, row in self._rows.items() if key not in self._matched]
+
+
+def _with_whole_numbers(key: _RunKey) -> _RunKey:
+    """pandas saves 7 as `7.0` if another cell of its column is empty."""
+    return tuple(match[1] if (match := _WHOLE_NUMBER.fullmatch(part)) else part for part in key)
 
 
 def _response_id(step: Step) -> str:

@@ -36,11 +36,12 @@ _MAX_OPEN_TRACES = 1000
 
 
 def read_exchange_records(
-    source: LogSource, settings: LogSettings
+    source: LogSource, settings: LogSettings, score_names: set[str]
 ) -> Iterator[LocatedRecord | Reject]:
     """Yield an exchange record for each model call in the source, and rejects for what is broken.
 
-    Other records, such as the gateway's feedback, pass through unchanged.
+    Other records, such as the gateway's feedback, pass through unchanged. The names of the traces'
+    scores are added to `score_names`.
     """
     for item in _read_with_whole_traces(source, settings):
         if isinstance(item, Reject):
@@ -48,7 +49,7 @@ def read_exchange_records(
             continue
         location, record = item
         try:
-            for result in _to_exchange_records(record, settings.score):
+            for result in _to_exchange_records(record, settings.score, score_names):
                 if isinstance(result, BadRecordError):
                     yield Reject(*location, str(result))
                 else:
@@ -108,7 +109,9 @@ def _read_with_whole_traces(
     yield from open_traces.close_oldest(keep=0)
 
 
-def _to_exchange_records(record: Any, score_name: str | None) -> Iterator[Any]:
+def _to_exchange_records(
+    record: Any, score_name: str | None, score_names: set[str]
+) -> Iterator[Any]:
     """Yield a record's exchange records, and an error for each span that cannot be read."""
     if trace_format := find_trace_format(record):
         # A later span may still add to an exchange, so the whole trace is read first.
@@ -116,7 +119,9 @@ def _to_exchange_records(record: Any, score_name: str | None) -> Iterator[Any]:
             if isinstance(result, BadRecordError):
                 yield result
             elif "request" in result:
-                yield result | {"outcome": result.get("scores", {}).get(score_name)}
+                scores = result.get("scores", {})
+                score_names.update(map(str, scores))
+                yield result | {"outcome": scores.get(score_name)}
     elif is_traffic_record(record) and not is_gateway_record(record):
         yield _translate_anthropic_exchange(record)
     elif isinstance(record, dict) and not is_gateway_record(record) and chat.matches(record):

@@ -78,11 +78,13 @@ def test_langchain_message_objects_and_gemini_contents(imported):
     assert [meaning(run) for run in runs] == [WANTED] * 2
 
 
-def test_a_langfuse_score_is_the_outcome_only_when_named(imported):
+def test_a_langfuse_score_is_the_outcome_only_when_named(imported, capsys):
     scores = [{"name": "toxicity", "value": 0}, {"name": "correct", "value": 1}]
     log = [{"trace": {"id": "t", "scores": scores}, "observations": GENERATIONS}]
     assert imported(log)[0].outcome == "unverified"
+    assert "--set logs.score=correct" in capsys.readouterr().err
     assert imported(log, "logs.score=correct")[0].outcome == "success"
+    assert "No outcome" not in capsys.readouterr().err
 
 
 def test_plain_text_with_banners_verdicts_and_a_quoted_question(imported, tmp_path):

@@ -366,3 +366,17 @@ def test_the_command_shows_a_run_as_it_was_understood(tmp_path):
         'Call: price {"name": "fig"}',
         "Result: 3",
     ]
+
+
+def test_a_table_of_messages_with_no_text_is_refused(tmp_path):
+    log = tmp_path / "chat.csv"
+    log.write_text("session_id,role,content\n1,user,\n1,assistant,\n")
+    with pytest.raises(reactune.InputError, match=r"chat.csv:2: no message has any text"):
+        reactune.import_logs([log], tmp_path / "runs.jsonl")
+
+
+def test_an_id_that_pandas_saved_as_a_float_names_its_run(read, tmp_path):
+    (tmp_path / "outcomes.csv").write_text("id,success\n7.0,1\n7.5,0\n")
+    records = [{"id": number, "messages": CHAT} for number in (7, 70, 7.5)]
+    read(records, f"logs.outcomes={tmp_path / 'outcomes.csv'}")
+    assert [run.outcome for run in read.runs] == ["success", "unverified", "failure"]
