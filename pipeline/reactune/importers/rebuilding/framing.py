@@ -85,7 +85,7 @@ class FramingFinder:
             closing = _Closing(link.closing_text, link.closing_messages)
             if any(closing) and len(evidence.closings) < _MAX_CLOSINGS:
                 evidence.closings[hash(json.dumps(closing))] = closing
-            if not link.is_rejection:
+            if not (link.is_rejection or link.parent.calls_natively):  # That tool has a schema.
                 evidence.guesser.add(link.parent.step.calls)
 
     def find_framing(self, root: Node, chat: Json, link: Link | None) -> Framing:

@@ -90,6 +90,11 @@ class IdenticalExchanges:
     children: list["Node"] = field(default_factory=list)
     """The exchanges whose requests continue this reply."""
 
+    @property
+    def calls_natively(self) -> bool:
+        """Return whether the reply calls a tool of the request. This needs no parsing."""
+        return self.setup.has_tools and self.dialect.native and bool(self.reply.get("tool_calls"))
+
     @cached_property
     def step(self) -> Step:
         """Return the reply, parsed."""
@@ -125,10 +130,14 @@ class Link:
         """
         if self.known_rejection is not None:
             return self.known_rejection
-        if self.parent.step.answer is not None and self.following:
+        if (
+            self.following
+            and not self.parent.calls_natively
+            and self.parent.step.answer is not None
+        ):
             return rejects_answer(self.following[0], self.parent.dialect)
         text = self._get_following_text()
-        if calls_finishing_tool(self.parent.step) and asks_to_retry(text):
+        if asks_to_retry(text) and calls_finishing_tool(self.parent.step):
             return True
         return bool(REJECTION.match(text))
 

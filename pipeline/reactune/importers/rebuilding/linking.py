@@ -13,9 +13,8 @@ and a short tail. A new request looks up its own heads and tails in that index.
 
 import re
 from bisect import bisect_right
-from collections.abc import Callable
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from reactune.importers.rebuilding.graph import IdenticalExchanges, Link, Node, Setup
 from reactune.importers.rebuilding.index import GroupIndex
@@ -37,16 +36,11 @@ _MAX_MISSES = 64
 class _HashedRequest:
     """Holds a request as lines, with a hash of each of its possible heads and tails."""
 
-    def __init__(
-        self, messages: list[Json], session: str, split: Callable[[Json], list[str]]
-    ) -> None:
+    def __init__(self, messages: list[Json], session: str, lines: list[list[str]]) -> None:
         self._messages = messages
-        self.lines: list[str] = []
-        self._first_lines = []
+        self.lines = list(chain.from_iterable(lines))
+        self._first_lines = list(accumulate(map(len, lines[:-1]), initial=0))
         """The number of each message's first line."""
-        for message in messages:
-            self._first_lines.append(len(self.lines))
-            self.lines += split(message)
         self._heads = list(accumulate(self.lines, _extend_hash, initial=hash(session)))
         """Item `n` is the hash of the session and the first `n` lines."""
         last_lines = reversed(self.lines[-_MAX_TAIL_LINES:])
@@ -61,7 +55,7 @@ class _HashedRequest:
         the rest. A head has at least two lines: the start of a message and some of its text.
         """
         tails = self._tails[: line_count - 1]
-        return [hash((self._heads[line_count - n], tail)) for n, tail in enumerate(tails)]
+        return list(map(hash, zip(self._heads[line_count::-1], tails, strict=False)))
 
     def cut_insertion(self, head_length: int, tail_length: int) -> Insertion:
         """Return what stands between so many first lines and so many last lines."""
@@ -117,7 +111,8 @@ class Linker:
         """
         self._index.make_room()
         chat = exchange.chat
-        request = _HashedRequest(chat["messages"], str(exchange.record.get("session")), self._split)
+        lines = self._split.map(chat["messages"])
+        request = _HashedRequest(chat["messages"], str(exchange.record.get("session")), lines)
         system_texts = tuple(
             item["content"] for item in chat["messages"] if item["role"] == "system"
         )

@@ -40,6 +40,13 @@ class OncePerObject(Generic[Result]):
             known = self._results[id(value)] = (value, self._function(value))
         return known[1]
 
+    def map(self, values: list[Any]) -> list[Result]:
+        """Return the result for each of many objects, most of which are known."""
+        found = map(self._results.get, map(id, values))
+        return [
+            known[1] if known else self(value) for known, value in zip(found, values, strict=True)
+        ]
+
     def clear(self) -> None:
         """Let go of the objects and the results."""
         self._results.clear()
@@ -70,7 +77,7 @@ class SharedParts:
         shared = {}
         for key, value in request.items():
             if key in _HISTORY_KEYS and isinstance(value, list):
-                shared[key] = list(map(self._share_part, value))
+                shared[key] = self._share_each(value)
             else:
                 shared[key] = self._share_part(value)
         "".join(request).encode()
@@ -85,11 +92,20 @@ class SharedParts:
         tools = request.get("tools")
         if api_path == CHAT and isinstance(tools, list) and tools:
             with suppress(LookupError, TypeError, ValueError, AttributeError):
-                messages = list(map(self._plain_message, PROTOCOLS[CHAT].read_messages(request)))
+                messages = self._plain_message.map(PROTOCOLS[CHAT].read_messages(request))
                 if messages:
                     return {"messages": messages, "tools": self._plain_tools(tools)}
         self._size += size  # Its messages are new objects, which the caches will hold.
         return as_chat(api_path, request)
+
+    def _share_each(self, parts: list[Any]) -> list[Any]:
+        """Do what `_share_part` does to each part, but with no call for a part that is known."""
+        try:
+            found = list(map(self._parts.get, map(orjson.dumps, parts)))
+        except TypeError:
+            return list(map(self._share_part, parts))
+        pairs = zip(found, parts, strict=True)
+        return [known if known == part else self._share_part(part) for known, part in pairs]
 
     def _share_part(self, part: Any) -> Any:
         try:
