@@ -164,6 +164,8 @@ class _RecordReader:
         if self.settings.text_calls == "auto":
             refuse_misread(run)
         if lenient:
+            if _gives_up(run):
+                run.outcome = "failure"
             _end_with_answer(run)
         return run
 
@@ -184,6 +186,16 @@ def find_nested_tools(record: Json) -> list[ToolSpec]:
             with suppress(BadRecordError):
                 return read_tools(listed)
     return []
+
+
+def _gives_up(run: Trajectory) -> bool:
+    """Return whether the last call is a finishing one which says that the task was not done."""
+    calls = run.steps[-1].calls
+    if not (calls and _FINISHING_TOOL.fullmatch(plain_name(calls[-1].tool))):
+        return False
+    fields = plain_fields(calls[-1].arguments)
+    is_undone = outcome_of(pick(fields, ("taskcompleted", "success"))) == "failure"
+    return is_undone or plain_name(fields.get("returntype")).startswith("giveup")
 
 
 def _end_with_answer(run: Trajectory) -> None:

@@ -1,5 +1,6 @@
 """Joins the records of a log that has one message a record, as coding agents and chat tables do."""
 
+import re
 from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -21,6 +22,9 @@ _SESSION_KEYS = (
 _ATTEMPT_KEYS = ("trial", "attempt", "epoch", "rollout")
 _OUTCOME_KEYS = ("outcome", "reward", "resolved", "correct", "is_correct")
 """A table may repeat the run's outcome in each row. `success` may be only one message's."""
+_POSITION_KEYS = ("turn", "turnindex", "seq", "sequence", "position", "messageindex")
+_TIME_KEYS = ("timestamp", "createdat", "time", "ts")
+_SORTABLE_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:|\d{10}")
 _MAX_OPEN_SESSIONS = 1000
 
 
@@ -40,14 +44,30 @@ class _Session:
     """The fields of the records that are no messages. One of them may be the outcome."""
 
     def as_entry(self) -> Entry:
-        items = self.items
+        items = ordered = _in_order(self.items)
         if any("role" in item for item in items):
             # A log with real messages may also have events that only repeat their text.
             items = [item for item in items if not _is_event(item)]
-        last = self.items[-1] | self.facts
+        last = ordered[-1] | self.facts
         outcomes = {key: value for key, value in last.items() if key in _OUTCOME_KEYS}
         record = {**outcomes, "id": self.id, "events": self.facts, "messages": items}
         return Entry(self.line, record)
+
+
+def _in_order(items: list[Json]) -> list[Json]:
+    """Sort messages by their numbers, or else reverse them if their times show the newest first.
+
+    Times are not sorted by, since a program may stamp a call and its result in either order.
+    """
+    fields = list(map(plain_fields, items))
+    numbers = [str(pick(each, _POSITION_KEYS)) for each in fields]
+    if all(map(str.isdecimal, numbers)) and len(set(numbers)) == len(items):
+        return [items[at] for at in sorted(range(len(items)), key=lambda at: float(numbers[at]))]
+    times = [str(pick(each, _TIME_KEYS)) for each in fields]
+    is_comparable = all(map(_SORTABLE_TIME.match, times))
+    if is_comparable and times[0] != times[-1] and times == sorted(times, reverse=True):
+        return items[::-1]
+    return items
 
 
 def _is_event(item: Json) -> bool:

@@ -33,10 +33,15 @@ _ABOUT_SUCCESS = re.compile(
     r"|.*(?:correct|accura|match|success|pass).*"
 )
 _SCALE = re.compile(r"scale|maxscore|scoremax|outof")
-_NOT_ABOUT_THE_RUN = re.compile(r".*(?:tool|config|setting|param|arg|input|schema|gold|usage).*")
+_REWARD_SCALE = re.compile(r"maxreward|rewardmax")
+_NOT_ABOUT_THE_RUN = re.compile(
+    r".*(?:tool|config|setting|param|arg|input|schema|gold|usage|baseline|previous).*"
+)
+_LIST_OF_SCORES = re.compile(r"scores|evaluations|evals|feedback|assessments|annotations")
 GRADES = {"C": "success", "I": "failure"}
 """Inspect's letters for correct and incorrect."""
 _MAX_DEPTH = 4
+_MAX_LISTED_SCORES = 3
 _MAX_WORD_LENGTH = 32
 
 
@@ -77,6 +82,8 @@ def find_outcome(record: Json) -> FoundOutcome:
     scales = tuple(item.path for item in scores if _is_above_one(item.value))
     known = [item for item in fields if item.outcome != "unverified"]
     verdicts = [item for item in known if _is_verdict(item, record)]
+    if any(_REWARD_SCALE.fullmatch(item.name) and _is_above_one(item.value) for item in fields):
+        verdicts = [item for item in verdicts if not item.name.endswith("reward")]
     # A partial reward is a failure only if nothing else gives a verdict.
     chosen = [item for item in verdicts if not item.is_partial] or verdicts.copy()
     # A verdict at the top level outranks a score beside it, but not that of an evaluation.
@@ -128,9 +135,19 @@ def _list_fields(owner: Json, prefix: str, is_about_the_run: bool, depth: int) -
                 # An evaluation may keep each verdict under the name of a task or a scorer.
                 inherits = is_about_the_run and depth > 1
                 yield from _list_fields(value, f"{path}.", is_about or inherits, depth + 1)
+        elif isinstance(value, list) and depth == 1 and _LIST_OF_SCORES.fullmatch(name):
+            yield from _list_named_scores(value, path)
         elif isinstance(value, int | float) or (
             isinstance(value, str) and len(value) <= _MAX_WORD_LENGTH
         ):
             if name == "value" and "score" in prefix.lower():
                 name = "score"
             yield _Field(path, name, value, is_about_the_run)
+
+
+def _list_named_scores(scores: list[Any], path: str) -> Iterator[_Field]:
+    """Yield the first values of a list of scores. They may rate anything, so none is read."""
+    for index, score in enumerate(scores[:_MAX_LISTED_SCORES]):
+        for key in ("value", "score"):
+            if isinstance(score, dict) and isinstance(score.get(key), int | float | str):
+                yield _Field(f"{path}.{index}.{key}", "score", score[key], False)

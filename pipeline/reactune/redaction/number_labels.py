@@ -16,6 +16,7 @@ _PHONE_LABEL = re.compile(
 )
 _ID_LABEL = re.compile(rf"(?:(?i:\bssn|social security|id[ _]?card)|身份证){_FILLER}")
 _CARD_LABEL = re.compile(rf"(?:(?i:card|visa|amex|\bpan)|卡){_FILLER}")
+_SPEAKS_OF_CARD = re.compile(r"(?i:\bcard\b)[^.?!\d\"\n]{0,40}\Z")
 _WORD_START = r"(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))"
 _THING = (
     r"order|tracking|invoice|serial|ticket|booking|reservation|transaction|confirmation|reference"
@@ -57,6 +58,8 @@ def is_cleared(value: SensitiveValue, text: str, start: int, end: int) -> bool:
     """
     before = _before(text, start)
     if value.text.startswith(("+", "(")) or (value.kind == "card" and not value.text.isdigit()):
+        return False
+    if value.kind == "card" and _SPEAKS_OF_CARD.search(before):
         return False
     if _THING_LABEL.search(before) or _UNIT.match(text, end):
         return True

@@ -325,6 +325,9 @@ def test_an_unknown_speaker_and_two_conversations_name_their_options(read):
         ({"last_tool": {"success": True}}, "unverified", None),
         ({"metrics": {"toxicity": {"score": 1.0}}}, "unverified", "metrics.toxicity.score"),
         ({"score": 1, "max_score": 5}, "unverified", "score"),
+        ({"reward": 1, "max_reward": 10}, "unverified", "reward"),
+        ({"evaluation": {"baseline": {"success": True}}}, "unverified", None),
+        ({"scores": [{"name": "correct", "value": 0}]}, "unverified", "scores.0.value"),
         ({"label": True, "prediction": False}, "unverified", "label"),
         ({"correct": "C", "prediction": "B"}, "unverified", None),
         ({"status": "success"}, "unverified", "status"),
@@ -380,3 +383,32 @@ def test_an_id_that_pandas_saved_as_a_float_names_its_run(read, tmp_path):
     records = [{"id": number, "messages": CHAT} for number in (7, 70, 7.5)]
     read(records, f"logs.outcomes={tmp_path / 'outcomes.csv'}")
     assert [run.outcome for run in read.runs] == ["success", "unverified", "failure"]
+
+
+@pytest.mark.parametrize(
+    ("key", "values"),
+    [("turn", ["8", "9", "10", "11"]), ("created_at", [f"2026-01-05 10:0{n}" for n in range(4)])],
+)
+def test_messages_that_were_exported_newest_first_are_put_in_order(read, key, values):
+    rows = [item | {"session_id": "s", key: at} for item, at in zip(CHAT, values, strict=True)]
+    assert read(rows) == read(rows[::-1]) == RIGHT
+
+
+@pytest.mark.parametrize(
+    ("arguments", "outcome"),
+    [
+        ({"return_type": "give_up_and_restart"}, "failure"),
+        ({"message": "I could not.", "task_completed": "false"}, "failure"),
+        ({"message": ANSWER, "task_completed": "true"}, "unverified"),
+    ],
+)
+def test_a_run_that_gives_up_is_a_failure(read, arguments, outcome):
+    finish = {"id": "f", "function": {"name": "Finish", "arguments": json.dumps(arguments)}}
+    read([{"messages": [*CHAT[:3], CALLING | {"tool_calls": [finish]}]}])
+    assert read.runs[0].outcome == outcome
+
+
+def test_the_path_in_a_warning_reads_a_listed_score(read):
+    record = {"messages": CHAT, "scores": [{"name": "correct", "value": 0}]}
+    read([record], "logs.fields.outcome=scores.0.value")
+    assert read.runs[0].outcome == "failure"
