@@ -38,7 +38,7 @@ DOTTED_PATHS = [
 ]
 # The keys inside these objects are data, such as the reasons that happened to occur.
 COUNTS = {"arguments", "by", "dropped", "escalations", "lessons", "masked", "parameters"}
-COUNTS |= {"redacted", "request_delta", "sources", "stopped"}
+COUNTS |= {"files", "redacted", "request_delta", "sources", "stopped"}
 COUNTS |= {"call_type_requests", "details", "grounding", "reasons", "slots", "unused_fields"}
 CONFIG = """
 agent: {max_tokens: 24}
