@@ -115,14 +115,10 @@ async def measure(url: str, pid: int, requests: int) -> Json:
 
 
 @contextmanager
-def running(
-    command: list[str], port: int, checkout: Path | None = None
-) -> Iterator[tuple[str, int]]:
+def running(command: list[str], port: int) -> Iterator[tuple[str, int]]:
     """Start a server, wait until it answers, and yield its base URL and process id."""
     env = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_LOG": "ERROR"}
     env["LITELLM_MASTER_KEY"] = KEY  # It does not start without one.
-    if checkout:
-        env["PYTHONPATH"] = os.pathsep.join(str(checkout.resolve() / name) for name in PACKAGES)
     with supervised([*command, "--port", str(port)], subprocess.DEVNULL, env) as process:
         while True:
             try:
@@ -158,7 +154,9 @@ def main() -> None:
         ours = [sys.executable, "-m", "reactune", "gateway", "--upstream", upstream]
         proxies = {"gateway": ([*ours, "--record", folder], args.requests)}
         if args.release:
-            proxies["release"] = ([*ours, "--record", f"{folder}/release"], args.requests)
+            paths = os.pathsep.join(str(args.release.resolve() / name) for name in PACKAGES)
+            command = ["env", f"PYTHONPATH={paths}", *ours, "--record", f"{folder}/release"]
+            proxies["release"] = (command, args.requests)
         if args.litellm:
             model = {"model": "openai/gpt-4o", "api_base": upstream, "api_key": "none"}
             listed = {"model_list": [{"model_name": "gpt-4o", "litellm_params": model}]}
@@ -168,8 +166,7 @@ def main() -> None:
             proxies["litellm"] = (command, args.requests // 30)
         for name, (command, requests) in proxies.items():
             print(f"Measuring {name}.", file=sys.stderr)
-            checkout = args.release if name == "release" else None
-            with running(command, claim_port("127.0.0.1", 0), checkout) as (url, pid):
+            with running(command, claim_port("127.0.0.1", 0)) as (url, pid):
                 results[name] = uvloop.run(measure(url, pid, requests))
             results[name]["added_ms"] = round(
                 results[name]["p50_ms"] - results["direct"]["p50_ms"], 2

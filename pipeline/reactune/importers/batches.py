@@ -14,6 +14,7 @@ from reactune.dialects.schemas import SchemaGuesser
 from reactune.importers.conversion import convert_record
 from reactune.importers.doubts import Doubts, score_key
 from reactune.importers.outcome_fields import FoundOutcome
+from reactune.importers.rebuilding.rebuild import PackedRun
 from reactune.importers.rejects import Reject
 from reactune.redaction import Redactor
 from reactune.store.entries import Entry
@@ -74,6 +75,21 @@ def convert_batch(
                 converted.rejects.append(result)
             else:
                 converted.add_run(result.run, path, redactor, result.found)
+    return converted
+
+
+def build_batch(
+    batch: list[PackedRun | Reject], paths: list[Path], redactor: Redactor
+) -> ConvertedBatch:
+    """Build runs of a recording, which was read from `paths`."""
+    converted = ConvertedBatch()
+    for item in batch:
+        result = item if isinstance(item, Reject) else item.build()
+        if isinstance(result, Reject):
+            converted.rejects.append(result)
+        else:
+            converted.add_run(result, paths[0], redactor)
+            converted.paths_with_runs.update(paths)
     return converted
 
 

@@ -18,13 +18,13 @@ from reactune.config.schema import Config
 from reactune.core.json_values import dump
 from reactune.core.trajectory import Trajectory
 from reactune.dialects.schemas import SchemaGuesser
-from reactune.importers.batches import ConvertedBatch, convert_batch, count_status
+from reactune.importers.batches import ConvertedBatch, build_batch, convert_batch, count_status
 from reactune.importers.doubts import Doubts, score_key
 from reactune.importers.forms import FORMS
 from reactune.importers.gateway_files import read_gateway_records
 from reactune.importers.message_lines import join_message_lines
 from reactune.importers.outcomes import OutcomeTable
-from reactune.importers.rebuilding.rebuild import ReadRecords, rebuild_runs
+from reactune.importers.rebuilding.rebuild import ReadRecords, pack_runs
 from reactune.importers.recordings import read_exchange_records
 from reactune.importers.rejects import UNMATCHED_REPLY, UNMATCHED_SESSION, Reject
 from reactune.importers.sources import LogSource, find_sources
@@ -139,7 +139,7 @@ def _convert_sources(
     redactor: Redactor,
     doubts: Doubts,
 ) -> Iterator[ConvertedBatch]:
-    """Convert the sources in order: whole runs in the workers, and exchanges in this process."""
+    """Convert the sources in order. This process links exchanges, and the workers make the runs."""
     work = partial(convert_batch, settings=settings, redactor=redactor)
     units = {source: find_unit(source, settings) for source in sources}
     recordings = [source for source in sources if units[source] == "recorded"]
@@ -147,13 +147,13 @@ def _convert_sources(
         if unit == "recorded":
             if recordings:  # All of them are read as one, at the place of the first.
                 read = partial(read_gateway_records, recordings, settings)
-                yield from _rebuild(read, recordings, redactor)
+                yield from _rebuild(read, recordings, data, redactor)
             recordings = []
             continue
         if unit == "exchange":
             for source in group:
                 read = partial(read_exchange_records, source, settings, doubts.trace_scores)
-                yield from _rebuild(read, [source], redactor)
+                yield from _rebuild(read, [source], data, redactor)
             continue
         files = (source.read_entries(settings) for source in group)
         if unit == "message":
@@ -162,16 +162,13 @@ def _convert_sources(
 
 
 def _rebuild(
-    read: ReadRecords, sources: list[LogSource], redactor: Redactor
+    read: ReadRecords, sources: list[LogSource], data: DataSettings, redactor: Redactor
 ) -> Iterator[ConvertedBatch]:
-    for result in rebuild_runs(read):
-        batch = ConvertedBatch()
-        if isinstance(result, Reject):
-            batch.rejects.append(result)
-        else:
-            batch.add_run(result, sources[0].path, redactor)
-            batch.paths_with_runs.update(source.path for source in sources)
-        yield batch
+    work = partial(build_batch, paths=[source.path for source in sources], redactor=redactor)
+    items = pack_runs(read)
+    return map_batches(
+        work, items, lambda item: 0 if isinstance(item, Reject) else item.size(), data
+    )
 
 
 def _store_batches(

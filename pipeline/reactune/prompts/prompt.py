@@ -8,7 +8,7 @@ from pydantic import Field
 from reactune.core.trajectory import Framing, ToolSpec
 from reactune.prompts.scratchpads import without_open_label
 from reactune.prompts.templates import Template
-from reactune_serve.base.json_values import Json
+from reactune_serve.base.json_values import Json, dumps
 from reactune_serve.model.manifest import StoredPrompt
 
 _QUESTION = re.compile(
@@ -70,7 +70,8 @@ class Prompt(StoredPrompt):
             return None
         if (chat["messages"][:start], chat["messages"][end:]) != (self.messages, self.closing):
             return None
-        if _tool_set(chat["tools"]) != _tool_set(self.tools):
+        tools = chat["tools"]
+        if dumps(tools) != dumps(self.tools) and _tool_set(tools) != _tool_set(self.tools):
             return None
         if not rest[0]["content"].startswith(self.head):
             return None

@@ -177,3 +177,18 @@ def test_whatever_holds_users_text_is_private():
         os.umask(mask)
     modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in Path("out").iterdir()}
     assert len(modes) >= 8 and set(modes.values()) == {0o600}, modes
+
+
+def test_workers_build_the_same_runs():
+    sent = traffic()
+    record("traffic", sent)
+    recorder = Recorder(Path("traffic"), pytest.fail)
+    recorder.write(
+        "feedback", {"response_id": json.loads(sent[-1]["response"])["id"], "outcome": "success"}
+    )
+    recorder.close()
+    for workers in (1, 2):
+        config = reactune.load_config(None, [f"data.workers={workers}"])
+        counts = reactune.import_logs(["traffic"], f"runs{workers}.jsonl", config)
+        assert counts["successful"] == 1
+    assert Path("runs1.jsonl").read_bytes() == Path("runs2.jsonl").read_bytes()

@@ -15,7 +15,7 @@ from reactune.dialects import DIALECTS
 from reactune.dialects.calls import UNNAMED_PARAMETER
 from reactune.dialects.messages import ERROR, FINISHING_TOOLS, BadRecordError
 from reactune.dialects.schemas import read_tools
-from reactune.importers.rebuilding.framing import FramingFinder
+from reactune.importers.rebuilding.framing import PromptSplit
 from reactune.importers.rebuilding.graph import Link, Node
 from reactune.importers.rebuilding.histories import restore_history
 from reactune.importers.rebuilding.records import Labels, RecordedExchange, is_gateway_record
@@ -30,24 +30,24 @@ from reactune_serve.protocols.table import PROTOCOLS
 def build_trajectory(
     nodes: Sequence[Node],
     exchanges: Sequence[RecordedExchange],
-    framings: FramingFinder,
+    split: PromptSplit,
     labels: Labels,
 ) -> Trajectory:
     """Return the run that the exchanges make up. `nodes` has the node of each, in the same order.
 
     Whatever the traffic leaves uncertain is listed in the run's `ambiguous` field.
     """
-    root, first, last = nodes[0], exchanges[0], exchanges[-1]
+    first, last = exchanges[0], exchanges[-1]
     links = [node.link for node in nodes[1:]]  # Each shows what followed the reply before it.
-    framing = framings.find_framing(root, first.chat, links[0] if links else None)
+    framing = split.find_framing(first.chat, links[0] if links else None)
     prompt = Prompt.from_chat(first.chat, framing, dialect="")
-    client = _infer_client(prompt.text(), exchanges, framings.infer_tools(root))
+    client = _infer_client(prompt.text(), exchanges, split.infer_tools())
     # The gateway sees every step. Another log may hold only a run's last request.
     trusts_history = client.dialect.native and not is_gateway_record(first.record)
     client = replace(client, lenient=trusts_history)
 
     flags = {flag for node in nodes for flag in node.flags}
-    if not framings.is_question_certain(root):
+    if not split.is_question_certain():
         flags.add("question")
     turns = _read_opening_turns(client, prompt, first.chat)
     previous_request: Json = {}

@@ -42,7 +42,7 @@ class _PromptEvidence:
 
 
 @dataclass(frozen=True, slots=True)
-class _PromptSplit:
+class PromptSplit:
     """One possible place where the prompt of a first request ends and its question starts."""
 
     message_count: int
@@ -53,17 +53,39 @@ class _PromptSplit:
     """True if a label such as `Question:` marks the place."""
     evidence: _PromptEvidence
 
+    def find_framing(self, chat: Json, link: Link | None) -> Framing:
+        """Return the parts of a run's first request, `chat`, that are its client's prompt.
+
+        `link` leads to the run's second step, and shows how the prompt ends. A run of one step has
+        none, so the other runs with the same prompt are used.
+        """
+        framing = Framing(messages=self.message_count, head=self.head_length)
+        links: Sequence[Link | _Closing] = [link] if link else list(self.evidence.closings.values())
+        for candidate in links:
+            if _ends_with_closing(chat["messages"], candidate, self.message_count):
+                framing.tail = candidate.closing_text
+                framing.closing = len(candidate.closing_messages)
+        return framing
+
+    def is_question_certain(self) -> bool:
+        """Return whether a label, or another run with this prompt, shows the question's start."""
+        return self.is_labelled or self.evidence.has_several_questions
+
+    def infer_tools(self) -> list[ToolSpec]:
+        """Return the tools that answered runs with this prompt, with schemas to fit the calls."""
+        return self.evidence.guesser.tools()
+
 
 class FramingFinder:
     """The finder gathers evidence about the prompts of a recording, and then frames each run.
 
     Call `add_first_request` for every request that starts a run, then `add_run` for every run, and
-    only then ask about a run. A run is named by its *root*, the node of its first exchange.
+    only then `choose_split`. A run is named by its *root*, the node of its first exchange.
     """
 
     def __init__(self) -> None:
         self._evidence: dict[int, _PromptEvidence] = defaultdict(_PromptEvidence)
-        self._splits: dict[int, list[_PromptSplit]] = {}
+        self._splits: dict[int, list[PromptSplit]] = {}
 
     def add_first_request(self, root: Node, chat: Json) -> None:
         """Note the places where the prompt of a run's first request may end."""
@@ -78,7 +100,7 @@ class FramingFinder:
 
     def add_run(self, run: Sequence[Node]) -> None:
         """Note how the requests of a run end, and which calls its client accepted."""
-        evidence = self._choose_split(run[0]).evidence
+        evidence = self.choose_split(run[0].number).evidence
         for node in run[1:]:
             link = node.link
             assert link
@@ -88,33 +110,7 @@ class FramingFinder:
             if not (link.is_rejection or link.parent.calls_natively):  # That tool has a schema.
                 evidence.guesser.add(link.parent.step.calls)
 
-    def find_framing(self, root: Node, chat: Json, link: Link | None) -> Framing:
-        """Return the parts of a run's first request, `chat`, that are its client's prompt.
-
-        `link` leads to the run's second step, and shows how the prompt ends. A run of one step has
-        none, so the other runs with the same prompt are used.
-        """
-        split = self._choose_split(root)
-        framing = Framing(messages=split.message_count, head=split.head_length)
-        links: Sequence[Link | _Closing] = (
-            [link] if link else list(split.evidence.closings.values())
-        )
-        for candidate in links:
-            if _ends_with_closing(chat["messages"], candidate, split.message_count):
-                framing.tail = candidate.closing_text
-                framing.closing = len(candidate.closing_messages)
-        return framing
-
-    def is_question_certain(self, root: Node) -> bool:
-        """Return whether a label, or another run with this prompt, shows the question's start."""
-        split = self._choose_split(root)
-        return split.is_labelled or split.evidence.has_several_questions
-
-    def infer_tools(self, root: Node) -> list[ToolSpec]:
-        """Return the tools that answered runs with this prompt, with schemas to fit the calls."""
-        return self._choose_split(root).evidence.guesser.tools()
-
-    def _add_split(self, chat: Json, message_count: int) -> _PromptSplit:
+    def _add_split(self, chat: Json, message_count: int) -> PromptSplit:
         prompt_messages = chat["messages"][:message_count]
         text = chat["messages"][message_count]["content"]
         head_length, is_labelled = find_question_start(prompt_messages, text)
@@ -122,10 +118,11 @@ class FramingFinder:
         evidence = self._evidence[prompt_key]
         if not evidence.has_several_questions:
             evidence.question_hashes.add(hash(text))
-        return _PromptSplit(message_count, head_length, is_labelled, evidence)
+        return PromptSplit(message_count, head_length, is_labelled, evidence)
 
-    def _choose_split(self, root: Node) -> _PromptSplit:
-        without_examples, *with_examples = self._splits[root.number]
+    def choose_split(self, root_number: int) -> PromptSplit:
+        """Return where the prompt of a run's first request ends."""
+        without_examples, *with_examples = self._splits[root_number]
         if without_examples.evidence.starts_without_turns:
             return without_examples
         for split in with_examples:

@@ -82,6 +82,14 @@ class Labels:
     votes: dict[int, Label] = field(default_factory=dict)
     """Feedback on the reply of one exchange."""
 
+    def of_run(self, numbers: list[int], session: str) -> "Labels":
+        """Return only the labels of some exchanges and of one session."""
+        return Labels(
+            {number: self.by_exchange[number] for number in numbers if number in self.by_exchange},
+            {session: self.by_session[session]} if session in self.by_session else {},
+            {number: self.votes[number] for number in numbers if number in self.votes},
+        )
+
 
 def is_gateway_record(record: Json) -> bool:
     """Return whether Reactune's own gateway wrote the record."""
