@@ -1,10 +1,10 @@
 """Prices the teacher's tokens, at the user's own prices or those of the genai-prices package."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 from reactune.config.evaluation import CostSettings
 from reactune.config.schema import Config
+from reactune.llm.list_prices import list_price
 from reactune_serve.base.errors import InputError
 from reactune_serve.protocols.usage import Usage
 
@@ -40,22 +40,9 @@ class PriceList:
         """Return the cost of any model's reply, or None if it has no known price."""
         if self.settings.teacher_usd:
             return _at_own_prices(self.settings.teacher_usd, usage)
-        import genai_prices  # Its data takes a while to load.
-
-        tokens = genai_prices.Usage(
-            input_tokens=usage.prompt_tokens,
-            output_tokens=usage.completion_tokens,
-            cache_read_tokens=usage.cached_tokens,
-            cache_write_tokens=usage.cache_write_tokens,
-            cache_write_1h_tokens=usage.hour_cache_write_tokens,
-        )
         if model == self.teacher_model:
             model = self.settings.priced_as or model
-        for url in (self.base_url, None):  # The provider's price, else that of the model's maker.
-            with suppress(LookupError, ValueError):
-                price = genai_prices.calc_price(tokens, model, provider_api_url=url)
-                return float(price.total_price)
-        return None
+        return list_price(model, self.base_url, usage)
 
 
 def _at_own_prices(per_million: list[float], usage: Usage) -> float:

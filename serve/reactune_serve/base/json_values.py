@@ -11,6 +11,7 @@ Json = dict[str, Any]
 
 MAX_NESTING = 100
 """How deeply lists and objects may be nested in JSON that Reactune accepts."""
+_CONTAINERS = (dict, list)
 
 
 def loads(text: bytes | str) -> Any:
@@ -33,7 +34,7 @@ def dumps(value: Any) -> bytes:
 
 def too_deep(value: Any) -> bool:
     """Return whether lists and objects are nested more than `MAX_NESTING` deep."""
-    level = [value]
+    level = [value] if isinstance(value, _CONTAINERS) else []
     for _ in range(MAX_NESTING):
         level = _containers_inside(level)
         if not level:
@@ -42,14 +43,13 @@ def too_deep(value: Any) -> bool:
 
 
 def _containers_inside(values: list[Any]) -> list[Any]:
-    """Return the lists and objects that are direct children of any of `values`."""
-    children: list[Any] = []
-    for value in values:
-        if isinstance(value, dict):
-            children.extend(value.values())
-        elif isinstance(value, list):
-            children.extend(value)
-    return [child for child in children if isinstance(child, dict | list)]
+    """Return the lists and objects that are direct children of some lists and objects."""
+    return [
+        child
+        for value in values
+        for child in (value.values() if isinstance(value, dict) else value)
+        if isinstance(child, _CONTAINERS)
+    ]
 
 
 def map_strings(value: Any, change: Callable[[str], str]) -> Any:
