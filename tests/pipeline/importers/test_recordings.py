@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 import reactune
 from reactune.importers.rebuilding import index, storage
+from reactune.importers.rebuilding.growing import GrowingRequests
+from reactune.importers.rebuilding.sharing import SharedParts
 from reactune_serve.gateway.compacting import Compactor, name_of
 from reactune_serve.gateway.recording import Recorder, delete_old_days
 from support import read_lines
@@ -192,3 +194,25 @@ def test_workers_build_the_same_runs():
         counts = reactune.import_logs(["traffic"], f"runs{workers}.jsonl", config)
         assert counts["successful"] == 1
     assert Path("runs1.jsonl").read_bytes() == Path("runs2.jsonl").read_bytes()
+
+
+TRICKY = [{"a": 1}, {"a": '}], "model": "},'}, {"b": [{"c": 1}], "model": 2}, {"d": [{}, {}]}]
+
+
+@given(
+    st.permutations(["messages", "model", "tools"]),
+    st.sampled_from([(",", ":"), (", ", ": ")]),
+    st.lists(
+        st.tuples(st.sampled_from(["messages", "tools"]), st.sampled_from(TRICKY)), max_size=8
+    ),
+)
+def test_a_request_that_grew_is_what_a_full_parse_gives(keys, separators, additions):
+    growing = GrowingRequests(SharedParts())
+    body = {key: "m" if key == "model" else [{"a": 0}] for key in keys}
+    for key, item in [("messages", {}), ("messages", {"a": 2}), *additions]:
+        body[key].append(item)
+        text = json.dumps(body, separators=separators)
+        grown = growing.parse(text)
+        assert grown == body if item == {"a": 2} else grown in (None, body)
+        if not grown:
+            growing.add(text, json.loads(text))

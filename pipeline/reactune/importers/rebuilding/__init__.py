@@ -3,7 +3,8 @@
 `rebuild_runs` calls the other modules in this order:
 
 records    Reads the exchanges, and the outcomes that were reported for them. `references` writes
-           out the history that a request left on the server. `sharing` makes repeats one object.
+           out the history that a request left on the server. `sharing` makes repeats one object,
+           and `growing` saves parsing them again.
 linking    Finds the earlier exchange that each request continues. `matching` picks among the
            candidates, and `graph` has the nodes and links that result. `index` and `storage` keep
            most of the graph on the disk, in the form that `packing` gives it.

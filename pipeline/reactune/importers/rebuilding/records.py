@@ -14,6 +14,7 @@ from reactune.dialects.messages import (
     BadRecordError,
     outcome_of,
 )
+from reactune.importers.rebuilding.growing import GrowingRequests
 from reactune.importers.rebuilding.references import ServerState, list_referenced_ids
 from reactune.importers.rebuilding.sharing import SharedParts
 from reactune.importers.rejects import UNMATCHED_REPLY, UNMATCHED_SESSION, Reject
@@ -130,6 +131,7 @@ class ExchangeReader:
         self.labels = Labels()
         self._find_ids = find_ids
         self._parts = parts
+        self._growing = GrowingRequests(parts)
         self._latest_number_by_id: dict[int, int] = {}
         """By the id's hash. Some servers use an id more than once. Feedback is for its last use."""
         self._sessions: set[str] = set()
@@ -192,10 +194,12 @@ class ExchangeReader:
     def _read_exchange(
         self, number: int, location: Location, record: Json
     ) -> RecordedExchange | Reject:
-        request = record["request"]
-        size = len(request if isinstance(request, str) else dumps(request))
-        if isinstance(request, str):
-            request = loads(request.removeprefix("\ufeff"))
+        request = text = record["request"]
+        size = len(text if isinstance(text, str) else dumps(request))
+        grown = None
+        if isinstance(text, str):
+            grown = self._growing.parse(text)
+            request = grown or loads(text.removeprefix("\ufeff"))
         reply = _read_recorded_reply(record)
         if reply is None:
             return Reject(*location, _explain_missing_reply(record), unused=True)
@@ -206,8 +210,11 @@ class ExchangeReader:
                 *location, f"its history is on the server: {previous_id} is not in this log"
             )
         if previous_id or api_path == RESPONSES:
-            request = self._server_state.write_out(request)
-        request = self._parts.share(request)
+            request = self._parts.share(self._server_state.write_out(request))
+        elif not grown:
+            request = self._parts.share(request)
+            if isinstance(text, str):
+                self._growing.add(text, request)
         self._parts.check(reply.message)
         as_chat(CHAT, {"messages": [reply.message]})  # It raises if the reply is no chat message.
         fields = {key: value for key, value in record.items() if key not in _BODY_FIELDS}
