@@ -127,6 +127,7 @@ def test_prompts_are_those_of_training_token_for_token(server, folder, example):
         assert httpx2.post(url, json=body, trust_env=False).json()["tokens"] == prompt
 
 
+@pytest.mark.usefixtures("of_the_engine")  # `serve` has checked that each adapter is served.
 def test_verify_passes(server, folder):
     result = reactune.verify(folder.path, base_url=server.base_url)
     assert (result["passed"], len(result["checks"])) == (True, 4), result
