@@ -11,10 +11,9 @@ from reactune.core.json_values import dump
 from reactune.core.trajectory import Call, Step, ToolSpec
 from reactune.dialects.base import Dialect, MalformedError, Tools
 from reactune.dialects.calls import checked_call, find_tool, read_json
-from reactune.dialects.xml_calls import read_xml_calls, starts_with_xml_call
+from reactune.dialects.xml_calls import CALL_AS_TEXT, read_xml_calls, starts_with_xml_call
 from reactune_serve.base.json_values import Json
 
-_CALL_AS_TEXT = "A tool call came back as text."
 _CALL_TAG = "<tool_call>"
 _CALL_MARKUP = re.compile(
     r"<tool_call>|\[TOOL_CALLS\]|<\|python_tag\|>|<function=|<\|tool_call|<｜tool▁call"
@@ -64,7 +63,7 @@ class ToolsDialect(Dialect):
             return Step(thought=text[: markup.start()].strip(), calls=calls)
         written_call = _CALL_OBJECT.search(text)
         if written_call and any(tool.name == written_call["tool"] for tool in tools or ()):
-            raise MalformedError("no_action", _CALL_AS_TEXT)
+            raise MalformedError("no_action", CALL_AS_TEXT)
         if cut_off:
             raise MalformedError("incomplete", "The answer was cut off.")
         return Step(answer=text.strip())
@@ -81,7 +80,7 @@ def _parse_marked_calls(text: str, tools: Tools, cut_off: bool) -> list[Call]:
     if starts_with_xml_call(text):
         return read_xml_calls(text, tools)
     if not text.startswith(_CALL_TAG):
-        raise MalformedError("no_action", _CALL_AS_TEXT)
+        raise MalformedError("no_action", CALL_AS_TEXT)
     calls = []
     start = text.find(_CALL_TAG)
     while start >= 0:

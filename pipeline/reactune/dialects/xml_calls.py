@@ -16,6 +16,8 @@ from reactune.dialects.calls import checked_call, find_tool
 from reactune.dialects.values import ValueSyntaxError, read_value
 from reactune_serve.base.json_values import Json
 
+CALL_AS_TEXT = "A tool call came back as text."
+
 _NAME = r"(?:=| name=)\"?(?P<name>[\w.-]{1,128})\"?>"
 _CALL = re.compile(rf"<(?P<tag>function|invoke){_NAME}")
 _PARAMETER = re.compile(rf"\s*<parameter{_NAME}")
@@ -39,7 +41,7 @@ def read_xml_calls(text: str, tools: Tools) -> list[Call]:
         if not rest:
             raise MalformedError("incomplete", "The call's tag is not closed.")
         if not rest.startswith(f"</{opening['tag']}>"):
-            raise MalformedError("no_action", "A tool call came back as text.")
+            raise MalformedError("no_action", CALL_AS_TEXT)
         calls.append(checked_call(tool, arguments))
     return calls
 

@@ -1,8 +1,8 @@
 """Looks up list prices in the genai-prices package.
 
-One lookup takes a third of the gateway's time for a request. But within a tier, a cost is a sum of
-counts times rates. So the package is asked for the rates, and those are kept for a minute, since
-some prices depend on the time of day.
+A lookup is slow, and the gateway needs a price for each request. But within a tier, a cost is a
+sum of counts times rates. So the package is asked for the rates, and those are kept for a minute,
+since some prices depend on the time of day.
 """
 
 import time

@@ -3,10 +3,10 @@
 import sqlite3
 from pathlib import Path
 
+from reactune_serve.base.atomic import PRIVATE
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.versioned import VERSION, check_version
 
-_OWNER_ONLY = 0o600
 _LOCK_TIMEOUT_S = 30
 
 
@@ -16,7 +16,7 @@ def open_database(path: Path, schema: str) -> sqlite3.Connection:
     If threads share the connection, the caller must guard it with a lock.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.touch(_OWNER_ONLY)
+    path.touch(PRIVATE)
     try:
         database = sqlite3.connect(path, timeout=_LOCK_TIMEOUT_S, check_same_thread=False)
         (version,) = database.execute("pragma user_version").fetchone()

@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError
 
 from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Call, Record, Trajectory
+from reactune_serve.base.atomic import PRIVATE
 from reactune_serve.base.errors import InputError, first_problem
 from reactune_serve.base.json_values import Json, loads
 from reactune_serve.base.versioned import check_version
@@ -97,7 +98,7 @@ class LabelFile:
         fields = label.model_fields_set | {"version", "at"}
         line = label.model_dump_json(include=fields, exclude_none=True).encode()
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.touch(0o600)  # A correction may hold private text.
+        self.path.touch(PRIVATE)  # A correction may hold private text.
         if self.path.stat().st_size != self._whole_bytes:  # Someone has edited or moved it.
             self._load()
         with self.path.open("r+b") as file:

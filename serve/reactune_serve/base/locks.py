@@ -6,6 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from reactune_serve.base.atomic import PRIVATE
 from reactune_serve.base.errors import InputError
 
 
@@ -14,7 +15,7 @@ def exclusive(path: Path, wait_s: float = 0) -> Iterator[None]:
     """Lock `path` for the block. Raises `InputError` if it is still locked after `wait_s`."""
     target = path.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(target.parent / f".{target.name}.lock", mode=0o600)
+    lock = FileLock(target.parent / f".{target.name}.lock", mode=PRIVATE)
     try:
         lock.acquire(timeout=wait_s)
     except Timeout:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import orjson
 
+from reactune_serve.base.atomic import PRIVATE
 from reactune_serve.base.json_values import Json, map_strings
 from reactune_serve.base.progress import note
 from reactune_serve.base.secrets import SHORTEST_KEY
@@ -94,7 +95,7 @@ class Recorder:
                 self.close()
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
-                self._descriptor = os.open(folder / PATTERN.replace("*", today), flags, 0o600)
+                self._descriptor = os.open(folder / PATTERN.replace("*", today), flags, PRIVATE)
                 self._day, self._size = today, -1
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
             status = os.fstat(self._descriptor)
@@ -145,12 +146,11 @@ def body_field(name: str, body: bytes) -> Json:
 
 def _hide_keys(record: Json, secret_keys: Iterable[str]) -> Json:
     """Hide the keys before a body is cut into parts, since a cut may fall inside one."""
-    for key in secret_keys:
-        if len(key) >= SHORTEST_KEY:
-            line = orjson.dumps(record)
-            escaped_key = orjson.dumps(key)[1:-1]  # As it appears inside a JSON string.
-            if escaped_key in line:
-                record = map_strings(record, methodcaller("replace", key, "[key]"))
+    keys = [key for key in secret_keys if len(key) >= SHORTEST_KEY]
+    line = orjson.dumps(record) if keys else b""
+    for key in keys:
+        if orjson.dumps(key)[1:-1] in line:  # As it appears inside a JSON string.
+            record = map_strings(record, methodcaller("replace", key, "[key]"))
     return record
 
 

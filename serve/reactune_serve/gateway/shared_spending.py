@@ -83,7 +83,7 @@ class SharedLedger(Ledger):
 
     async def _settle_if_possible(self) -> None:
         if self._ended:
-            with suppress(StoreDownError):  # It is tried again every second.
+            with suppress(StoreDownError):  # It is tried again twice a second.
                 await self.settle()
 
     async def _take_room(self, request_id: str, cost: float, cap_usd: float) -> None:

@@ -20,7 +20,7 @@ _Arguments = list[str | bytes | float]
 
 _TIMEOUT_S = 2
 _RESERVATION_S = 15
-"""A gateway renews its reservations every second. Those of a dead one end after this."""
+"""A gateway renews its reservations twice a second. Those of a dead one end after this."""
 _SPEND_KEPT_S = 400 * 86_400
 
 # Each script runs as one step, so two gateways cannot both take the last of the cap.

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from reactune_serve.base.atomic import write_text
+from reactune_serve.base.atomic import PRIVATE, write_text
 from reactune_serve.base.urls import BaseUrl
 from reactune_serve.base.versioned import read_versioned
 from reactune_serve.gateway.settings import Mode
@@ -128,4 +128,4 @@ def read_state(folder: Path) -> State:
 
 def write_state(folder: Path, state_json: str) -> None:
     """Replace the state file in `folder`. Only its owner can read it."""
-    write_text(folder / FILE, state_json + "\n", mode=0o600)
+    write_text(folder / FILE, state_json + "\n", mode=PRIVATE)

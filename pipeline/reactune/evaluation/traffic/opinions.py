@@ -16,6 +16,7 @@ from reactune.evaluation.traffic.contents import read_pair, read_runs
 from reactune.evaluation.traffic.reading import Conversation, ShadowStep
 from reactune.parallel.concurrency import run_concurrently
 from reactune.redaction import Redactor
+from reactune_serve.base.atomic import PRIVATE
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.progress import meter, note
 from reactune_serve.base.versioned import VERSION
@@ -119,6 +120,6 @@ class Opinions:
     def _store(self, subject: str, verdict: str) -> None:
         record = {"version": VERSION, "judge": self.key, "subject": subject, "verdict": verdict}
         path = self._folder / FILE
-        path.touch(0o600)
+        path.touch(PRIVATE)
         with path.open("ab", buffering=0) as file:
             file.write(orjson.dumps(record) + b"\n")

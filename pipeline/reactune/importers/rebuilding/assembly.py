@@ -59,7 +59,7 @@ def build_trajectory(
         turns += [step, *later_turns]
 
     run = Trajectory(
-        id=fingerprint([identify(first), identify(last)]),
+        id=make_run_id(first, last),
         instructions=_read_instructions(prompt),
         tools=[tool for tool in client.tools if tool.name not in FINISHING_TOOLS],
         turns=turns,
@@ -76,7 +76,12 @@ def build_trajectory(
     return run
 
 
-def identify(exchange: RecordedExchange) -> tuple[str, int, str | int]:
+def make_run_id(first: RecordedExchange, last: RecordedExchange) -> str:
+    """Return the id of the run that starts and ends with these exchanges."""
+    return fingerprint([_identify(first), _identify(last)])
+
+
+def _identify(exchange: RecordedExchange) -> tuple[str, int, str | int]:
     """Tell exchanges apart, even on one line, in a way that gzipping their file does not change."""
     file, line = exchange.location
     return Path(file).name.removesuffix(".gz"), line, exchange.reply.id or exchange.number

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from reactune.core.trajectory import Call, Trajectory
 from reactune.tools import human
-from reactune_serve.base.atomic import write_text
+from reactune_serve.base.atomic import PRIVATE, write_text
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
 from reactune_serve.base.secrets import scrub
@@ -20,7 +20,6 @@ Status = Literal["running", "waiting", "done", "stopped"]
 _ID_LENGTH = 16
 _ID_PATTERN = re.compile(f"[0-9a-f]{{{_ID_LENGTH}}}")
 _MAX_QUOTED_CHARS = 40
-_OWNER_ONLY = 0o600
 
 
 class UnknownJobError(InputError):
@@ -88,7 +87,7 @@ class JobStore:
 
     def save(self, job: Job) -> None:
         """Replace the job's file atomically. Known API keys are removed from the text."""
-        write_text(self.path(job.id), scrub(job.model_dump_json()) + "\n", mode=_OWNER_ONLY)
+        write_text(self.path(job.id), scrub(job.model_dump_json()) + "\n", mode=PRIVATE)
 
     def load(self, job_id: str) -> Job:
         """Read a job. The id may come from a client, so it is checked before it becomes a path."""

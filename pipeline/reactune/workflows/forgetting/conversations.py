@@ -7,11 +7,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from reactune.config.data import LogSettings
-from reactune.core.json_values import fingerprint
 from reactune.core.trajectory import Trajectory
 from reactune.core.words import fold
 from reactune.importers.gateway_files import read_gateway_records
-from reactune.importers.rebuilding.assembly import identify
+from reactune.importers.rebuilding.assembly import make_run_id
 from reactune.importers.rebuilding.rebuild import rebuild_lineages
 from reactune.importers.rebuilding.records import Location, RecordedExchange
 from reactune.importers.rejects import Reject
@@ -128,7 +127,7 @@ def _add_run(found: Found, exchanges: list[RecordedExchange]) -> None:
     found.conversations += 1
     for exchange in exchanges:
         found.locations.add(exchange.location)
-        found.run_ids.add(fingerprint([identify(exchanges[0]), identify(exchange)]))
+        found.run_ids.add(make_run_id(exchanges[0], exchange))
         if exchange.reply.id:
             found.response_ids.add(exchange.reply.id)
             found.replies.add((exchange.location[1], exchange.reply.id))
