@@ -80,7 +80,8 @@ class CalibrateSettings(Section):
     pass_chance: float = Field(default=0.8, ge=0.5, le=0.99)
     """With no `target`, the cascade should pass the gate on the test tasks with this chance."""
     thresholds: list[Annotated[float, Field(le=0)]] = [-3, -2, -1.5, -1, -0.7, -0.5, -0.3, -0.15]
-    """The values of `gateway.min_logprob` to try. Using no threshold is always tried too."""
+    """The values of `gateway.min_logprob` to try. Using no threshold is always tried too. If you
+    leave this unset, stricter values and values in between are also tried where they may help."""
     max_disagreement: float = Field(default=0.1, gt=0, lt=1)
     """From shadow traffic: of the steps that the student keeps, at most this share may disagree
     with the teacher's."""

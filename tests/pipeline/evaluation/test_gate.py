@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reactune import Call, Config, Step
+from reactune.config.evaluation import CalibrateSettings
 from reactune.config.thresholds import Point
 from reactune.core.trajectory import Malformed, Origin
-from reactune.evaluation.calibration import Trial, choose_trial
+from reactune.evaluation.calibration import Trial, choose_trial, try_thresholds
 from reactune.evaluation.causes import find_cause
 from reactune.evaluation.gate import decide, gate_student, keeps_new_student, overall_verdict
 from reactune.evaluation.metrics import pass_k, summarise, wilson
@@ -80,6 +81,60 @@ def test_calibration_takes_the_fewest_escalations_that_the_gate_would_accept():
     assert chosen(0.99, 0) == (0.9, True)
     assert chosen(0.99, 0.2) == (0.3, False)
     assert chosen(0.99, 1) == (0.9, True)
+
+
+@pytest.mark.parametrize(
+    ("settings", "enough_at", "teacher_does_all_at", "strictest"),
+    [
+        ({}, -1, 0, -0.15),
+        ({}, -0.05, 0, -0.05),
+        ({}, 0, 0, -0.01),
+        ({}, 0, -0.07, -0.07),
+        ({"thresholds": [-1, -2]}, -0.05, 0, -1),
+    ],
+)
+def test_calibration_gets_stricter_only_while_that_may_help(
+    settings, enough_at, teacher_does_all_at, strictest
+):
+    def try_threshold(threshold):
+        point = Point(
+            min_logprob=threshold,
+            success_rate=0.99 if (threshold or -9) >= enough_at else 0.9,
+            success_interval=[0, 1],
+            escalated_steps=1 if (threshold or -9) >= teacher_does_all_at else 0.1,
+            escalated_runs=1,
+        )
+        return Trial(point, 0.98)
+
+    first, *others = try_thresholds(try_threshold, CalibrateSettings(**settings), 0.2)
+    tried = [trial.point.min_logprob for trial in others]
+    assert (first.point.min_logprob, tried, tried[-1]) == (None, sorted(tried), strictest)
+
+
+@pytest.mark.parametrize(
+    ("settings", "enough_at", "chosen"),
+    [
+        ({}, -0.46, -0.45),
+        ({}, -0.37, -0.35),
+        ({}, -0.31, -0.3),
+        ({}, -5, -3),
+        ({}, -9, None),
+        ({"thresholds": [-0.5, -0.3]}, -0.46, -0.3),
+    ],
+)
+def test_calibration_looks_between_the_default_thresholds(settings, enough_at, chosen):
+    def try_threshold(threshold):
+        point = Point(
+            min_logprob=threshold,
+            success_rate=0.99 if (threshold or -9) >= enough_at else 0.9,
+            success_interval=[0, 1],
+            escalated_steps=0.5 + (threshold or -9) / 20,
+            escalated_runs=1,
+        )
+        return Trial(point, 0.98)
+
+    trials = try_thresholds(try_threshold, CalibrateSettings(**settings), 0.2)
+    assert choose_trial(trials, 0.2).point.min_logprob == chosen
 
 
 @pytest.mark.parametrize(
