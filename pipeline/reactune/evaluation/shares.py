@@ -58,13 +58,13 @@ def describe_share(share: Json) -> str:
     """Put the result of `student_share` into sentences."""
     if share["steps"] is None:
         return "The student took no step."
-    text = f"The student took {_format_share(share['steps'])} of the steps"
+    text = f"The student took {format_share(share['steps'])} of the steps"
     if share["cost"] is None:
         text += "; its share of the teacher's cost is unknown."
     elif share["cost"] <= 0:
         text += ", and none of the teacher's cost."
     else:
-        text += f", and {_format_share(share['cost'])} of the teacher's cost."
+        text += f", and {format_share(share['cost'])} of the teacher's cost."
     if not share["reasons"]:
         return text
     counts = list(share["reasons"].items())  # The commonest reason comes first.
@@ -74,7 +74,7 @@ def describe_share(share: Json) -> str:
     return f"{text} The teacher took the other steps: {', '.join(parts)}."
 
 
-def _format_share(share: float) -> str:
+def format_share(share: float) -> str:
     """Write a share in whole percent, but never round a part up to all, or down to nothing."""
     if 0.99 < share < 1:
         return "over 99%"

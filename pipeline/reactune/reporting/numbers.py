@@ -2,6 +2,8 @@
 
 import math
 
+from reactune.evaluation.shares import format_share
+
 UNKNOWN = "n/a"
 
 
@@ -30,4 +32,4 @@ def share(count: int, total: int) -> str:
     """Format a count with its total and percentage, such as `3/4 (75%)`."""
     if not total:
         return UNKNOWN
-    return f"{count}/{total} ({count / total:.0%})"
+    return f"{count}/{total} ({format_share(count / total)})"

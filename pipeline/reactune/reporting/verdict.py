@@ -1,6 +1,7 @@
 """Puts the gate's verdict and the costs into sentences: can I switch, and what do I save?"""
 
 from reactune.evaluation.gate import rank_students
+from reactune.evaluation.shares import format_share
 from reactune.reporting.numbers import format_significant, format_usd
 from reactune_serve.base.json_values import Json
 
@@ -82,7 +83,7 @@ def _describe_quality(report: Json, name: str) -> str:
         return why
     if wrong_runs := arm.get("runs_with_wrong_writes"):
         why += f" {wrong_runs:,} of its failed runs had already written something."
-    return f"{arm['success_rate']:.0%} right. {why}"
+    return f"{format_share(arm['success_rate'])} right. {why}"
 
 
 def _describe_price(cost: Json, name: str) -> str:

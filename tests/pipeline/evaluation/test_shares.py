@@ -14,6 +14,7 @@ from reactune.evaluation.shares import (
     without_teachers_successes,
 )
 from reactune.llm.prices import PriceList
+from reactune.reporting import numbers
 from reactune_serve.protocols.usage import Usage
 from support import fruit_run
 
@@ -115,3 +116,13 @@ def test_a_pass_covers_only_the_call_types_that_the_student_took():
     }
     learnt = ["agent", "title", "router"]
     assert unproven_call_types({"call_types": evidence}, learnt) == ["title", "router"]
+
+
+def test_a_part_is_never_rounded_to_all_or_to_nothing():
+    assert [numbers.share(count, 300) for count in (0, 1, 297, 299, 300)] == [
+        "0/300 (0%)",
+        "1/300 (under 1%)",
+        "297/300 (99%)",
+        "299/300 (over 99%)",
+        "300/300 (100%)",
+    ]
