@@ -38,13 +38,13 @@ def running(file):
 
 
 @contextmanager
-def converted_and_running(model, tokenizer):
+def converted_and_running(model, tokenizer, gguf_type="f32"):
     from reactune_serve.model.gguf.writing import write_gguf
 
     with TemporaryDirectory() as folder:
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
-        write_gguf(Path(folder, "model.gguf"), folder, tokenizer, "f32", bytewise=True)
+        write_gguf(Path(folder, "model.gguf"), folder, tokenizer, gguf_type, bytewise=True)
         with running(Path(folder, "model.gguf")) as post:
             yield post
 

@@ -18,8 +18,9 @@ class ServeSettings(BaseModel):
     args: list[str] = []
     """These arguments are added to `vllm serve` or `llama-server`, and override Reactune's. With
     `auto` and no `command`, they are for vLLM."""
-    gguf_type: Literal["q8_0", "f16", "f32"] = "q8_0"
-    """llama.cpp and `reactune convert` store each weight in 8, 16 or 32 bits."""
+    gguf_type: Literal["q8_0", "bf16", "f16", "f32"] = "q8_0"
+    """llama.cpp and `reactune convert` store each weight in 8, 16 or 32 bits. `bf16` can be the
+    fastest under load, on a CPU that has instructions for it."""
     weights: Literal["merged", "adapter"] = "merged"
     """`merged` serves the merged model, and `adapter` serves the adapter on its base model."""
     prefix_caching: bool = True

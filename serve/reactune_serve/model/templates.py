@@ -26,13 +26,22 @@ def tool_parser(template: str) -> str | None:
 
 
 def render(
-    tokenizer: Any, messages: Sequence[Json], tools: Sequence[Json] | None, *, generation: bool
+    tokenizer: Any,
+    messages: Sequence[Json],
+    tools: Sequence[Json] | None,
+    *,
+    generation: bool,
+    **variables: bool,
 ) -> str:
     """Return the text of a conversation. With `generation`, it ends where a reply would start."""
     prepared = [_message_for_template(message) for message in messages]
     return str(
         tokenizer.apply_chat_template(
-            prepared, tools=tools or None, add_generation_prompt=generation, tokenize=False
+            prepared,
+            tools=tools or None,
+            add_generation_prompt=generation,
+            tokenize=False,
+            **variables,
         )
     )
 

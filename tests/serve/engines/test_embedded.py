@@ -81,6 +81,22 @@ def test_what_it_cannot_do_is_a_400(tmp_path, path, body, param):
     assert client.post("/v1/chat/completions", json=HELLO).status_code == 200
 
 
+def test_a_client_can_turn_thinking_off_but_sets_no_other_variable(tmp_path):
+    scheduler, _ = scheduler_for(random_model(), tmp_path)
+    scheduler.tokenizer.chat_template = real_template("qwen3")
+    client = TestClient(create_app(scheduler, "m", 256))
+
+    def tokenize(**variables):
+        return client.post("/tokenize", json=HELLO | {"chat_template_kwargs": variables})
+
+    def prompt(**variables):
+        return scheduler.tokenizer.decode(tokenize(**variables).json()["tokens"])
+
+    assert prompt(enable_thinking=False) == prompt() + "<think>\n\n</think>\n\n"
+    assert prompt(enable_thinking=True) == prompt()
+    assert tokenize(chat_template="{{ 1 }}").status_code == 400
+
+
 def test_a_model_with_recurrent_layers_is_refused(tmp_path):
     with pytest.raises(InputError, match=r"conv layers\. Serve it with vLLM"):
         scheduler_for(random_model("lfm2", layer_types=["conv", "full_attention"]), tmp_path)

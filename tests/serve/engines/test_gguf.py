@@ -48,20 +48,31 @@ def test_every_architecture_is_compared():
     assert {kind for kind, _ in MODELS} == ARCHITECTURES.keys()
 
 
-@needs_llamacpp
-@pytest.mark.parametrize(("kind", "options"), MODELS)
-def test_llama_cpp_gives_the_same_log_probabilities(kind, options):
-    model = random_model(kind, **options)
+def assert_same_log_probabilities(model, gguf_type, tolerance):
     for parameter in model.parameters():
         if parameter.ndim == 1:  # Norms start at one and biases at zero, which would hide a swap.
             parameter.data += torch.randn_like(parameter) / 4
     prompt = list(range(5, 250, 4))
     with torch.inference_mode():
         expected = model(torch.tensor([prompt])).logits[0, -1].log_softmax(-1)
-    with converted_and_running(model, tiny_tokenizer(real_template("smollm2"))) as post:
+    tokenizer = tiny_tokenizer(real_template("smollm2"))
+    with converted_and_running(model, tokenizer, gguf_type) as post:
         reply = post("/completion", prompt=prompt, n_predict=1, n_probs=40, logit_bias=[[70, 99]])
     served = {e["id"]: e["logprob"] for e in reply["completion_probabilities"][0]["top_logprobs"]}
-    assert list(served.values()) == pytest.approx(expected[list(served)].tolist(), abs=0.02)
+    wanted = expected[list(served)].tolist()
+    assert list(served.values()) == pytest.approx(wanted, abs=tolerance)
+
+
+@needs_llamacpp
+@pytest.mark.parametrize(("kind", "options"), MODELS)
+def test_llama_cpp_gives_the_same_log_probabilities(kind, options):
+    assert_same_log_probabilities(random_model(kind, **options), "f32", 0.02)
+
+
+@needs_llamacpp
+@pytest.mark.parametrize(("gguf_type", "tolerance"), [("f16", 0.02), ("bf16", 0.1)])
+def test_sixteen_bits_give_nearly_the_same_log_probabilities(gguf_type, tolerance):
+    assert_same_log_probabilities(random_model(), gguf_type, tolerance)
 
 
 @pytest.mark.parametrize(

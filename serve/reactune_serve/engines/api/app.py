@@ -91,7 +91,8 @@ class _Api:
             messages, opening = body.messages, ""
             if body.continue_final_message:
                 messages, opening = messages[:-1], messages[-1]["content"]
-            text = render(self._tokenizer, messages, body.tools, generation=True)
+            variables = body.chat_template_kwargs.model_dump(exclude_none=True)
+            text = render(self._tokenizer, messages, body.tools, generation=True, **variables)
             return encode(self._tokenizer, text + opening)
         except (TemplateError, LookupError, TypeError, ValueError, AttributeError) as error:
             raise ApiError(f"These are not text messages: {error!r}", "messages") from None

@@ -25,6 +25,12 @@ class StreamOptions(_StrictModel):
     include_usage: bool = False
 
 
+class TemplateOptions(_StrictModel):
+    """Holds the one variable of a chat template that a client may set."""
+
+    enable_thinking: bool | None = None
+
+
 class StructuredOutputs(_StrictModel):
     """Holds a reply's grammar in one of two of the forms that vLLM takes."""
 
@@ -108,6 +114,7 @@ class ChatRequest(GenerationRequest):
     top_logprobs: int = Field(default=0, ge=0, le=20)
     continue_final_message: bool = False
     add_generation_prompt: bool = True
+    chat_template_kwargs: TemplateOptions = TemplateOptions()
     max_completion_tokens: int | None = Field(default=None, ge=1)
     tools: list[dict[str, Any]] = []
     tool_choice: Literal["auto", "none"] = "auto"

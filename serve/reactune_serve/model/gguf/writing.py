@@ -17,6 +17,7 @@ from reactune_serve.model.loading import load
 
 _FILE_TYPES = {
     "q8_0": LlamaFileType.MOSTLY_Q8_0,
+    "bf16": LlamaFileType.MOSTLY_BF16,
     "f16": LlamaFileType.MOSTLY_F16,
     "f32": LlamaFileType.ALL_F32,
 }
