@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL ?= $(BIN)/python -m pip install
+# The workers share the cores, and threads that wait for each other would spin.
+ONE_THREAD := OMP_NUM_THREADS=1 LLAMA_ARG_THREADS=1
 
 .PHONY: demo test quick lint gpu docs
 
@@ -9,12 +11,12 @@ demo: .venv/.train
 
 test: lint
 	$(BIN)/python tests/fetch_models.py
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(ONE_THREAD) $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 # The tests that need no model and no Ray cluster. They often wait for a server,
 # so three workers fill two cores.
 quick: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest --no-model -m "not cluster" --quiet \
+	$(ONE_THREAD) $(BIN)/pytest --no-model -m "not cluster" --quiet \
 	--numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.dev

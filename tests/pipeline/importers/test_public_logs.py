@@ -34,7 +34,9 @@ def test_counts_and_dialects(shared, tmp_path, name):
         == COUNTS[name]
     )
     for dialect in DIALECTS:
-        config = load_config(None, [f"format.dialect={dialect}"])
+        # Redaction is half of the time, and is the same in every dialect.
+        redaction = [] if dialect == "tools" else ["redact.kinds=[]"]
+        config = load_config(None, [f"format.dialect={dialect}", *redaction])
         assert format_runs(runs, tmp_path / "chat.jsonl", config)["examples"] == COUNTS[name][0]
         text = (tmp_path / "chat.jsonl").read_text(encoding="utf-8")
         leaks = ("Episode finished", "Answer is CORRECT", "Correct answer:", "\\u001b", "###STOP")

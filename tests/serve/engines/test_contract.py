@@ -56,7 +56,7 @@ def folder(tmp_path_factory, smollm):
 @pytest.fixture(scope="module")
 def second_folder(folder, smollm):
     path = folder.path.parent
-    settings = [f"train.model={smollm}", "train.rank=20"]
+    settings = [f"train.model={smollm}", "train.rank=20", "train.epochs=1"]
     config = reactune.load_config(None, [*settings, "train.dtype=float32"])
     reactune.train(path / "chat.jsonl", path / "second", config)
     return ModelFolder.open(path / "second")
@@ -75,7 +75,7 @@ def server(request, folder):
     settings = [f"engine={engine}", f"weights={weights}", "port=0", "max_model_len=512"]
     if command := {"vllm": VLLM, "llamacpp": LLAMA_SERVER}.get(engine):
         settings.append(f"command={command}")
-    settings += ["speculate=4", "drafter=phrases"] if weights == "merged" else ["gguf_type=f16"]
+    settings += ["speculate=4", "drafter=phrases"] if weights == "merged" else ["gguf_type=f32"]
     config = reactune.load_config(None, [f"serve.{setting}" for setting in settings])
     folders = [folder]
     if request.param == ("vllm", "adapter"):  # `serve` verifies each of the two adapters.
