@@ -46,6 +46,7 @@ improve:
   concurrency: 64
 
 eval:
+  arms: [teacher, tuned, cascade] # Add base and large to compare with the untuned models.
   large_model: HuggingFaceTB/SmolLM2-1.7B-Instruct
   alone: 20
   concurrency: 4 # As many as llama.cpp writes at once. Raise it for vLLM.
