@@ -7,6 +7,7 @@ from importlib.resources import files
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from reactune.curation.funnel import HEADINGS, funnel_rows
+from reactune.evaluation.shares import format_share
 from reactune.reporting import charts, table
 from reactune.reporting.numbers import format_usd
 from reactune_serve.base.json_values import Json
@@ -26,6 +27,7 @@ def render_html(report: Json, run_browser: Json) -> str:
         runs=run_browser,
         table=table,
         usd=format_usd,
+        share=format_share,
         style=_read_asset("report.css"),
         script=script,
         # The page's content security policy allows only the script with this hash.

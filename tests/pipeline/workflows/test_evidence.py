@@ -14,6 +14,8 @@ import pytest
 import reactune
 from browser import PHONE, chromium, scrolls_sideways
 from provider import Provider
+from reactune.reporting.browser import build_run_browser
+from reactune.reporting.page import render_html
 from reactune_serve.model.folder import ModelFolder
 from support import TOOLS, cli, cli_json, read_lines, refusal, write_lines
 
@@ -236,3 +238,14 @@ def test_the_report_in_chromium(trained):
         page.select_option("#only", "wrong")
         assert page.inner_text("#count") == "0 of 4 tasks match."
         assert len(seen) == 1  # The file itself.
+
+
+def test_a_card_does_not_round_up_to_all(trained):
+    report = json.loads((trained / "runs" / "fruit" / "report.json").read_text(encoding="utf-8"))
+    report["arms"]["cascade"]["success_rate"] = 0.997
+    html = render_html(report, build_run_browser({"cascade": []}, reactune.Config().redact))
+    with chromium() as browser:
+        page = browser.new_page(viewport=PHONE)
+        page.set_content(html)
+        assert page.inner_text(".card.cascade strong") == "over 99%"
+        assert not scrolls_sideways(page)
