@@ -149,3 +149,10 @@ def test_the_guides_conditions(tmp_path, where, found):
 def test_a_bad_record_is_named_by_its_line(tmp_path, example, record):
     with pytest.raises(reactune.InputError, match=r"data\.jsonl:1: a \w+ needs"):
         example.environment(write_lines(tmp_path / "data.jsonl", [record]))
+
+
+def test_the_live_teachers_examples_fit_its_tools(tmp_path):
+    write_lines(tmp_path / "tables.jsonl", [{"id": "empty", "columns": [], "rows": []}])
+    agent = shipped_agent("tables-live", f"environment.tables={tmp_path / 'tables.jsonl'}")
+    assert [len(run.calls) for run in agent.examples] == [2, 3, 2]
+    assert all(run.answer == run.calls[-1].observation for run in agent.examples)
