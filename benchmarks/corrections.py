@@ -47,19 +47,21 @@ def plain_traces(config: reactune.Config, work: Workdir, output: Workdir) -> Non
 
 def preference(config: reactune.Config, work: Workdir, output: Workdir) -> None:
     """Train the round's student with DPO, on pairs made from the round's corrections."""
-    write_pairs(work.round(1).curated, output.examples, config)
+    agent = ModelFolder.open(work.round(1).model).manifest.agent
+    write_pairs(work.round(1).curated, output.examples, config, agent)
     rate = config.improve.preference_learning_rate
-    further(config, output, work.round(1).model, method="dpo", learning_rate=rate)
+    further(config, output, work.round(1).model, method="dpo", learning_rate=rate, epochs=1)
 
 
 def main() -> None:
     """Train the chosen variants, and print the figures of every student on dev."""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workdir", type=Path)
+    parser.add_argument("--config", type=Path, default=CONFIG, help="the work folder's config")
     parser.add_argument("--only", nargs="+", choices=["plain", "dpo"], default=["plain", "dpo"])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     args = parser.parse_args()
-    config = reactune.load_config(CONFIG, args.set)
+    config = reactune.load_config(args.config, args.set)
     print(json.dumps({"engine": choose_engine(config.serve).name}), flush=True)
     work = Workdir(config, args.workdir)
     models = {"corrections": work.round(1).model, "first": work.round(0).model}

@@ -1,9 +1,11 @@
-"""Checks that the scripts which no test runs use only names that our packages have.
+"""Checks that the scripts which no test runs use only names that our packages have,
+and give our functions the arguments that they take.
 
 Both sides are read as syntax trees, so no script runs and torch is not imported.
 """
 
 import ast
+import inspect
 from functools import cache
 from pathlib import Path
 
@@ -46,6 +48,46 @@ def exists(name: str) -> bool:
     return file is not None and member in bound_names(ast.parse(file.read_bytes()))
 
 
+def signature(name: str) -> inspect.Signature | None:
+    """Return the signature of a function that is defined under a dotted name, without its types."""
+    module, _, member = name.rpartition(".")
+    file = find_module(module)
+    for node in ast.parse(file.read_bytes()).body if file else []:
+        if isinstance(node, ast.FunctionDef) and node.name == member:
+            for argument in ast.walk(node.args):
+                if isinstance(argument, ast.arg):
+                    argument.annotation = None
+            blank = ast.Constant(None)
+            node.args.defaults = [blank for _ in node.args.defaults]
+            node.args.kw_defaults = [default and blank for default in node.args.kw_defaults]
+            return inspect.signature(eval(f"lambda {ast.unparse(node.args)}: None"))
+    return None
+
+
+def wrong_calls(source: str) -> list[str]:
+    """Return the calls in a script whose arguments do not fit our function."""
+    nodes = list(ast.walk(ast.parse(source)))
+    imported = {
+        alias.asname or alias.name: f"{node.module}.{alias.name}"
+        for node in nodes
+        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] in SOURCE_FOLDERS
+        for alias in node.names
+    }
+    wrong = []
+    for call in (node for node in nodes if isinstance(node, ast.Call)):
+        first, dot, rest = ast.unparse(call.func).partition(".")
+        keywords = dict.fromkeys(keyword.arg for keyword in call.keywords)
+        is_unpacked = None in keywords or any(isinstance(arg, ast.Starred) for arg in call.args)
+        if first not in imported or is_unpacked:
+            continue
+        if expected := signature(imported[first] + dot + rest):
+            try:
+                expected.bind(*call.args, **keywords)
+            except TypeError:
+                wrong.append(ast.unparse(call))
+    return wrong
+
+
 def missing_names(source: str) -> list[str]:
     """Return our names that a script imports, or reads from an imported module, but we lack."""
     nodes = list(ast.walk(ast.parse(source)))
@@ -69,8 +111,16 @@ def missing_names(source: str) -> list[str]:
 
 
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.name)
-def test_a_script_uses_only_names_that_exist(script):
+def test_a_script_fits_our_packages(script):
     assert missing_names(script.read_text("utf-8")) == []
+    assert wrong_calls(script.read_text("utf-8")) == []
+
+
+@pytest.mark.parametrize("call", ["note()", "note('a', 'b')", "progress.meter('a', 1, gone=2)"])
+def test_a_wrong_call_is_found(call):
+    imports = "from reactune_serve.base import progress\n"
+    imports += "from reactune_serve.base.progress import note\n"
+    assert wrong_calls(f"{imports}note('a'); progress.meter('a', total=1); {call}") == [call]
 
 
 @pytest.mark.parametrize(
