@@ -123,10 +123,11 @@ async def run_planned(
             progress.advance(f"{successes} right")
             outages.check(run)
 
+        at_once = origin.concurrency or 1
         try:
-            with meter(label, len(planned), len(runs)) as progress:
+            with meter(label, len(planned), len(runs), at_once) as progress:
                 pending = [run_id for run_id in planned if run_id not in runs]
-                await run_concurrently(run_one, pending, origin.concurrency or 1)
+                await run_concurrently(run_one, pending, at_once)
         except EndpointError as error:
             message = str(error)
             if kept := sum(run.outcome is not None for run in runs.values()):

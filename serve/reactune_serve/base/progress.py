@@ -25,8 +25,9 @@ def note(text: str) -> None:
 class Meter:
     """Shows how much of a known amount of work is done, and how long the rest will take."""
 
-    def __init__(self, bar: Progress, label: str, total: int, done: int) -> None:
+    def __init__(self, bar: Progress, label: str, total: int, done: int, at_once: int) -> None:
         self._bar, self._label, self._total = bar, label, total
+        self._at_once = at_once
         self._done = self._done_at_start = done
         self._started_at = self._logged_at = time.monotonic()
         self._task = bar.add_task(label, total=total, completed=done, status="")
@@ -43,15 +44,21 @@ class Meter:
             note(f"{self._label}: {status}")
 
     def _status(self, now: float, detail: str) -> str:
-        seconds_per_item = (now - self._started_at) / (self._done - self._done_at_start)
-        time_left = timedelta(seconds=round(seconds_per_item * (self._total - self._done)))
-        parts = [f"{self._done}/{self._total}", detail, f"{time_left} left"]
+        parts = [f"{self._done}/{self._total}", detail]
+        finished = self._done - self._done_at_start
+        # Until the first group of items ends, the time so far went mostly to unfinished ones.
+        if finished >= self._at_once or self._done == self._total:
+            seconds_left = (now - self._started_at) / finished * (self._total - self._done)
+            parts.append(f"{timedelta(seconds=round(seconds_left))} left")
         return ", ".join(part for part in parts if part)
 
 
 @contextmanager
-def meter(label: str, total: int, done: int = 0) -> Iterator[Meter]:
-    """Yield a `Meter` for `total` items, of which `done` were finished in an earlier run."""
+def meter(label: str, total: int, done: int = 0, at_once: int = 1) -> Iterator[Meter]:
+    """Yield a `Meter` for `total` items, of which `done` were finished in an earlier run.
+
+    `at_once` is the number of items that are worked on at the same time.
+    """
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
@@ -60,10 +67,10 @@ def meter(label: str, total: int, done: int = 0) -> Iterator[Meter]:
     hidden = not console.is_terminal or done >= total
     bar = Progress(*columns, console=console, disable=hidden, redirect_stdout=False)
     if hidden:
-        yield Meter(bar, label, total, done)
+        yield Meter(bar, label, total, done, at_once)
     else:
         with bar:
-            yield Meter(bar, label, total, done)
+            yield Meter(bar, label, total, done, at_once)
 
 
 def with_progress(

@@ -73,7 +73,7 @@ class Opinions:
     def ask_all(self, cases: Sequence[Case]) -> None:
         """Ask about every case that has no verdict yet, and show the progress."""
         if cases := self.unjudged(cases):
-            with meter("judge", len(cases)) as progress:
+            with meter("judge", len(cases), at_once=self._settings.concurrency) as progress:
                 note(asyncio.run(self._ask(cases, progress.advance, None)))
 
     def ask_for(self, cases: Sequence[Case], seconds: float) -> None:
