@@ -11,6 +11,7 @@ import typer
 import reactune
 from reactune.cli.options import AsJson, ConfigFile, Overrides, WorkFolder, with_flags
 from reactune.cli.printing import print_json
+from reactune.core.percent import format_setting
 from reactune_serve.base.errors import InputError
 
 _MODE_HELP = "Who answers: teacher, shadow, canary, cascade or student."
@@ -185,7 +186,7 @@ def _print_route(route: dict[str, Any], as_json: bool) -> None:
         return
     mode = _describe_mode(route["mode"], route["share"])
     if route.get("teacher_share") and route["mode"] == "cascade":
-        mode += f" with {route['teacher_share']:.0%} of runs on the teacher"
+        mode += f" with {format_setting(route['teacher_share'])} of runs on the teacher"
     print(", ".join([f"Mode: {mode}", *route["students"]]))
     if route["mode"] != "teacher":
         for name, own_mode in route.get("call_types", {}).items():
@@ -196,5 +197,5 @@ def _print_route(route: dict[str, Any], as_json: bool) -> None:
 
 def _describe_mode(mode: str, share: float) -> str:
     if mode == "canary":
-        return f"canary for {share:.0%} of runs"
+        return f"canary for {format_setting(share)} of runs"
     return mode

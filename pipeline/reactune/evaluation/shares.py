@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from reactune.core.percent import format_share
 from reactune.core.trajectory import Trajectory
 from reactune.evaluation.cost import teacher_usd_per_task
 from reactune.evaluation.metrics import needed_the_teacher, ratio
@@ -72,12 +73,3 @@ def describe_share(share: Json) -> str:
     if others := sum(count for _, count in counts[_MAX_REASONS_IN_SENTENCE:]):
         parts.append(f"{others:,} for other reasons")
     return f"{text} The teacher took the other steps: {', '.join(parts)}."
-
-
-def format_share(share: float) -> str:
-    """Write a share in whole percent, but never round a part up to all, or down to nothing."""
-    if 0.99 < share < 1:
-        return "over 99%"
-    if 0 < share < 0.01:
-        return "under 1%"
-    return f"{share:.0%}"

@@ -2,7 +2,7 @@
 
 import math
 
-from reactune.evaluation.shares import format_share
+from reactune.core.percent import format_share
 
 UNKNOWN = "n/a"
 

@@ -6,8 +6,8 @@ from importlib.resources import files
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from reactune.core.percent import format_share
 from reactune.curation.funnel import HEADINGS, funnel_rows
-from reactune.evaluation.shares import format_share
 from reactune.reporting import charts, table
 from reactune.reporting.numbers import format_usd
 from reactune_serve.base.json_values import Json

@@ -1,7 +1,7 @@
 """Puts the gate's verdict and the costs into sentences: can I switch, and what do I save?"""
 
+from reactune.core.percent import format_share
 from reactune.evaluation.gate import rank_students
-from reactune.evaluation.shares import format_share
 from reactune.reporting.numbers import format_significant, format_usd
 from reactune_serve.base.json_values import Json
 

@@ -6,6 +6,7 @@ past weighs more. So these rules look only at the latest conversations.
 
 from collections.abc import Mapping, Sequence
 
+from reactune.core.percent import format_share
 from reactune.evaluation.sequential import RECENT_WINDOWS, Counts, has_fallen
 from reactune.evaluation.traffic.reading import Conversation
 
@@ -30,8 +31,8 @@ def find_fall(
         if fall := _compare(outcomes["student"], outcomes["teacher"], margin):
             count, recent, usual = fall
             return (
-                f"By {source}, {recent:.0%} of the student's last {count:,} conversations were "
-                f"good, and {usual:.0%} of the teacher's."
+                f"By {source}, {format_share(recent)} of the student's last {count:,} "
+                f"conversations were good, and {format_share(usual)} of the teacher's."
             )
     return None
 
@@ -42,8 +43,8 @@ def find_outage(conversations: Sequence[Conversation], max_drift: float) -> str 
     if fall := _compare(was_up, _ALWAYS, max_drift):
         count, recent, _ = fall
         return (
-            f"The student was down or too slow in {1 - recent:.0%} of its last {count:,} "
-            "conversations. Check its server, and gateway.student_timeout_s."
+            f"The student was down or too slow in {format_share(1 - recent)} of its last "
+            f"{count:,} conversations. Check its server, and gateway.student_timeout_s."
         )
     return None
 
@@ -62,7 +63,8 @@ def find_drift(conversations: Sequence[Conversation], max_drift: float) -> str |
         if fall := _compare(as_usual, None, max_drift):
             count, recent, usual = fall
             return (
-                f"{1 - recent:.0%} of the last {count:,} {event}. Before, it was {1 - usual:.0%}."
+                f"{format_share(1 - recent)} of the last {count:,} {event}. "
+                f"Before, it was {format_share(1 - usual)}."
             )
     return None
 

@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 from reactune.config.schema import Config
+from reactune.core.percent import format_setting
 from reactune.evaluation.traffic.shadow import NOT_SUCCESS, route_changes
 from reactune.store.labels import LabelFile
 from reactune.workflows.live.evidence import Evidence
@@ -71,11 +72,11 @@ class Rollout:
         names = [name for student in active.students for name in student.call_types]
         changes = route_changes(calibration, active.route, names, self._config.gateway)
         changes["mode"] = "canary"
+        limit = format_setting(calibration["max_disagreement"])
         message = (
-            f"The student now serves {active.route.share:.0%} of the conversations of "
+            f"The student now serves {format_setting(active.route.share)} of the conversations of "
             f"{', '.join(changes['thresholds'])}. In the shadow, the steps that it keeps disagreed "
-            f"with the teacher at most {calibration['max_disagreement']:.0%} of the time. "
-            + NOT_SUCCESS
+            f"with the teacher at most {limit} of the time. " + NOT_SUCCESS
         )
         return Finding(evidence, changes, message)
 
@@ -134,8 +135,9 @@ class Rollout:
             "call_types": {name: mode for name, mode in modes.items() if name not in reasons},
         }
         message = (
-            f"Promoted: the cascade now serves {', '.join(reasons)}, and {teacher_share:.0%} stays "
-            f"with the teacher for comparison. {next(iter(reasons.values()))}"
+            f"Promoted: the cascade now serves {', '.join(reasons)}, and "
+            f"{format_setting(teacher_share)} stays with the teacher for comparison. "
+            f"{next(iter(reasons.values()))}"
         )
         return changes, message
 
