@@ -17,7 +17,7 @@ CLEAN = ("fireact/hotpotqa.jsonl", "fireact/multitask.jsonl", "tau-bench/gpt-4o-
 
 
 def flags(runs: Path, settings: list[str]) -> dict[str, str]:
-    """Curate the runs, and return the first reason for each one that is dropped or masked."""
+    """Curate the runs, and return the first reason for each that is dropped, masked or mended."""
     kept = runs.with_suffix(".kept")
     try:
         reactune.curate(runs, kept, reactune.load_config(None, ["curate.warn=[]", *settings]))
@@ -25,6 +25,9 @@ def flags(runs: Path, settings: list[str]) -> dict[str, str]:
     except reactune.InputError:  # Nothing was kept.
         found = []
     reasons = {r.origin.id or r.id: s.masked for r in found for s in r.steps[::-1] if s.masked}
+    for run in found:  # The import removes an invented result that follows a call.
+        if any(step.invented_observation for step in run.steps):
+            reasons.setdefault(run.origin.id or run.id, "invented_observation")
     for _, reject in reactune.read_records(f"{kept}.rejects.jsonl"):
         reasons[reject["run"]["origin"].get("id") or reject["id"]] = reject["reason"]
     return reasons

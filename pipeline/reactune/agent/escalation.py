@@ -55,7 +55,7 @@ def reason_before_reply(turns: Sequence[UserTurn | Step], settings: GatewaySetti
     pattern = settings.escalate_after
     if pattern and any(re.search(pattern, result) for result in results):
         return "after_tool_error"
-    if any(map(_is_empty_result, results)):
+    if any(map(is_empty_result, results)):
         return "after_empty_result"
     return None
 
@@ -182,7 +182,8 @@ def comparison_key(step: Step) -> object:
     return calls, tokens(step.answer)
 
 
-def _is_empty_result(result: str) -> bool:
+def is_empty_result(result: str) -> bool:
+    """Return whether a tool's result is empty, or says that nothing was found."""
     start = result[:_NOTHING_FOUND_CHARS]
     return bool(_NOTHING_FOUND.match(start) or _ONE_EMPTY_FIELD.match(result))
 

@@ -9,11 +9,12 @@ from reactune import (
     UserTurn,
     curate,
     format_runs,
+    import_logs,
     load_config,
     read_trajectories,
 )
 from reactune.core.trajectory import Malformed
-from support import cli, fruit_run, read_lines, spec, write_runs
+from support import cli, fruit_run, read_lines, spec, write_lines, write_runs
 
 
 @pytest.fixture
@@ -126,6 +127,34 @@ def test_the_sound_steps_of_a_run_that_ends_badly_are_trained_on(curated, tmp_pa
     format_runs(tmp_path / "kept.jsonl", tmp_path / "chat.jsonl")
     messages = read_lines(tmp_path / "chat.jsonl")[0]["messages"]
     assert messages[-1]["weight"] == 1 and "Paris" not in str(messages)
+
+
+def test_a_call_is_learnt_without_the_result_that_the_model_made_up_for_it(curated, tmp_path):
+    texts = ["Fig?", "Action: price[fig]\nObservation: 99", "Observation: 3", "Action: finish[3]"]
+    roles = zip(["user", "assistant"] * 2, texts, strict=True)
+    messages = [{"role": role, "content": text} for role, text in roles]
+    log = write_lines(tmp_path / "log.jsonl", [{"messages": messages, "success": True}])
+    import_logs([log], tmp_path / "imported.jsonl")
+    (run,) = read_trajectories(tmp_path / "imported.jsonl")
+    assert run.steps[0].invented_observation
+
+    assert curated([run]) == {} and curated.counts["masked"] == {}
+    format_runs(tmp_path / "kept.jsonl", tmp_path / "chat.jsonl")
+    messages = read_lines(tmp_path / "chat.jsonl")[0]["messages"]
+    assert [m["weight"] for m in messages if m["role"] == "assistant"] == [1, 1]
+    assert "99" not in str(messages)
+
+    assert curated([run], "curate.bad_steps=drop") == {run.id: "invented_observation"}
+    run.turns[2:], run.steps[0].calls[0].observation = [], None
+    assert curated([run]) == {run.id: "invented_observation"}
+
+
+def test_a_wrong_call_that_got_nothing_is_no_sign_of_a_changed_tool(curated, tmp_path):
+    (tmp_path / "tools.json").write_text(json.dumps([spec("price", name="string").model_dump()]))
+    setting, wrong = f"curate.tools={tmp_path / 'tools.json'}", calling(fruit="fig", result="None")
+    assert curated([after(wrong)], setting) == {}
+    assert [step.masked for step in curated.kept[0].steps] == ["invalid_arguments", None, None]
+    assert curated([after(wrong)], setting, "curate.bad_steps=mask") == {}
 
 
 def test_a_run_is_cut_where_it_used_a_tool_that_is_gone(curated, tmp_path):

@@ -54,7 +54,9 @@ def built_in_filters(
         "test_overlap": held_out.overlap,
         "leaked_reward": leaked_reward,
         "malformed_step": malformed_step,
-        "invented_observation": invented_observation,
+        "invented_observation": partial(
+            invented_observation, keep_sound_calls=settings.bad_steps == "cut"
+        ),
         "incomplete": incomplete,
         "tools": partial(
             check_tools, current_tools=current_tools, for_recordings=settings.tools is not None

@@ -9,11 +9,23 @@ _RESULT_LABEL = re.compile(
 )
 
 
-def invented_observation(run: Trajectory) -> None:
-    """Mask each step in which the model wrote a tool's result itself."""
+def invented_observation(run: Trajectory, keep_sound_calls: bool) -> None:
+    """Mask each step in which the model wrote a tool's result itself.
+
+    A model with no stop sequence does that after most of its calls. The parser has removed such a
+    result, so with `keep_sound_calls` the call is trained on, if its real result followed. That is
+    not so for a recording, whose replies are trained on as they were sent.
+    """
+    can_keep = keep_sound_calls and run.origin.kind != "recording"
     for step in run.steps:
-        if step.invented_observation or _has_result_label(f"{step.thought}\n{step.answer or ''}"):
+        is_sound = can_keep and _got_results(step)
+        still_has_one = _has_result_label(f"{step.thought}\n{step.answer or ''}")
+        if still_has_one or (step.invented_observation and not is_sound):
             step.mask("invented_observation")
+
+
+def _got_results(step: Step) -> bool:
+    return bool(step.calls) and all(call.observation is not None for call in step.calls)
 
 
 def _has_result_label(text: str) -> bool:

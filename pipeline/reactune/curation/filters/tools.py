@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from reactune.agent.escalation import is_empty_result
 from reactune.core.trajectory import Call, ToolSpec, Trajectory
 from reactune.curation.filters.basics import mask_from
 from reactune.dialects.base import MalformedError
@@ -39,7 +40,7 @@ def check_tools(
             problem = _fit_call(call, tools)
             if problem is None:
                 continue
-            if call.failed or not current_tools:
+            if _did_not_work(call) or not current_tools:
                 step.mask(problem)
                 continue
             reason = "retired_tool" if problem == "unknown_tool" else "changed_tool"
@@ -55,6 +56,11 @@ def check_tools(
         return None
     run.tools = list(tools)
     return None
+
+
+def _did_not_work(call: Call) -> bool:
+    """Many tools answer a wrong call with nothing, rather than with an error."""
+    return call.failed or (call.observation is not None and is_empty_result(call.observation))
 
 
 def _fit_call(call: Call, tools: Sequence[ToolSpec]) -> str | None:
