@@ -87,6 +87,10 @@ class Stall:
 
         wait_for(has_arrived, 60)
 
+    def wait_for_alert(self, text):
+        """The gateway changes its route and saves it before it raises the alert."""
+        wait_for(lambda: text in (self.stats()["last_alert"] or ""))
+
 
 class Page:
     """Calls the review's server as its page does."""

@@ -78,7 +78,7 @@ def test_a_changed_prompt_is_drift(stall):
     stall.talk_until("canary")
     stall.talk(40)
     stall.talk_until("teacher", system={"role": "system", "content": "Repair cars."})
-    assert "a prompt that the student does not know" in stall.stats()["last_alert"]
+    stall.wait_for_alert("a prompt that the student does not know")
 
 
 def test_a_student_that_is_down_from_the_start_is_named_and_rolled_back(stall):
@@ -91,7 +91,7 @@ def test_a_student_that_is_down_from_the_start_is_named_and_rolled_back(stall):
     stall.talk_until("canary")
     stall.student.reply = lambda _: failure(500, "Down.")
     stall.talk_until("teacher")
-    assert "down or too slow" in stall.stats()["last_alert"]
+    stall.wait_for_alert("down or too slow")
 
 
 def test_damaged_labels_stop_a_promotion_but_no_rollback(stall):
@@ -100,7 +100,7 @@ def test_damaged_labels_stop_a_promotion_but_no_rollback(stall):
     stall.talk_until("canary")
     Path("review-labels.jsonl").write_text("<<<<<<< HEAD\n")
     stall.talk(70, vote=is_right)
-    wait_for(lambda: "review-labels.jsonl:1" in stall.stats()["last_alert"])
+    stall.wait_for_alert("review-labels.jsonl:1")
     assert stall.stats()["route"]["mode"] == "canary"
     stall.student.reply = WRONG
     stall.talk_until("teacher", vote=is_right)
@@ -138,7 +138,7 @@ def test_a_judge_alone_rolls_back_but_never_promotes(stall):
         assert stall.stats()["route"]["mode"] == "canary"
         stall.student.reply = WRONG
         stall.talk_until("teacher")
-    assert "By the judge" in stall.stats()["last_alert"]
+    stall.wait_for_alert("By the judge")
 
 
 def test_a_threshold_is_chosen_that_leaves_out_the_doubtful_mistakes(stall):
@@ -197,7 +197,7 @@ def test_a_canary_by_hand_gets_a_verdict_and_an_alert_but_is_left_alone(stall):
     assert cli("gate", "--live", *stall.flags()).stdout.startswith("canary: too few outcomes")
     stall.student.reply = WRONG
     served = stall.talk(50, vote=is_right)
-    wait_for(lambda: "reactune switch teacher" in (stall.stats()["last_alert"] or ""))
+    stall.wait_for_alert("reactune switch teacher")
     assert (stall.stats()["route"]["mode"], stall.stats()["alerts"]) == ("canary", 1)
     (day,) = Path("traffic").glob("traffic-*")
     day.with_suffix(".jsonl.gz").write_bytes(gzip.compress(b"{oops\n" + day.read_bytes()))
