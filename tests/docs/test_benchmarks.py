@@ -64,15 +64,20 @@ def signature(name: str) -> inspect.Signature | None:
     return None
 
 
+def our_imports(nodes: list[ast.AST]) -> list[tuple[str, str]]:
+    """Return each name that a script imports from our packages, with the dotted name behind it."""
+    imports = []
+    for node in nodes:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            imports += [(alias.asname or alias.name, prefix + alias.name) for alias in node.names]
+    return [(local, name) for local, name in imports if name.partition(".")[0] in SOURCE_FOLDERS]
+
+
 def wrong_calls(source: str) -> list[str]:
     """Return the calls in a script whose arguments do not fit our function."""
     nodes = list(ast.walk(ast.parse(source)))
-    imported = {
-        alias.asname or alias.name: f"{node.module}.{alias.name}"
-        for node in nodes
-        if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] in SOURCE_FOLDERS
-        for alias in node.names
-    }
+    imported = dict(our_imports(nodes))
     wrong = []
     for call in (node for node in nodes if isinstance(node, ast.Call)):
         first, dot, rest = ast.unparse(call.func).partition(".")
@@ -91,17 +96,8 @@ def wrong_calls(source: str) -> list[str]:
 def missing_names(source: str) -> list[str]:
     """Return our names that a script imports, or reads from an imported module, but we lack."""
     nodes = list(ast.walk(ast.parse(source)))
-    used = set()
-    imported = {}  # This maps each local name to the dotted name that it stands for.
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            used.update(alias.name for alias in node.names)
-            imported |= {alias.asname or alias.name: alias.name for alias in node.names}
-        elif isinstance(node, ast.ImportFrom):
-            for alias in node.names:
-                used.add(f"{node.module}.{alias.name}")
-                imported[alias.asname or alias.name] = f"{node.module}.{alias.name}"
-    ours = {name for name in used if name.partition(".")[0] in SOURCE_FOLDERS}
+    imports = our_imports(nodes)
+    imported, ours = dict(imports), {name for _, name in imports}
     for node in nodes:
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             module = imported.get(node.value.id)

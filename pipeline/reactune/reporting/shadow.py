@@ -1,5 +1,6 @@
 """Puts a calibration from shadow traffic into a table and sentences."""
 
+from reactune.core.percent import format_setting
 from reactune.reporting.numbers import share
 from reactune_serve.base.json_values import Json
 
@@ -25,8 +26,8 @@ def sentences(calibration: Json) -> list[str]:
     """Return what was done, what it rests on, and what to do next."""
     promise = (
         f"the steps that the student keeps disagree with the teacher at most "
-        f"{100 * calibration['max_disagreement']:g}% of the time, with "
-        f"{100 * calibration['confidence']:g}% confidence"
+        f"{format_setting(calibration['max_disagreement'])} of the time, with "
+        f"{format_setting(calibration['confidence'])} confidence"
     )
     if calibration["reached"]:
         lines = [f"The gateway now has these thresholds. At them, {promise}."]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import TypeVar
 
@@ -66,11 +66,8 @@ def meter(label: str, total: int, done: int = 0, at_once: int = 1) -> Iterator[M
     )
     hidden = not console.is_terminal or done >= total
     bar = Progress(*columns, console=console, disable=hidden, redirect_stdout=False)
-    if hidden:
+    with nullcontext() if hidden else bar:
         yield Meter(bar, label, total, done, at_once)
-    else:
-        with bar:
-            yield Meter(bar, label, total, done, at_once)
 
 
 def with_progress(
