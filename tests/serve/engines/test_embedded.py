@@ -1,5 +1,6 @@
 import random
 import threading
+import weakref
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from starlette.testclient import TestClient
 from reactune import InputError
 from reactune_serve.engines.api.app import create_app
 from reactune_serve.engines.api.backend import Generation
+from reactune_serve.engines.embedded import model as embedded
 from reactune_serve.engines.embedded.model import load_model
 from reactune_serve.engines.embedded.scheduler import Scheduler
 from support import wait_for
@@ -42,6 +44,17 @@ def test_batched_and_cached_output_equals_plain_generate(tmp_path, kind, options
         ids = torch.tensor([generation.prompt])
         expected = model.generate(ids, max_new_tokens=12, do_sample=False)[0, ids.shape[1] :]
         assert generation.output == expected.tolist()
+
+
+def test_packing_for_a_cpu_never_holds_the_weights_twice(monkeypatch):
+    model = random_model()
+    originals = weakref.WeakSet(m for m in model.modules() if isinstance(m, torch.nn.Linear))
+    pack, count, still_held = embedded._PackedLinear, len(originals), []
+    monkeypatch.setattr(
+        embedded, "_PackedLinear", lambda layer: still_held.append(len(originals)) or pack(layer)
+    )
+    embedded._pack_linear_layers(model)
+    assert still_held == list(range(count, 0, -1))
 
 
 def test_requests_share_forward_passes_and_compute_a_common_prefix_once(tmp_path):

@@ -188,7 +188,7 @@ class _PackedLinear(torch.nn.Module):
     With few rows, as in decoding, a plain matrix product spends its time repacking the weights.
     """
 
-    def __init__(self, linear: torch.nn.Linear) -> None:
+    def __init__(self, linear: Any) -> None:
         super().__init__()
         weight = linear.weight.detach()
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
@@ -202,7 +202,7 @@ class _PackedLinear(torch.nn.Module):
 
 
 def _pack_linear_layers(model: torch.nn.Module) -> None:
-    for parent in list(model.modules()):
-        for name, child in list(parent.named_children()):
-            if type(child) is torch.nn.Linear:
-                setattr(parent, name, _PackedLinear(child))
+    """Replace the layers one by one. A list of them would keep all the weights in memory twice."""
+    names = [name for name, layer in model.named_modules() if type(layer) is torch.nn.Linear]
+    for name in names:
+        model.set_submodule(name, _PackedLinear(model.get_submodule(name)))
