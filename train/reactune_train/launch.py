@@ -12,7 +12,7 @@ from reactune_serve.base.atomic import restore, write_text
 from reactune_serve.base.errors import InputError, ReactuneError, require_extra
 from reactune_serve.base.locks import exclusive
 from reactune_serve.base.progress import note
-from reactune_serve.base.supervise import supervised
+from reactune_serve.base.supervise import KILLED_STATUS, supervised
 from reactune_serve.engines.server import claim_port
 from reactune_serve.engines.vllm import check_adapter
 from reactune_serve.model.folder import MANIFEST, ModelFolder
@@ -39,8 +39,6 @@ _INHERITED_SETTINGS = ("model", "chat_template", "rank", "alpha", "target_module
 _FORMER_RUN_TOKENS = 4096
 """The default of `train.max_run_tokens` for models whose manifest has no `longest_tokens`."""
 _STDERR = 2
-_KILLED_STATUS = 137
-"""The exit status after SIGKILL, which is how Linux ends a process when memory runs out."""
 
 
 def check_recipe(settings: TrainSettings) -> None:
@@ -190,7 +188,7 @@ def _run(job_file: Path, processes: int) -> None:
             raise error_type(error_file.read_text(encoding="utf-8"))
     if status:
         message = f"Training stopped with status {status}."
-        if status == _KILLED_STATUS:
+        if status == KILLED_STATUS:
             message += " If memory ran out, lower train.pack_tokens and train.max_run_tokens."
         raise ReactuneError(f"{message} Run again to resume it.")
 

@@ -18,6 +18,8 @@ _GRACE_S = 10
 # A shell uses the same exit statuses.
 _CANNOT_START_STATUS = 127
 _SIGNAL_STATUS_BASE = 128
+KILLED_STATUS = _SIGNAL_STATUS_BASE + signal.SIGKILL
+"""The exit status after SIGKILL, which is how Linux ends a process when memory runs out."""
 
 
 @contextmanager

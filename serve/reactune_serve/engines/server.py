@@ -14,11 +14,12 @@ import httpx2
 from reactune_serve.base.atomic import make_private
 from reactune_serve.base.errors import InputError, ReactuneError
 from reactune_serve.base.progress import note
-from reactune_serve.base.supervise import supervised
+from reactune_serve.base.supervise import KILLED_STATUS, supervised
 from reactune_serve.base.urls import base_url_of
 from reactune_serve.engines import gpu_memory
 from reactune_serve.engines.base import Engine
 from reactune_serve.engines.choice import choose_engine
+from reactune_serve.engines.embedded.engine import Embedded
 from reactune_serve.engines.failures import OUT_OF_MEMORY
 from reactune_serve.engines.lengths import MIN_LENGTH, choose_length, length_that_fits
 from reactune_serve.engines.settings import ServeSettings
@@ -59,6 +60,11 @@ class Server:
         """
         log_text = self.log.read_text(encoding="utf-8", errors="replace")
         cause = self._engine.explain_failure(log_text)
+        if self.process.returncode == KILLED_STATUS:
+            cause = (
+                "It was killed, which is what Linux does when memory runs out. "
+                "Free some memory, or serve a smaller model."
+            )
         return ReactuneError(f"The {self.engine} server {what}. {cause}\nIts log is {self.log}.")
 
 
@@ -70,6 +76,11 @@ def start_server(model: Servable, settings: ServeSettings, log: Path) -> Iterato
     a shorter length. What the user has set is never changed.
     """
     engine = choose_engine(settings, model)
+    if settings.args and engine.name == Embedded.name:
+        note(
+            "The embedded engine ignores serve.args. "
+            "If they are for llama.cpp, set serve.engine=llamacpp."
+        )
     length = choose_length(model, settings.max_model_len)
     was_shortened = False
     with ExitStack() as stack:

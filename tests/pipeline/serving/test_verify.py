@@ -73,9 +73,10 @@ def test_serve_binds_to_loopback_and_ends_cleanly(folder):
     assert (process.returncode, all_gone(children)) == (0, True)
 
 
-def test_an_untuned_model_is_served_as_a_teacher(project, tiny_model):
-    settings = ["serve.engine=embedded", "serve.port=0", "agent.max_tokens=4"]
+def test_an_untuned_model_is_served_as_a_teacher(project, tiny_model, capsys):
+    settings = ["serve.engine=embedded", "serve.port=0", "agent.max_tokens=4", "serve.args=[-x]"]
     with reactune.serve_untuned(tiny_model, reactune.load_config(project, settings)) as server:
+        assert "ignores serve.args" in capsys.readouterr().err
         settings += [f"teacher.base_url={server.base_url}", "teacher.model=null"]
         counts = reactune.collect(reactune.load_config(project, settings), "runs.jsonl")
     assert (counts["failed"], counts["errors"]) == (3, 0)

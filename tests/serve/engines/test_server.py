@@ -43,6 +43,7 @@ def script(folder, body):
         ("echo 'vllm: error: unrecognized arguments: --x' >&2; exit 2", "Check serve.args"),
         ("echo 'ImportError: no module for custom proposer'; exit 1", "serve.drafter=ngram"),
         ("echo noise; echo 'ValueError: odd weights'; echo bye; exit 1", "ValueError: odd weights"),
+        ("kill -9 $$", "It was killed, which is what Linux does when memory runs out."),
     ],
 )
 def test_a_failed_start_is_explained(model, body, message):
