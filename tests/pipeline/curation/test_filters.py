@@ -157,6 +157,15 @@ def test_a_wrong_call_that_got_nothing_is_no_sign_of_a_changed_tool(curated, tmp
     assert curated([after(wrong)], setting, "curate.bad_steps=mask") == {}
 
 
+@pytest.mark.parametrize(("tool", "reason"), [("save", "changed_tool"), ("put", "retired_tool")])
+def test_an_outdated_write_that_returns_nothing_cuts_the_run(curated, tmp_path, tool, reason):
+    today = [spec(each, name="string").model_dump() for each in ("price", "save")]
+    (tmp_path / "tools.json").write_text(json.dumps(today))
+    run = after(calling(name="yam"), calling(tool, fruit="fig", result="None"))
+    assert curated([run], f"curate.tools={tmp_path / 'tools.json'}") == {}
+    assert [step.masked for step in curated.kept[0].steps] == [None, *[reason] * 3]
+
+
 def test_a_run_is_cut_where_it_used_a_tool_that_is_gone(curated, tmp_path):
     (tmp_path / "tools.json").write_text(json.dumps([spec("price", name="string").model_dump()]))
     run = after(calling(name="yam"), calling("stock", name="fig"))

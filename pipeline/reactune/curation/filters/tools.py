@@ -40,7 +40,7 @@ def check_tools(
             problem = _fit_call(call, tools)
             if problem is None:
                 continue
-            if _did_not_work(call) or not current_tools:
+            if not current_tools or call.failed or _was_corrected(call, run, tools):
                 step.mask(problem)
                 continue
             reason = "retired_tool" if problem == "unknown_tool" else "changed_tool"
@@ -58,9 +58,16 @@ def check_tools(
     return None
 
 
-def _did_not_work(call: Call) -> bool:
-    """Many tools answer a wrong call with nothing, rather than with an error."""
-    return call.failed or (call.observation is not None and is_empty_result(call.observation))
+def _was_corrected(call: Call, run: Trajectory, tools: Sequence[ToolSpec]) -> bool:
+    """Return whether the call got nothing, and the run has a call of the same tool that fits.
+
+    Many tools answer a wrong call with nothing, but so does a write that succeeds. A call that
+    fits shows that the tool was then as it is now.
+    """
+    if call.observation is None or not is_empty_result(call.observation):
+        return False
+    calls = (other for step in run.steps for other in step.calls if other.tool == call.tool)
+    return any(_fit_call(other.model_copy(), tools) is None for other in calls)
 
 
 def _fit_call(call: Call, tools: Sequence[ToolSpec]) -> str | None:
