@@ -116,6 +116,9 @@ class JudgeSettings(Section):
     """The name of the environment variable that holds the judge's API key."""
     criteria: str = "The agent did what the user asked, and its tools' results support its answer."
     """A description of a successful run. It is put into the judge's prompt."""
+    result_chars: int | None = Field(default=None, ge=1)
+    """If set, the judge sees only so many first characters of each tool result. That saves tokens,
+    but may hide a mistake."""
     max_tokens: int = Field(default=1_000_000, ge=1)
     """The most tokens that one command may spend on the judge. Runs beyond this budget stay
     unverified until you run the command again."""

@@ -48,6 +48,7 @@ _VERDICT = re.compile(r'"verdict"\s*:\s*"(success|failure|unsure)"')
 _OUTCOMES: dict[str, Outcome] = {"success": "success", "failure": "failure", "unsure": "unverified"}
 _MAX_REPLY_TOKENS = 1024
 _CACHED_REPLY_CHARS = 1000
+_CUT_MARK = "[the rest is not shown]"
 _RUNS_PER_REQUEST_SLOT = 8
 """A batch holds this many runs for each concurrent request, so that few slots wait at its end."""
 OVER_BUDGET = "over the budget"
@@ -146,13 +147,13 @@ class Judge:
 
     def about_run(self, run: Trajectory) -> list[Json]:
         """Return the messages that ask whether a run succeeded."""
-        return self._messages(_RUN_INSTRUCTIONS, _describe_run(run, self._redactor))
+        return self._messages(_RUN_INSTRUCTIONS, self._describe(run))
 
     def about_pair(self, run: Trajectory, other: str) -> list[Json]:
         """Return the messages that ask whether `other` could replace the run's last answer."""
         # As a turn of the run, it gets the same stand-ins for private values.
         both = run.model_copy(update={"turns": [*run.turns, Step(answer=other)]})
-        described = _describe_run(both, self._redactor)
+        described = self._describe(both)
         *turns, first, second = described["turns"]
         replies = {"turns": turns, "first_reply": first["agent"], "second_reply": second["agent"]}
         return self._messages(_PAIR_INSTRUCTIONS, described | replies)
@@ -180,6 +181,9 @@ class Judge:
         if self.counts[OVER_BUDGET]:
             line += " Run again, or raise judge.max_tokens."
         return line
+
+    def _describe(self, run: Trajectory) -> Json:
+        return _describe_run(run, self._redactor, self._settings.result_chars)
 
     def _messages(self, instructions: str, case: Json) -> list[Json]:
         return [
@@ -231,7 +235,7 @@ async def _label(judge: Judge, cache: _VerdictCache, run: Trajectory) -> None:
     run.judge = None if name == "unsure" else model
 
 
-def _describe_run(run: Trajectory, redactor: Redactor) -> Json:
+def _describe_run(run: Trajectory, redactor: Redactor, result_chars: int | None) -> Json:
     """Return the run as the judge sees it: redacted JSON, without the agent's thoughts."""
     run = run.model_copy(deep=True)
     redactor.redact_remaining(run)
@@ -243,6 +247,9 @@ def _describe_run(run: Trajectory, redactor: Redactor) -> Json:
             turns.append({"agent": turn.answer})
         else:
             for call in turn.calls:
+                # It is cut after redaction, which would not recognise half of a private value.
+                if result_chars and call.observation and len(call.observation) > result_chars:
+                    call.observation = call.observation[:result_chars] + _CUT_MARK
                 turns.append(call.model_dump(include={"tool", "arguments", "observation"}))
     return {"instructions": run.instructions, "turns": turns}
 

@@ -3,6 +3,8 @@ import json
 import pytest
 
 from reactune import curate, load_config, read_trajectories
+from reactune.core.json_values import fingerprint
+from reactune.evaluation.traffic.opinions import judge_key
 from support import fruit_run, write_runs
 
 VERDICTS = {"fig": "success", "yam": "failure", "nut": "unsure"}
@@ -33,6 +35,26 @@ def test_only_unverified_runs_are_asked_about_once_and_redacted(judge, teacher, 
     assert [run.judge for run in read_trajectories(tmp_path / "kept.jsonl")] == ["paid", None]
     judge("judge.criteria=It is polite.")
     assert len(teacher.requests) == 6
+
+
+def test_long_results_are_cut_for_the_judge_alone_and_after_redaction(judge, teacher, tmp_path):
+    results = {"fig": "Ask annabel@corp.com for the price.", "yam": "3"}
+    runs = [fruit_run(name, result, outcome="unverified") for name, result in results.items()]
+    write_runs(tmp_path / "runs.jsonl", runs)
+    judge("judge.result_chars=14")
+    cases = [json.loads(request["messages"][1]["content"]) for request in teacher.requests]
+    cut, whole = (case["turns"][1]["observation"] for case in cases)
+    assert (cut[:4], cut[14:], whole) == ("Ask ", "[the rest is not shown]", "3")
+    assert "annabel" not in cut
+    (kept,) = read_trajectories(tmp_path / "kept.jsonl")
+    assert kept.steps[0].calls[0].observation.endswith("for the price.")
+
+
+def test_a_judge_that_sees_less_is_another_judge():
+    judge = ["judge.base_url=http://127.0.0.1/v1", "judge.model=m", "judge.criteria=c"]
+    assert judge_key(load_config(None, judge).judge) == fingerprint(["m", "c"])
+    cutting = load_config(None, [*judge, "judge.result_chars=9"])
+    assert judge_key(cutting.judge) != fingerprint(["m", "c"])
 
 
 def test_the_budget_stops_it_and_a_second_command_goes_on(judge, teacher):

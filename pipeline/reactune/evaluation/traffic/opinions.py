@@ -31,7 +31,10 @@ def judge_key(settings: JudgeSettings) -> str | None:
     """Return a hash of the settings that decide the judge's verdicts, or None with no judge."""
     if not settings.base_url:
         return None
-    return fingerprint([settings.model or settings.base_url, settings.criteria])
+    parts: list[object] = [settings.model or settings.base_url, settings.criteria]
+    if settings.result_chars:  # Without it, the key is the one that stored verdicts have.
+        parts.append(settings.result_chars)
+    return fingerprint(parts)
 
 
 class Opinions:
