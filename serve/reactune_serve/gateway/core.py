@@ -103,7 +103,9 @@ class Gateway:
         self._http = http
         self._cache = CacheLookup(cache, teacher.base_url) if cache else None
         self._replicas = Replicas(http, read_key(STUDENT_KEY_ENV), settings.student_timeout_s)
-        self._shadows = Shadows(self._replicas, self.metrics, self.recorder)
+        self._shadows = Shadows(
+            self._replicas, self.metrics, self.recorder, settings.student_timeout_s
+        )
         self._history = ResponseHistory()
         self._handover = Handover()
         self._conversations = Conversations()

@@ -216,7 +216,7 @@ def test_a_shadow_is_unseen_and_logged(serving, student, paid):
 
 
 def test_only_shadows_count_towards_the_limit_on_shadows(serving, student, monkeypatch):
-    monkeypatch.setattr("reactune_serve.gateway.shadows._MAX_SHADOWS", 1)
+    monkeypatch.setattr("reactune_serve.gateway.shadows._FIRST_LIMIT", 1)
     student.reply = lambda _: student.gate.wait() and CALL
     with Provider() as hook:
         hook.reply = lambda _: hook.gate.wait() and "ok"
@@ -225,6 +225,29 @@ def test_only_shadows_count_towards_the_limit_on_shadows(serving, student, monke
             http.post(CHAT, json=classic())
         wait_for(lambda: hook.requests and student.requests)
         assert http.get("/stats").json()["shadow"] == {"student_busy": 1}
+
+
+def test_a_student_gets_as_many_shadows_at_once_as_it_answers_in_time(serving, student):
+    def shadows_of_a_burst():
+        """Send six requests while the student answers none. Return how many it is asked."""
+        done, busy = len(recorded("shadow")), count_busy()
+        student.gate.clear()
+        for _ in range(6):
+            http.post(CHAT, json=classic())
+        wait_for(lambda: len(recorded("shadow")) - done + count_busy() - busy == 6)
+        student.gate.set()
+        return len(recorded("shadow")) - done
+
+    def count_busy():
+        return http.get("/stats").json()["shadow"].get("student_busy", 0)
+
+    student.reply = lambda _: student.gate.wait() and CALL
+    http = serving("shadow", "student_timeout_s=1.5")
+    assert [shadows_of_a_burst(), shadows_of_a_burst()] == [6, 2]
+    for count in range(9, 19):
+        http.post(CHAT, json=classic())
+        wait_for(lambda count=count: len(recorded("shadow")) == count)
+    assert shadows_of_a_burst() == 6
 
 
 def test_a_canary_gets_whole_runs(serving, student):
