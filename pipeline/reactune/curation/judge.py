@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from pathlib import Path
+from string import punctuation, whitespace
 from typing import NamedTuple, TextIO
 
 from reactune.config.data import JudgeSettings, RedactSettings
@@ -44,7 +45,10 @@ matters.
 
 Reply with one JSON object:
 {{"why": "one sentence", "verdict": "success", "failure" or "unsure"}}"""
+_ONE_WORD = "What is your verdict? Answer with one word: success, failure or unsure."
 _VERDICT = re.compile(r'"verdict"\s*:\s*"(success|failure|unsure)"')
+_COPIED_CHOICES = re.compile(rf'{_VERDICT.pattern}\s*(,|or)\s*"(success|failure|unsure)"')
+"""A small model may repeat the form of the reply, with all of its choices."""
 _OUTCOMES: dict[str, Outcome] = {"success": "success", "failure": "failure", "unsure": "unverified"}
 _MAX_REPLY_TOKENS = 1024
 _CACHED_REPLY_CHARS = 1000
@@ -103,8 +107,11 @@ class _VerdictCache:
         line = "\n"
         for line in file:
             # A process that was killed may have left half a line.
-            with suppress(ValueError, LookupError, TypeError):
+            with suppress(ValueError, LookupError, TypeError, AttributeError):
                 record = json.loads(line)
+                # An earlier release took repeated choices for the first of them.
+                if _COPIED_CHOICES.search(_after_reasoning(record["reply"])):
+                    continue
                 if record["version"] == VERSION and record["verdict"] in _OUTCOMES:
                     self._verdicts[record["key"]] = record["verdict"]
         if not line.endswith("\n"):
@@ -159,11 +166,23 @@ class Judge:
         return self._messages(_PAIR_INSTRUCTIONS, described | replies)
 
     async def decide(self, messages: list[Json]) -> Verdict | None:
-        """Return the model's verdict, or None if no reply came. `counts` then says why."""
+        """Return the model's verdict, or None if no reply came. `counts` then says why.
+
+        After a reply that cannot be read, the model is asked once more, for one word.
+        """
         reply = await self._ask(messages)
         if reply is None:
             return None
         name = _parse_verdict(reply)
+        if name is None:
+            again = [
+                {"role": "assistant", "content": reply},
+                {"role": "user", "content": _ONE_WORD},
+            ]
+            reply = await self._ask([*messages, *again])
+            if reply is None:
+                return None
+            name = _parse_verdict(reply)
         if name is None:
             self.counts["unreadable replies"] += 1
             return Verdict(None, reply)
@@ -256,8 +275,14 @@ def _describe_run(run: Trajectory, redactor: Redactor, result_chars: int | None)
 
 def _parse_verdict(reply: str) -> str | None:
     """Return the verdict in a reply, or None if it has none or several different ones."""
-    after_reasoning = reply.rpartition("</think>")[2]
-    verdicts: set[str] = set(_VERDICT.findall(after_reasoning))
-    if len(verdicts) != 1:
+    text = _after_reasoning(reply)
+    if (word := text.strip(whitespace + punctuation).lower()) in _OUTCOMES:
+        return word
+    verdicts: set[str] = set(_VERDICT.findall(text))
+    if len(verdicts) != 1 or _COPIED_CHOICES.search(text):
         return None
     return verdicts.pop()
+
+
+def _after_reasoning(reply: str) -> str:
+    return reply.rpartition("</think>")[2]

@@ -5,9 +5,10 @@ import pytest
 from reactune import curate, load_config, read_trajectories
 from reactune.core.json_values import fingerprint
 from reactune.evaluation.traffic.opinions import judge_key
-from support import fruit_run, write_runs
+from support import fruit_run, read_lines, write_lines, write_runs
 
 VERDICTS = {"fig": "success", "yam": "failure", "nut": "unsure"}
+COPIED = '{"why": "one sentence", "verdict": "success", "failure" or "unsure"}'
 
 
 @pytest.fixture
@@ -63,7 +64,23 @@ def test_the_budget_stops_it_and_a_second_command_goes_on(judge, teacher):
     assert judge()["dropped"] == {"failure": 1, "unverified": 1} and len(teacher.requests) == 3
 
 
-def test_an_unreadable_verdict_is_no_success_and_is_not_cached(judge, teacher):
-    teacher.script = ["Great success!"]
+@pytest.mark.parametrize("reply", ["Great success!", COPIED, COPIED.replace(" or ", ": ")])
+def test_an_unreadable_verdict_is_no_success_and_is_not_cached(judge, teacher, reply):
+    teacher.script = [reply, reply]
     assert judge()["kept"] == 1
     assert judge()["kept"] == 2
+
+
+def test_after_an_unreadable_verdict_one_word_will_do(judge, teacher):
+    teacher.script = [COPIED, "**Failure.**"]
+    assert judge()["dropped"] == {"failure": 2, "unverified": 1}
+    first, second = (request["messages"] for request in teacher.requests[:2])
+    assert second[:-1] == [*first, {"role": "assistant", "content": COPIED}]
+
+
+def test_repeated_choices_in_an_older_cache_are_asked_about_again(judge, teacher, tmp_path):
+    judge()
+    first, *others = read_lines(tmp_path / "judge-cache.jsonl")
+    write_lines(tmp_path / "judge-cache.jsonl", [first | {"reply": COPIED}, *others])
+    judge()
+    assert teacher.requests[3:] == teacher.requests[:1]
