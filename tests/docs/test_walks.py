@@ -91,7 +91,9 @@ def test_from_traffic_with_no_answers(walk):
             "chat 0 500": "chat 0 8",
             "8100": str(claim_port("127.0.0.1", 0)),
             "--auto": f"--auto --replica {replica.url}",
-            "python -m reactune.examples.shop chat 1000 1400": chat_until("cascade", 1000),
+            "python -m reactune.examples.shop chat 1000 1600 --pause 3": chat_until(
+                "cascade", 1000
+            ),
             "gate --live": f"gate --live; touch worse; {chat_until('teacher', 2000)}",
         }
         settings = ["gateway.verify=false", "format.prompt=keep", "format.results=all"]

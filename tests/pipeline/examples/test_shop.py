@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+from unittest.mock import Mock
 
 import openai
 import pytest
@@ -171,6 +172,13 @@ def test_chat_prints_a_table(teacher_url, capsys):
     lines = capsys.readouterr().out.splitlines()
     assert lines[2].split()[:3] == ["title", "endpoint", "3"]
     assert lines[3:] == ["3 of 3 conversations were right."]
+
+
+def test_chat_pauses_before_each_conversation(teacher_url, monkeypatch):
+    pauses = []
+    monkeypatch.setattr("reactune.examples.shop.__main__.time", Mock(sleep=pauses.append))
+    assert main(["chat", "0", "2", "--no-feedback", "--pause", "3"]) == 0
+    assert pauses == [3, 3]
 
 
 def test_answer_solves_a_task_with_only_the_standard_library(teacher_url, capsys):

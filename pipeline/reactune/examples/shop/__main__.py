@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import sys
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from random import Random
@@ -39,7 +40,7 @@ def chat(options: argparse.Namespace) -> None:
     tokens: Counter[tuple[str, str, str]] = Counter()
     wrong = []
     with ThreadPoolExecutor(options.concurrency) as pool:
-        visits = pool.map(lambda number: _visit(number, not options.no_feedback), numbers)
+        visits = pool.map(lambda n: _visit(n, not options.no_feedback, options.pause), numbers)
         for client, counts, mistake in visits:
             totals.update(counts)
             requests.update(client.requests)
@@ -63,8 +64,9 @@ def chat(options: argparse.Namespace) -> None:
     print(json.dumps(summary) if options.json else _as_table(summary))
 
 
-def _visit(number: int, feedback: bool) -> tuple[Client, dict[str, int], Json | None]:
+def _visit(number: int, feedback: bool, pause_s: int) -> tuple[Client, dict[str, int], Json | None]:
     """Play one conversation. Return its client, its count of votes, and its mistake if any."""
+    time.sleep(pause_s)
     conversation, client = make_conversation(number), Client()
     result = play(conversation, client.complete)
     right = result.answer == conversation.answer
@@ -139,6 +141,7 @@ def _make_parser() -> argparse.ArgumentParser:
     add = commands["chat"].add_argument
     add("--no-feedback", action="store_true", help="send no thumbs-up or thumbs-down")
     add("--concurrency", type=_whole_number, default=4, help="conversations at once; default: 4")
+    add("--pause", type=_whole_number, default=0, help="seconds before each conversation")
     add("--json", action="store_true", help="print JSON, which also lists the wrong answers")
     return parser
 
