@@ -5,6 +5,7 @@
 #   benchmarks/gpu.sh --pack 3.12   Where pip works: saves the project and gpu-requirements.txt as
 #                                   wheels for that Python, in the folder .whl.
 #   benchmarks/gpu.sh               On the GPU machine, with the folder .whl unless it has those.
+#   benchmarks/gpu.sh --profiles    Runs gpu_profiles.py instead. QLoRA also needs bitsandbytes.
 #   benchmarks/gpu.sh --rehearse    The same steps on a CPU, with a toy model.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -26,6 +27,11 @@ if [[ -d .whl ]]; then
 fi
 export PYTHONPATH=$PWD/pipeline:$PWD/train:$PWD/serve:$site PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1
 
+if [[ ${1:-} == --profiles ]]; then
+  python3 benchmarks/gpu_profiles.py "${@:2}"
+  exit
+fi
+
 tests=(tests/train/test_packing.py tests/train/test_training.py)
 sizes=(--random-model qwen3-4b --steps 3 --pack-tokens 5120 --stock-tokens 9000)
 if [[ ${1:-} == --rehearse ]]; then
@@ -36,4 +42,6 @@ else
   python3 -c "import sys, torch; torch.cuda.is_available() or sys.exit('There is no CUDA device.')"
   python3 -m pytest "${tests[@]}" -m gpu
 fi
+# This trains, serves with the embedded engine and verifies, on the GPU if there is one.
+python3 -m pytest tests/pipeline/serving/test_verify.py -k the_trained_model_passes
 python3 benchmarks/train_speed.py --json --config configs/stocks.yaml "${sizes[@]}" "$@"

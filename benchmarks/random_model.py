@@ -3,6 +3,7 @@
 from importlib.resources import files
 from pathlib import Path
 
+import torch
 from tokenizers import ByteLevelBPETokenizer
 from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast, Qwen3Config
 
@@ -17,6 +18,16 @@ SIZES = {
         "num_attention_heads": 32,
         "num_key_value_heads": 8,
         "head_dim": 128,
+    },
+    "qwen3-8b": {
+        "vocab_size": 151936,
+        "hidden_size": 4096,
+        "intermediate_size": 12288,
+        "num_hidden_layers": 36,
+        "num_attention_heads": 32,
+        "num_key_value_heads": 8,
+        "head_dim": 128,
+        "tie_word_embeddings": False,
     },
     # To try the script itself.
     "toy": {
@@ -39,8 +50,8 @@ def save_random_model(size: str, texts: list[str], folder: Path) -> str:
     tokenizer = PreTrainedTokenizerFast(tokenizer_object=core._tokenizer, eos_token=special[0])
     tokenizer.chat_template = (files("trl") / "chat_templates" / "qwen2_5.jinja").read_text("utf-8")
     tokenizer.save_pretrained(folder)
-    config = Qwen3Config(**SIZES[size], tie_word_embeddings=True, eos_token_id=0)
-    AutoModelForCausalLM.from_config(config, dtype=best_dtype(best_device())).save_pretrained(
-        folder
-    )
+    config = Qwen3Config(**{"tie_word_embeddings": True} | SIZES[size], eos_token_id=0)
+    with torch.device(best_device()):
+        model = AutoModelForCausalLM.from_config(config, dtype=best_dtype(best_device()))
+    model.save_pretrained(folder)
     return str(folder)

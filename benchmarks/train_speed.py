@@ -71,6 +71,7 @@ def now() -> float:
 def release_memory() -> None:
     """Return freed memory to the system, so that it does not add to the next trainer's peak."""
     gc.collect()
+    torch.cuda.empty_cache()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
 
@@ -201,8 +202,10 @@ def load_rows(config: Config, folder: Path) -> list[Row]:
 
 def compare(rows: list[Row], settings: TrainSettings, stock_tokens: int, folder: Path) -> Row:
     """Warm up and time both trainers. The stock trainer gets its fastest micro-batch."""
-    run_ours(rows[:2], settings, folder)
-    ours = run_ours(rows, settings, folder)
+    is_on_gpu = choose_device_and_dtype(settings)[0] == "cuda"
+    # A GPU compiles one kernel for each size of pack, so there the warm-up needs all the sizes.
+    warm_up = run_ours(rows if is_on_gpu else rows[:2], settings, folder)
+    ours = run_ours(rows, settings, folder) | {"warm_up_seconds": warm_up["seconds"]}
     run_stock(rows[:1], settings, 1, folder)
     length = ours["tokens"] / len(rows)
     sizes = [size for size in (1, 2, 4, 8, 16) if size == 1 or size * length <= stock_tokens]
