@@ -119,6 +119,9 @@ class JudgeSettings(Section):
     result_chars: int | None = Field(default=None, ge=1)
     """If set, the judge sees only so many first characters of each tool result. That saves tokens,
     but may hide a mistake."""
+    reply_tokens: int = Field(default=1024, ge=1)
+    """The most tokens in one reply of the judge. Raise it for a model that reasons first, and
+    lower it for a small one that does not stop."""
     max_tokens: int = Field(default=1_000_000, ge=1)
     """The most tokens that one command may spend on the judge. Runs beyond this budget stay
     unverified until you run the command again."""

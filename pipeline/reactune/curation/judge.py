@@ -50,7 +50,6 @@ _VERDICT = re.compile(r'"verdict"\s*:\s*"(success|failure|unsure)"')
 _COPIED_CHOICES = re.compile(rf'{_VERDICT.pattern}\s*(,|or)\s*"(success|failure|unsure)"')
 """A small model may repeat the form of the reply, with all of its choices."""
 _OUTCOMES: dict[str, Outcome] = {"success": "success", "failure": "failure", "unsure": "unverified"}
-_MAX_REPLY_TOKENS = 1024
 _CACHED_REPLY_CHARS = 1000
 _CUT_MARK = "[the rest is not shown]"
 _RUNS_PER_REQUEST_SLOT = 8
@@ -213,17 +212,18 @@ class Judge:
     async def _ask(self, messages: list[Json]) -> str | None:
         """Return the model's reply, or None if the budget is used up or the request fails."""
         prompt_tokens = tokens.estimate_tokens(messages)
-        reserved = prompt_tokens + _MAX_REPLY_TOKENS
+        reply_tokens = self._settings.reply_tokens
+        reserved = prompt_tokens + reply_tokens
         if self.tokens_spent + reserved > self._settings.max_tokens:
             self.counts[OVER_BUDGET] += 1
             return None
         # Reserve room for the longest reply, so that requests in flight count against the budget.
         self.tokens_spent += reserved
-        request = {"messages": messages, "temperature": 0, "max_tokens": _MAX_REPLY_TOKENS}
+        request = {"messages": messages, "temperature": 0, "max_tokens": reply_tokens}
         try:
             reply = await self._endpoint.complete(request)
         except RequestError:
-            self.tokens_spent -= _MAX_REPLY_TOKENS
+            self.tokens_spent -= reply_tokens
             self.counts["failed requests"] += 1
             return None
         text = message_text(reply.message)

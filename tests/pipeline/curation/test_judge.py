@@ -73,7 +73,8 @@ def test_an_unreadable_verdict_is_no_success_and_is_not_cached(judge, teacher, r
 
 def test_after_an_unreadable_verdict_one_word_will_do(judge, teacher):
     teacher.script = [COPIED, "**Failure.**"]
-    assert judge()["dropped"] == {"failure": 2, "unverified": 1}
+    assert judge("judge.reply_tokens=40")["dropped"] == {"failure": 2, "unverified": 1}
+    assert {request["max_tokens"] for request in teacher.requests} == {40}
     first, second = (request["messages"] for request in teacher.requests[:2])
     assert second[:-1] == [*first, {"role": "assistant", "content": COPIED}]
 
