@@ -19,13 +19,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import httpx2
-
 import reactune
 from reactune.config.workdir import Workdir
 from reactune.examples.shop.teacher import TeacherServer
 from reactune_serve.base.progress import note
 from reactune_serve.engines.server import claim_port, start_server
+from reactune_serve.gateway.state import read_state
 from reactune_serve.model.folder import ModelFolder
 
 Figures = dict[str, Any]
@@ -59,16 +58,11 @@ def chat(url: str, start: int, stop: int, pause_s: int = 0) -> Figures:
     )
 
 
-def read_mode(url: str) -> str:
-    """Return the gateway's mode."""
-    return httpx2.get(url.removesuffix("v1") + "admin/route", trust_env=False).json()["mode"]
-
-
 def chat_through(url: str, mode: str, start: int, most: int = MOST_CONVERSATIONS) -> Figures:
     """Play conversations while the gateway is in `mode`. Return their counts and the next mode."""
     counts: Counter[str] = Counter()
     started = time.monotonic()
-    while (now := read_mode(url)) == mode and counts["conversations"] < most:
+    while (now := reactune.switch(url=url)["mode"]) == mode and counts["conversations"] < most:
         first = start + counts["conversations"]
         summary = chat(url, first, first + BATCH, PAUSE_S)
         counts.update({key: summary[key] for key in ("conversations", "right", "votes")})
@@ -116,8 +110,8 @@ def measure(settings: list[str], recorded: int) -> Figures:
         impostor = replace(student.tuned(), weights=str(worse / "merged"))
         with start_server(impostor, config.serve, work.log_path("worse")):
             figures["worse"] = chat_through(url, "cascade", 4000)
-    state = json.loads(Path("traffic", "gateway-state.json").read_text(encoding="utf-8"))
-    return figures | {"events": [event["text"] for event in state["trial"]["events"]]}
+    events = read_state(Path("traffic")).trial.events
+    return figures | {"events": [event.text for event in events]}
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ Queries, keys and values have the shape (1, heads, tokens, width of a head).
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -188,7 +188,7 @@ class _PackedLinear(torch.nn.Module):
     With few rows, as in decoding, a plain matrix product spends its time repacking the weights.
     """
 
-    def __init__(self, linear: Any) -> None:
+    def __init__(self, linear: torch.nn.Linear) -> None:
         super().__init__()
         weight = linear.weight.detach()
         self._weight = torch.ops.mkldnn._reorder_linear_weight(weight, _TYPICAL_ROWS)
@@ -205,4 +205,5 @@ def _pack_linear_layers(model: torch.nn.Module) -> None:
     """Replace the layers one by one. A list of them would keep all the weights in memory twice."""
     names = [name for name, layer in model.named_modules() if type(layer) is torch.nn.Linear]
     for name in names:
-        model.set_submodule(name, _PackedLinear(model.get_submodule(name)))
+        linear = cast(torch.nn.Linear, model.get_submodule(name))
+        model.set_submodule(name, _PackedLinear(linear))
