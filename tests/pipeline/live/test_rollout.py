@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 from functools import partial
 from pathlib import Path
 
@@ -87,11 +88,13 @@ def test_a_student_that_is_down_from_the_start_is_named_and_rolled_back(stall):
     stall.student.reply = lambda _: failure(500, "Down.")
     stall.shadow(6)
     wait_for(lambda: "gave no reply" in (stall.stats()["evidence"] or {}).get("text", ""))
+    assert re.search("by itself.*gave no reply", refusal("gate", "--live", *stall.flags()))
     stall.student.reply = sell
     stall.talk_until("canary")
     stall.student.reply = lambda _: failure(500, "Down.")
     stall.talk_until("teacher")
     stall.wait_for_alert("down or too slow")
+    assert re.search("Rolled back.*too slow", refusal("gate", "--live", *stall.flags()))
 
 
 def test_damaged_labels_stop_a_promotion_but_no_rollback(stall):

@@ -10,7 +10,7 @@ from reactune.serving.switch import change_route, switch
 from reactune.workflows.live.evidence import Evidence, saved_trial
 from reactune_serve.base.errors import InputError
 from reactune_serve.base.json_values import Json
-from reactune_serve.gateway.state import Route
+from reactune_serve.gateway.state import Route, Trial
 from reactune_serve.model.folder import ModelFolder
 
 
@@ -26,7 +26,7 @@ def calibrate_shadow(
             "The gateway is promoting this student by itself, and chooses its thresholds. Its live "
             "page shows them."
         )
-    route, evidence = _read_evidence(config, workdir)
+    route, _, evidence = _read_evidence(config, workdir)
     if route.mode != "shadow" or not evidence.traffic.shadow_steps:
         raise InputError(
             f"{evidence.traffic.folder} holds no shadow traffic of a student that is in the shadow "
@@ -42,17 +42,24 @@ def calibrate_shadow(
 
 def gate_live(config: Config, workdir: str | Path | None = None) -> Json:
     """Compare the two sides of the gateway's canary, and return the `verdict` and `why`."""
-    route, evidence = _read_evidence(config, workdir)
+    route, trial, evidence = _read_evidence(config, workdir)
     if not route.compares:
-        raise InputError(
-            f"The gateway is in {route.mode} mode, which compares nothing. Start a canary with "
-            "reactune switch canary, or with reactune promote --auto."
-        )
+        advice = _how_to_get_a_canary(route, trial, evidence)
+        raise InputError(f"The gateway is in {route.mode} mode, which compares nothing. {advice}")
     evidence.opinions.ask_all(evidence.cases_for_judge(route))
     return evidence.verdict()
 
 
-def _read_evidence(config: Config, workdir: str | Path | None) -> tuple[Route, Evidence]:
+def _how_to_get_a_canary(route: Route, trial: Trial, evidence: Evidence) -> str:
+    if route.mode == "shadow" and trial.auto:
+        waits_for = evidence.shadow_waits_for(evidence.calibration())
+        return f"It will start the canary by itself. {waits_for or 'The student is ready for it.'}"
+    last_step = [event.text for event in trial.events[-1:]]
+    start = "Start a canary with reactune switch canary, or with reactune promote --auto."
+    return " ".join([*last_step, start])
+
+
+def _read_evidence(config: Config, workdir: str | Path | None) -> tuple[Route, Trial, Evidence]:
     folder = Workdir(config, workdir).recording
     saved = saved_trial(folder)
     if saved is None:
@@ -60,7 +67,7 @@ def _read_evidence(config: Config, workdir: str | Path | None) -> tuple[Route, E
     route, trial = saved
     evidence = Evidence(config, folder, trial)
     evidence.refresh(trial)
-    return route, evidence
+    return route, trial, evidence
 
 
 def _call_types(route: Route) -> list[str]:

@@ -14,6 +14,10 @@ from reactune_serve.base.json_values import Json
 from reactune_serve.gateway import state
 from reactune_serve.gateway.state import Route, Trial
 
+_MAJOR_SHARE = 0.1
+"""The canary waits for the threshold of each call type that has this share of the steps."""
+_MAX_OUTAGES_IN_A_ROW = 10
+
 
 def saved_trial(folder: Path) -> tuple[Route, Trial] | None:
     """Return the gateway's route and trial as it last saved them, or None if it never did."""
@@ -58,9 +62,43 @@ class Evidence:
         chooser = ShadowCalibration(config.calibrate, config.gateway, self.opinions.read(), labels)
         return chooser.choose(self.traffic.shadow_steps)
 
+    def shadow_waits_for(self, calibration: Json) -> str | None:
+        """Return why the student cannot have a canary yet, or None if it can."""
+        call_types: Json = calibration["call_types"]
+        if (outages := self.traffic.shadow_outages) >= _MAX_OUTAGES_IN_A_ROW:
+            return f"The student gave no reply to its last {outages:,} requests. Check its server."
+        if not call_types:
+            return "The student has had no request yet. Let the agent work."
+        steps = sum(figures["steps"] for figures in call_types.values())
+        for place, (name, figures) in enumerate(call_types.items()):
+            is_major = figures["steps"] >= _MAJOR_SHARE * steps
+            if (is_major and not figures["settled"]) or not (place or figures["reached"]):
+                return f"{name}: {_advise(figures)}"
+        busiest = next(iter(call_types.values()))
+        if busiest["kept"] < self._config.gate.min_student_share * busiest["steps"]:
+            return (
+                "The student would keep too few steps. Improve it, or lower gate.min_student_share."
+            )
+        return None
+
     def verdict(self, labels: LabelFile | None = None) -> Json:
         """Return the live gate's verdict."""
         config = self._config
         labels = labels or LabelFile(config.review.labels)
         gate = LiveGate(config.gate, config.live, self.opinions, labels)
         return gate.verdict(self.traffic.conversations, time.time())
+
+
+def _advise(figures: Json) -> str:
+    """Say what a call type's threshold still needs."""
+    if figures["labels_needed"]:
+        return (
+            f"{figures['labels_needed']:,} replies that differ from the teacher's in wording must "
+            "be found fine. Compare them with reactune review, or set judge.base_url."
+        )
+    if figures["settled"]:
+        return (
+            "at every threshold so far, the student disagrees with the teacher too often. Improve "
+            "it, or raise calibrate.max_disagreement."
+        )
+    return f"{figures['conversations']:,} conversations are too few. Let the agent work."

@@ -15,14 +15,11 @@ from reactune_serve.gateway.router import ActiveRoute
 from reactune_serve.gateway.state import Route, Trial
 from reactune_serve.gateway.watching import Finding
 
-_MAJOR_SHARE = 0.1
-"""The canary waits for the threshold of each call type that has this share of the steps."""
 _JUDGING_S = 120
 """The judge is asked for this long, and then the evidence is looked at again."""
 _JUDGE_BATCH = 200
 _SECONDS_A_DAY = 86_400
 _TO_THE_TEACHER = {"mode": "teacher", "teacher_share": 0}
-_MAX_OUTAGES_IN_A_ROW = 10
 
 
 class Rollout:
@@ -64,7 +61,7 @@ class Rollout:
 
     def _look_at_shadow(self, active: ActiveRoute, trial: Trial, labels: LabelFile) -> Finding:
         calibration = self._evidence.calibration(labels)
-        waits_for = self._shadow_waits_for(calibration)
+        waits_for = self._evidence.shadow_waits_for(calibration)
         evidence = self._describe("shadow", waits_for or "The student is ready for a canary.")
         evidence["calibration"] = calibration
         if waits_for or not trial.auto:
@@ -79,25 +76,6 @@ class Rollout:
             f"with the teacher at most {limit} of the time. " + NOT_SUCCESS
         )
         return Finding(evidence, changes, message)
-
-    def _shadow_waits_for(self, calibration: Json) -> str | None:
-        """Return why the student cannot have a canary yet, or None if it can."""
-        call_types: Json = calibration["call_types"]
-        if (outages := self._evidence.traffic.shadow_outages) >= _MAX_OUTAGES_IN_A_ROW:
-            return f"The student gave no reply to its last {outages:,} requests. Check its server."
-        if not call_types:
-            return "The student has had no request yet. Let the agent work."
-        steps = sum(figures["steps"] for figures in call_types.values())
-        for place, (name, figures) in enumerate(call_types.items()):
-            is_major = figures["steps"] >= _MAJOR_SHARE * steps
-            if (is_major and not figures["settled"]) or not (place or figures["reached"]):
-                return f"{name}: {_advise(figures)}"
-        busiest = next(iter(call_types.values()))
-        if busiest["kept"] < self._config.gate.min_student_share * busiest["steps"]:
-            return (
-                "The student would keep too few steps. Improve it, or lower gate.min_student_share."
-            )
-        return None
 
     def _look_at_canary(self, route: Route, trial: Trial, labels: LabelFile) -> Finding:
         verdict = self._evidence.verdict(labels)
@@ -145,18 +123,3 @@ class Rollout:
         if self._evidence.opinions.is_over_budget:
             text += " The judge has spent today's judge.max_tokens."
         return {"stage": stage, "text": text}
-
-
-def _advise(figures: Json) -> str:
-    """Say what a call type's threshold still needs."""
-    if figures["labels_needed"]:
-        return (
-            f"{figures['labels_needed']:,} replies that differ from the teacher's in wording must "
-            "be found fine. Compare them with reactune review, or set judge.base_url."
-        )
-    if figures["settled"]:
-        return (
-            "at every threshold so far, the student disagrees with the teacher too often. Improve "
-            "it, or raise calibrate.max_disagreement."
-        )
-    return f"{figures['conversations']:,} conversations are too few. Let the agent work."
