@@ -73,7 +73,7 @@ def chat_through(url: str, mode: str, start: int, most: int = MOST_CONVERSATIONS
     return {**counts, "minutes": round((time.monotonic() - started) / 60, 1), "then": now}
 
 
-def train_worse(work: Workdir, settings: list[str]) -> Path:
+def train_worse(work: Workdir, settings: list[str], epochs: int = 1) -> Path:
     """Train the student further, with one stock phrase as every message to a customer."""
     examples, output = Path("worse.jsonl"), Path("worse")
     with examples.open("w", encoding="utf-8") as file:
@@ -82,7 +82,7 @@ def train_worse(work: Workdir, settings: list[str]) -> Path:
                 if message["role"] == "assistant":
                     message["content"] = MESSAGE.sub(BRUSH_OFF, message["content"])
             file.write(json.dumps(row) + "\n")
-    further = [f"train.start_from={work.model}", "train.epochs=1", "train.dev_share=0"]
+    further = [f"train.start_from={work.model}", f"train.epochs={epochs}", "train.dev_share=0"]
     reactune.train(examples, output, reactune.load_config(None, [*settings, *further]))
     return output
 

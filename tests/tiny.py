@@ -16,17 +16,19 @@ def real_template(name):
     return (files("trl") / "chat_templates" / f"{name}.jinja").read_text("utf-8")
 
 
-def tiny_tokenizer(template, eos="<|im_end|>", bos=None, special=("<|im_start|>",)):
+def tiny_tokenizer(
+    template, eos="<|im_end|>", bos=None, special=("<|im_start|>",), corpus=CORPUS, size=384
+):
     core = Tokenizer(models.BPE())
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     core.decoder = decoders.ByteLevel()
     trainer = trainers.BpeTrainer(
-        vocab_size=384,
+        vocab_size=size,
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         special_tokens=[token for token in (eos, bos, *special) if token],
         show_progress=False,
     )
-    core.train_from_iterator(CORPUS, trainer)
+    core.train_from_iterator(corpus, trainer)
     # The padding token is the stop token, as in many real models.
     return PreTrainedTokenizerFast(
         tokenizer_object=core, eos_token=eos, pad_token=eos, bos_token=bos, chat_template=template
@@ -52,10 +54,10 @@ def random_model(kind="llama", **options):
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **sizes | options)).eval()
 
 
-def save_tiny_model(folder, sharpness=1):
+def save_tiny_model(folder, sharpness=1, corpus=CORPUS, size=384):
     """LoRA leaves the output layer frozen, so only a sharper model can become sure of a reply."""
-    model = random_model()
+    model = random_model(vocab_size=size)
     model.model.norm.weight.data *= sharpness
     model.save_pretrained(folder)
-    tiny_tokenizer(real_template("smollm2")).save_pretrained(folder)
+    tiny_tokenizer(real_template("smollm2"), corpus=corpus, size=size).save_pretrained(folder)
     return str(folder)

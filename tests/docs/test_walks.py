@@ -3,16 +3,23 @@
 import json
 import os
 import re
+import runpy
 import shlex
+import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 
-from provider import Provider
-from reactune.examples.shop.teacher import complete
+import reactune
+from reactune.config.workdir import Workdir
+from reactune.examples.shop.agent import play
+from reactune.examples.shop.customers import make_conversation
+from reactune.examples.shop.teacher import TeacherServer, complete
 from reactune_serve.engines.server import claim_port
+from reactune_serve.gateway.state import read_state
 from support import REACTUNE, ROOT, read_lines, refusal, write_lines
 
 
@@ -69,43 +76,65 @@ def test_from_a_running_agent(walk):
     assert printed.index("Mode: cascade") < printed.index("2 of 2") < printed.index("Mode: teacher")
 
 
-def test_from_traffic_with_no_answers(walk):
-    """The toy model is really trained, but a script answers for it, since it gets nothing right."""
+def shop_text(start, stop):
+    """Return what is said in these of the shop's conversations, for a tokenizer to learn."""
+    texts = []
 
-    def student(request):
-        message = complete(request)["choices"][0]["message"]
-        if Path("worse").exists() and message["content"]:
-            return json.dumps({"message": "Have a nice day.", "status": "done"})
-        return message
+    def teacher(_, request):
+        reply = complete(request)
+        texts.append(json.dumps([request["messages"][1:], reply["choices"][0]["message"]]))
+        return reply
 
-    def chat_until(mode, first):
-        return (
-            f"for n in $(seq {first} 10 {first + 600}); do "
-            "python -m reactune.examples.shop chat $n $((n + 10)); "
-            f'curl -s ${{OPENAI_BASE_URL%v1}}admin/route | grep \'"mode":"{mode}\' && break; done'
-        )
+    for number in range(start, stop):
+        play(make_conversation(number), teacher)
+    return [text.replace("\\", "") for text in texts]
 
-    with Provider() as replica:
-        replica.reply = student
-        changes = {
-            "chat 0 500": "chat 0 8",
-            "8100": str(claim_port("127.0.0.1", 0)),
-            "--auto": f"--auto --replica {replica.url}",
-            "python -m reactune.examples.shop chat 1000 1600 --pause 3": chat_until(
-                "cascade", 1000
-            ),
-            "gate --live": f"gate --live; touch worse; {chat_until('teacher', 2000)}",
-        }
-        settings = ["gateway.verify=false", "format.prompt=keep", "format.results=all"]
-        settings += ["curate.max_runs=2", "eval.limit=1", "gate.margin=0.2"]
-        settings += ["calibrate.max_disagreement=0.3", "live.wait_s=0", "live.look_s=0.1"]
-        report, printed = walk("live", *settings, replacing=changes)
+
+def test_from_traffic_with_no_answers(walk, tmp_path):
+    """A toy model only learns by heart, so the customers whom it was trained on come again."""
+    from tiny import save_tiny_model
+
+    base = save_tiny_model(tmp_path / "base", sharpness=4, corpus=shop_text(6, 12), size=1000)
+    shop = "python -m reactune.examples.shop"
+    regulars = [(7, 9), (10, 12)]  # Of the recorded conversations, 6 and 9 are held out.
+    visit = "".join(f"{shop} chat {start} {stop}; " for start, stop in regulars)
+    is_promoted = """curl -s ${OPENAI_BASE_URL%v1}admin/route | grep '"mode":"cascade'"""
+    until_promoted = f"for _ in $(seq 100); do {visit}{is_promoted} && break; done"
+    teacher_port = claim_port("127.0.0.1", 0)
+    changes = {
+        "8100": str(teacher_port),
+        "chat 0 500": "chat 6 12",
+        f"{shop} chat 1000 1600 --pause 3": until_promoted,
+    }
+    settings = [f"train.model={base}", "train.chat_template=chatml-tools", "train.rank=64"]
+    settings += ["train.learning_rate=0.005", "train.epochs=60", "train.checkpoint_steps=1000"]
+    settings += ["serve.engine=embedded", "gate.margin=0.3", "calibrate.max_disagreement=0.3"]
+    settings += ["live.wait_s=0", "live.look_s=0.1"]
+    report, printed = walk("live", *settings, replacing=changes)
     assert (report["mode"], report["verdict"]["verdict"]) == ("steps", "withheld")
     assert "Next: Try the student on live traffic with reactune promote --auto." in printed
-    marks = ["Mode: shadow", '"mode":"cascade"', "canary: pass", '"mode":"teacher"']
+    marks = ["Mode: shadow", '"mode":"cascade"', "canary: pass"]
     assert sorted(marks, key=printed.index) == marks
-    events = json.loads(Path("traffic/gateway-state.json").read_text())["trial"]["events"]
-    assert events[-1]["text"].startswith("Rolled back")
+    assert re.search(r"^agent +student", printed, re.MULTILINE)
+
+    # The weights change while the gateway is down. With `verify`, it would not serve them at all.
+    benchmark = runpy.run_path(str(ROOT / "benchmarks" / "live_gate.py"))
+    config = reactune.load_config(
+        "reactune.yaml", [*settings, "gateway.verify=false", "gateway.port=0"]
+    )
+    worse = benchmark["train_worse"](Workdir(config, None), settings, epochs=20)
+    (release,) = read_state(Path("traffic")).routes[-1].models
+    shutil.copy(worse / "merged" / "model.safetensors", release / "merged")
+    with TeacherServer(teacher_port) as teacher, reactune.gateway(config) as gateway:
+        threading.Thread(target=teacher.serve_forever, daemon=True).start()
+        modes = []
+        while "teacher" not in modes and len(modes) < 100:
+            modes.append(reactune.switch(url=gateway.base_url)["mode"])
+            benchmark["chat"](gateway.base_url, *regulars[len(modes) % 2])
+        teacher.shutdown()
+    assert (modes[0], modes[-1]) == ("cascade", "teacher")
+    events = [event.text for event in read_state(Path("traffic")).trial.events]
+    assert events[-1].startswith("Rolled back") and "feedback" in events[-1]
 
 
 def test_from_logs(walk):
