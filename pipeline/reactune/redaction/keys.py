@@ -38,6 +38,13 @@ _NO_SECRET = re.compile(r"(?i:string|password|required)|/\w+/[\w/.-]+|0x[0-9a-fA
 _TOLD_PASSWORD = re.compile(
     r"\b(?:my|our|the|new|her|his) (?:\w+ )?password is:? \Z", re.IGNORECASE
 )
+_LABELLED_WORD = re.compile(
+    r"(?:(?i:passw(?:or)?d|pwd)(?:: ?|=|： ?)|密码(?:[是为][:：]?|[:：]) ?)[A-Z]?[a-z]+\.?"
+)
+"""A password that is one plain word. Code has spaces around its `=`, or a name of several words."""
+_PLACEHOLDER = re.compile(
+    r"\w*(?:pass|pwd|value|text|string|char)\w*|boolean|number|object|integer|change|update", re.I
+)
 _NEXT_WORD = re.compile(r" (?!and\b)\w")
 _DESCRIPTION = re.compile(
     r"\w*(?:ed|ing|ble|ive|ory|ary|ect|lid|ent|ten|own|ure|ong|ort|mple|ique|cret|vate|dden)"
@@ -152,10 +159,14 @@ def _find_assigned_secrets(text: str) -> Iterator[SensitiveValue]:
 
 
 def _is_told_password(text: str, match: re.Match[str], value: str) -> bool:
-    """Return whether someone says "my password is" and a word that does not describe it."""
+    """Return whether "my password is" or "password:" has a word that does not describe it."""
     before = text[max(match.start() - _SECRET_NAME_LOOKBACK, 0) : match.start(1)]
+    is_labelled = _LABELLED_WORD.fullmatch(match[0]) and not (
+        _PLACEHOLDER.fullmatch(value) or _is_argument(text, match)
+    )
+    is_told = is_labelled or _TOLD_PASSWORD.search(before)
     ends_phrase = not _NEXT_WORD.match(text, match.start(1) + len(value))
-    return bool(_TOLD_PASSWORD.search(before) and ends_phrase and not _DESCRIPTION.fullmatch(value))
+    return bool(is_told and ends_phrase and not _DESCRIPTION.fullmatch(value))
 
 
 def _is_name_in_code(text: str, match: re.Match[str], value: str) -> bool:

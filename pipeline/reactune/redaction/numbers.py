@@ -21,7 +21,10 @@ from reactune.redaction.number_labels import (
 )
 from reactune.redaction.values import SensitiveValue
 
-DIGIT_SEQUENCE = re.compile(r"\d(?:[ ()-]{0,2}\d|\.(?=\d{3,4}(?!\d))\d){6,}+[Xx]?")
+DIGIT_SEQUENCE = re.compile(
+    r"\d(?:(?<=0)(?<![\d/]0)[1-9]\d{1,3} ?/ ?(?=\d(?:[ -]?\d){4})\d(?:[ -]?\d)++"  # 030/123 45 67
+    r"|(?:[ ()-]{0,2}\d|\.(?=\d{3,4}(?!\d))\d){6,}+[Xx]?)"
+)
 """Seven or more digits, perhaps with separators. Every sensitive number lies within one."""
 _CHINESE_ID = r"[1-8]\d{5}(?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d{4}[\dXx]"
 _SSN = r"(?<!\d-)(?!000|666|9)\d{3}-(?!00)\d\d-(?!0000)\d{4}(?!-\d)"
@@ -40,6 +43,7 @@ _PHONE = (
     r"|(?<!\d-)(?:1[ .-])?(?:\(\d{3}\) ?|\d{3}[.-])\d{3}[ .-]\d{4}(?!-\d)"  # (415) 555-2671
     r"|(?<!\d )[2-9]\d\d [2-9]\d\d \d{4}(?! \d)"  # 415 555 2671
     r"|\(?0\d{2,3}[ )-]{1,2}\d{3,4}[ -]?\d{4}"  # With an area code: 010-65529988
+    r"|(?<!/)0[1-9]\d{1,3} ?/ ?\d{6,8}(?!/)"  # As in Germany: 030/12345678
     r"|(?<!\d )(?:0[1-9]\d{3} \d{3} ?\d{3}|0[1-9](?: \d\d){4})(?! \d)"  # 07700 900123
 )
 _SENSITIVE_NUMBER = re.compile(

@@ -179,6 +179,14 @@ def redacted(question, result, answer="Done.", **arguments):
         ("Copy it.", "scp a deploy@host.example.org:/srv\n+@app.route", "Done."),
         ("Why?", "Box(inner=box1, secret=box1.secret)\nlogin(token=token2, x=1)", "Shared."),
         ("My password is incorrect.", "The password is required.", "My password is too short"),
+        ("Password: incorrect", "login(password=secret_word)", "密码是required"),
+        (
+            "connect(password=sunrise)",
+            "password = sunrise\npassword: newpass",
+            "password: SecretStr",
+        ),
+        ("Password: please check it", "password: varchar", "password: boolean;"),
+        ("Due 03/12/2026 or 012/2026?", "See /files/030/12345678/a", "Invoice 0123/2026001"),
     ],
 )
 def test_values_that_only_look_private_stay(texts):
@@ -191,6 +199,13 @@ def test_values_that_only_look_private_stay(texts):
         ("Call me at 4155550171 or on 0301234567.", "0301234567"),
         ("Mine is 07700 900123.", "900123"),
         ("My password is correcthorse, thanks.", "correcthorse"),
+        ("user: bob\npassword: sunshine\nhost: db", "sunshine"),
+        ("mysql --password=sunshine -u bob", "sunshine"),
+        ("Log in as bob, Password: Sunshine.", "Sunshine"),
+        ("我的密码是sunshine，请帮我登录", "sunshine"),
+        ("It is 030/12345678.", "2345678"),
+        ("Telefon: 0221 / 98 76 54", "98 76 54"),
+        ("请打030/12345678找他", "2345678"),
         ("It is 078-05-1120.", "078-05-1120"),
         ("SSN: 078051120", "078051120"),
         ("From josé@example.com", "osé"),
