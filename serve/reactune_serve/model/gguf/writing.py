@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import numpy as np
 from gguf import GGMLQuantizationType, GGUFWriter, LlamaFileType
 from torch import Tensor
 from transformers import AutoModelForCausalLM
@@ -46,10 +47,11 @@ def write_gguf(
         tensors = dict(named_tensors(model))
         _add_sizes(writer, model, feed_forward=len(tensors["blk.0.ffn_up.weight"]))
         add_vocabulary(writer, model, tokenizer, bytewise=bytewise)
-        _add_tensors(writer, tensors, gguf_type)
+        _list_tensors(writer, tensors, gguf_type)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
+        writer.write_ti_data_to_file()
+        _write_tensors(writer, tensors, gguf_type)
     finally:
         writer.close()
 
@@ -64,12 +66,21 @@ def _load_model(weights: str, adapter: str | None) -> Any:
     return PeftModel.from_pretrained(base, adapter).merge_and_unload()
 
 
-def _add_tensors(writer: GGUFWriter, tensors: dict[str, Tensor], gguf_type: str) -> None:
+def _list_tensors(writer: GGUFWriter, tensors: dict[str, Tensor], gguf_type: str) -> None:
+    for name, tensor in tensors.items():
+        stored_as = _storage_type(tensor, gguf_type)
+        block_size, block_bytes = gguf.GGML_QUANT_SIZES[stored_as]
+        size = tensor.numel() // block_size * block_bytes
+        writer.add_tensor_info(name, tensor.shape, np.dtype("float32"), size, stored_as)
+
+
+def _write_tensors(writer: GGUFWriter, tensors: dict[str, Tensor], gguf_type: str) -> None:
+    """Write one tensor at a time. A server would never get back the memory that held them all."""
     with meter("convert", len(tensors)) as progress:
-        for name, tensor in tensors.items():
+        for tensor in tensors.values():
             stored_as = _storage_type(tensor, gguf_type)
             data = gguf.quants.quantize(tensor.float().contiguous().numpy(), stored_as)
-            writer.add_tensor(name, data, raw_dtype=stored_as)
+            writer.write_tensor_data(data)
             progress.advance()
 
 
