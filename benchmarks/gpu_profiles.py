@@ -46,7 +46,7 @@ def measure(rows: list[Row], settings: TrainSettings, folder: Path) -> Row:
     if torch.cuda.is_available():
         torch.cuda.reset_peak_memory_stats()
     fit(Job(examples=examples, output=output, settings=settings))
-    peak = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else 0
+    peak = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else None
     trained = ModelFolder.open(output).manifest.training
     shutil.rmtree(output.parent)
     predicted = predict_training(
@@ -54,7 +54,7 @@ def measure(rows: list[Row], settings: TrainSettings, folder: Path) -> Row:
     )
     counts = {"examples", "longest_tokens", "tokens", "tokens_computed", "seconds", "device"}
     return trained.model_dump(include=counts) | {
-        "memory_gb": round(peak / 1e9, 1),
+        "memory_gb": None if peak is None else round(peak / 1e9, 1),
         "predicted": {key: predicted[key] for key in ("seconds", "memory_gb")},
     }
 

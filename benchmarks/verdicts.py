@@ -19,7 +19,7 @@ import numpy as np
 
 import reactune
 from reactune.curation.judge import judge_runs
-from reactune.evaluation.sampling import STRATA, next_stratum
+from reactune.evaluation.sampling import STRATA, judge_agreement, next_stratum
 from reactune.evaluation.sequential import (
     RECENT_WINDOWS,
     Counts,
@@ -33,6 +33,8 @@ from reactune_serve.base.progress import note, with_progress
 Figures = dict[str, Any]
 
 MARGIN = 0.05
+_REAL_LOOKS = 6_000
+"""A success rate near a half takes the most labels."""
 # For each side: the chance of each verdict in `STRATA`, for a good and then for a bad conversation.
 JUDGES = {
     "no judge": [[[0, 0, 1], [0, 0, 1]]] * 2,
@@ -198,15 +200,17 @@ def measure_falls(trials: int, random: np.random.Generator) -> Figures:
     return figures
 
 
-def measure_real(logs: list[Path], settings: list[str], trials: int, seed: int) -> Figures:
-    """Judge real runs, and then measure the intervals on samples of them."""
-    config, random = reactune.load_config(None, settings), np.random.default_rng(seed)
+def judge_logs(logs: list[Path], settings: list[str]) -> Floats:
+    """Count the judge's verdicts, by `STRATA`, on the successes and then on the failures."""
+    config = reactune.load_config(None, settings)
     if not config.judge.base_url:
         raise SystemExit("--real needs a judge. Add: --set judge.base_url=URL")
     with tempfile.TemporaryDirectory() as scratch:
         reactune.import_logs(logs, Path(scratch, "runs.jsonl"), config)
         runs = list(reactune.read_trajectories(Path(scratch, "runs.jsonl")))
         runs = [run for run in runs if run.outcome in STRATA[:2]]
+        if len({run.outcome for run in runs}) < 2:
+            raise SystemExit("--real needs logs with both successes and failures. Add more logs.")
         hidden = (run.model_copy(update={"outcome": "unverified"}) for run in runs)
         judged = with_progress(
             "judge", judge_runs(hidden, config.judge, config.redact, Path(scratch))
@@ -215,15 +219,23 @@ def measure_real(logs: list[Path], settings: list[str], trials: int, seed: int) 
         for verdict, run in zip(judged, runs, strict=True):
             stratum = STRATA.index(verdict.outcome if verdict.outcome in STRATA else None)
             table[STRATA.index(run.outcome), stratum] += 1
-    rate = table[0].sum() / table.sum()
+    return table
+
+
+def measure_real(table: Floats, trials: int, seed: int, looks: int = _REAL_LOOKS) -> Figures:
+    """Measure the intervals on samples of the runs that `judge_logs` has counted."""
+    random, runs = np.random.default_rng(seed), int(table.sum())
+    rate, sizes = table[0].sum() / runs, table.sum(0, keepdims=True)
     judge = [(table / table.sum(1, keepdims=True)).tolist()] * 2
-    alone = simulate_review(
-        Review(judge, backlog=len(runs), looks=len(runs)), [rate], trials, random
-    )
-    figures = measure(Review(judge, teacher_rate=rate), trials, random)
+    alone = simulate_review(Review(judge, backlog=runs, looks=runs), [rate], trials, random)
+    figures = measure(Review(judge, teacher_rate=rate, looks=looks), trials, random)
+    no_judge = Review(JUDGES["no judge"], teacher_rate=rate, looks=looks)
     return figures | {
-        "runs": len(runs),
+        "labels_with_no_judge": measure(no_judge, trials, random)["labels"],
+        "runs": runs,
         "success_rate": rate,
+        "judges_success_rate": sizes[0, 0] / runs,
+        **judge_agreement(Counts(sizes, sizes, table[:1])),
         "verdicts_on_successes": table[0].tolist(),
         "verdicts_on_failures": table[1].tolist(),
         "coverage_of_the_rate": alone.covered.mean(),
@@ -258,7 +270,7 @@ def main() -> None:
     parser.add_argument("--json", action="store_true", help="print the figures on one line")
     args = parser.parse_args()
     if args.real:
-        figures = measure_real(args.real, args.set, args.trials, args.seed)
+        figures = measure_real(judge_logs(args.real, args.set), args.trials, args.seed)
     else:
         figures = measure_all(args.trials, args.seed)
     print(json.dumps(figures, indent=None if args.json else 2))

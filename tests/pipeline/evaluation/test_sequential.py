@@ -2,6 +2,7 @@
 
 import math
 import runpy
+from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -12,7 +13,7 @@ from reactune.evaluation.sampling import forecast, judge_agreement, next_stratum
 from reactune.evaluation.sequential import Counts, has_fallen, interval, upper_bound
 from reactune.evaluation.traffic.sample import Member, Sample
 from reactune.store.labels import Label, LabelFile
-from support import ROOT
+from support import ROOT, fruit_run, write_runs
 
 
 def counts(sizes, labelled, good):
@@ -60,6 +61,21 @@ def test_looking_after_every_label_rarely_passes_a_worse_student(benchmark):
     figures = benchmark["measure"](case, 200, np.random.default_rng(0))
     assert figures["false_pass"] <= 0.05 and figures["coverage"] >= 0.94
     assert figures["power"] > 0.5
+
+
+def test_real_outcomes_are_compared_with_a_judge_that_does_not_see_them(
+    benchmark, teacher, tmp_path
+):
+    teacher.reply = lambda body: "failure" if "yam" in str(body["messages"][1]) else "success"
+    outcomes = {"fig": "success", "plum": "success", "kiwi": "failure", "yam": "failure"}
+    runs = [fruit_run(name, outcome=outcome) for name, outcome in outcomes.items()]
+    logs = [Path(write_runs(tmp_path / "runs.jsonl", runs))]
+    table = benchmark["judge_logs"](logs, [f"judge.base_url={teacher.url}"])
+    assert table.tolist() == [[2, 0, 0], [1, 1, 0]]
+    figures = benchmark["measure_real"](25 * table, trials=100, seed=0, looks=50)
+    assert (figures["success_rate"], figures["judges_success_rate"]) == (0.5, 0.75)
+    assert (figures["agreement"], figures["precision"]) == (0.75, 0.6667)
+    assert figures["coverage_of_the_rate"] >= 0.94
 
 
 def test_labels_go_where_the_judge_is_least_reliable():
