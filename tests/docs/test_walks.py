@@ -109,7 +109,7 @@ def test_from_traffic_with_no_answers(walk, tmp_path):
     settings = [f"train.model={base}", "train.chat_template=chatml-tools", "train.rank=64"]
     settings += ["train.learning_rate=0.005", "train.epochs=60", "train.checkpoint_steps=1000"]
     settings += ["serve.engine=embedded", "gate.margin=0.3", "calibrate.max_disagreement=0.3"]
-    settings += ["live.wait_s=0", "live.look_s=0.1"]
+    settings += ["train.batch_runs=1", "live.wait_s=0", "live.look_s=0.1"]
     report, printed = walk("live", *settings, replacing=changes)
     assert (report["mode"], report["verdict"]["verdict"]) == ("steps", "withheld")
     assert "Next: Try the student on live traffic with reactune promote --auto." in printed
@@ -134,7 +134,8 @@ def test_from_traffic_with_no_answers(walk, tmp_path):
         teacher.shutdown()
     assert (modes[0], modes[-1]) == ("cascade", "teacher")
     events = [event.text for event in read_state(Path("traffic")).trial.events]
-    assert events[-1].startswith("Rolled back") and "feedback" in events[-1]
+    # Its bad replies reach the customers, or the cascade catches them. An outage would not count.
+    assert re.match("Rolled back.*(feedback|needed the teacher)", events[-1])
 
 
 def test_from_logs(walk):
