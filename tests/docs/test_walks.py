@@ -110,6 +110,7 @@ def test_from_traffic_with_no_answers(walk, tmp_path):
     settings += ["train.learning_rate=0.005", "train.epochs=60", "train.checkpoint_steps=1000"]
     settings += ["serve.engine=embedded", "gate.margin=0.3", "calibrate.max_disagreement=0.3"]
     settings += ["train.batch_runs=1", "live.wait_s=0", "live.look_s=0.1"]
+    settings += ["redact.kinds=key"]  # The toy would learn the stand-ins, not the originals.
     report, printed = walk("live", *settings, replacing=changes)
     assert (report["mode"], report["verdict"]["verdict"]) == ("steps", "withheld")
     assert "Next: Try the student on live traffic with reactune promote --auto." in printed
